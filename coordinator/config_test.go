@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lockstep/lockstep/internal/model"
+	"github.com/lockstep/lockstep/internal/engine/model"
 )
 
 func TestConfigThatWouldMisleadIsRefused(t *testing.T) {

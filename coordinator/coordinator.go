@@ -21,8 +21,8 @@ import (
 	"github.com/lockstep/lockstep/coordinator/internal/page"
 	"github.com/lockstep/lockstep/internal/host"
 	"github.com/lockstep/lockstep/internal/kernel"
-	"github.com/lockstep/lockstep/internal/logqueue"
-	"github.com/lockstep/lockstep/internal/tracing"
+	"github.com/lockstep/lockstep/internal/telemetry/logqueue"
+	"github.com/lockstep/lockstep/internal/telemetry/tracing"
 )
 
 const (

@@ -9,11 +9,11 @@ import (
 	"os"
 
 	"github.com/lockstep/lockstep/coordinator/internal/drafting"
-	"github.com/lockstep/lockstep/internal/checkpoint"
-	"github.com/lockstep/lockstep/internal/hub"
+	"github.com/lockstep/lockstep/internal/files/checkpoint"
+	"github.com/lockstep/lockstep/internal/files/hub"
 	"github.com/lockstep/lockstep/internal/pages"
 	"github.com/lockstep/lockstep/internal/speculator"
-	"github.com/lockstep/lockstep/internal/tokenizer"
+	"github.com/lockstep/lockstep/internal/text/tokenizer"
 	"github.com/lockstep/lockstep/internal/wire"
 )
 

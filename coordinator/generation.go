@@ -5,7 +5,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/lockstep/lockstep/internal/checkpoint"
+	"github.com/lockstep/lockstep/internal/files/checkpoint"
 )
 
 // chooseGeneration applies --generation-config. The model's own end tokens hold whatever it says.

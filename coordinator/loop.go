@@ -18,7 +18,7 @@ import (
 	"github.com/lockstep/lockstep/internal/host"
 	"github.com/lockstep/lockstep/internal/pages"
 	"github.com/lockstep/lockstep/internal/report"
-	"github.com/lockstep/lockstep/internal/tracing"
+	"github.com/lockstep/lockstep/internal/telemetry/tracing"
 )
 
 // Past this backlog those who post to the loop wait, for as long as the watchdog lets the loop live.

@@ -10,11 +10,11 @@ import (
 	"slices"
 
 	"github.com/lockstep/lockstep/coordinator/internal/drafting"
-	"github.com/lockstep/lockstep/internal/checkpoint"
-	"github.com/lockstep/lockstep/internal/hub"
+	"github.com/lockstep/lockstep/internal/engine/model"
+	"github.com/lockstep/lockstep/internal/files/checkpoint"
+	"github.com/lockstep/lockstep/internal/files/hub"
 	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/layout"
-	"github.com/lockstep/lockstep/internal/model"
 	"github.com/lockstep/lockstep/internal/pages"
 	"github.com/lockstep/lockstep/internal/wire"
 )

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lockstep/lockstep/internal/checkpoint"
-	"github.com/lockstep/lockstep/internal/gguf"
-	"github.com/lockstep/lockstep/internal/model"
+	"github.com/lockstep/lockstep/internal/engine/model"
+	"github.com/lockstep/lockstep/internal/files/checkpoint"
+	"github.com/lockstep/lockstep/internal/files/gguf"
 )
 
 // ggufMethod and compressed-tensors are vLLM's values of --quantization that only say what the files are.

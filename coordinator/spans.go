@@ -12,7 +12,7 @@ import (
 
 	"github.com/lockstep/lockstep/internal/fault"
 	"github.com/lockstep/lockstep/internal/report"
-	"github.com/lockstep/lockstep/internal/tracing"
+	"github.com/lockstep/lockstep/internal/telemetry/tracing"
 )
 
 // traceRequest starts a request's span, with the name and attributes that vLLM gives it.

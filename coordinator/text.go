@@ -8,10 +8,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lockstep/lockstep/internal/chat"
-	"github.com/lockstep/lockstep/internal/checkpoint"
-	"github.com/lockstep/lockstep/internal/hub"
-	"github.com/lockstep/lockstep/internal/tokenizer"
+	"github.com/lockstep/lockstep/internal/files/checkpoint"
+	"github.com/lockstep/lockstep/internal/files/hub"
+	"github.com/lockstep/lockstep/internal/text/chat"
+	"github.com/lockstep/lockstep/internal/text/tokenizer"
 )
 
 // text is how a model's prompts are written. Dummy weights can do without a tokenizer, and any model without a template.

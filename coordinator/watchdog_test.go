@@ -11,7 +11,7 @@ import (
 	"github.com/lockstep/lockstep/coordinator/internal/awake"
 	"github.com/lockstep/lockstep/internal/fault"
 	"github.com/lockstep/lockstep/internal/modeltest"
-	"github.com/lockstep/lockstep/internal/tracing"
+	"github.com/lockstep/lockstep/internal/telemetry/tracing"
 )
 
 // runningLoop is a step loop that waits for its worker.

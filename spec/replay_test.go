@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/lockstep/lockstep/internal/modeltest"
-	"github.com/lockstep/lockstep/internal/tokenizer"
+	"github.com/lockstep/lockstep/internal/text/tokenizer"
 )
 
 // baseline is what tools/suffix_replay.py measured of Arctic's suffix cache.

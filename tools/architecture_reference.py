@@ -1,4 +1,4 @@
-"""Write a small random checkpoint of each architecture, and its logprobs, for `go test ./internal/accuracy`.
+"""Write a small random checkpoint of each architecture, and its logprobs, for `go test ./e2e/accuracy`.
 
     pip install torch transformers
     python tools/architecture_reference.py

@@ -1,11 +1,11 @@
-"""Record what transformers' apply_chat_template renders, for the tests of internal/chat.
+"""Record what transformers' apply_chat_template renders, for the tests of internal/text/chat.
 
-    python tools/chat_reference.py internal/chat/testdata/reference.json
+    python tools/chat_reference.py internal/text/chat/testdata/reference.json
 
-It uses SmolLM2's template from the hub and those in internal/chat/testdata. To compare a folder of other templates:
+It uses SmolLM2's template from the hub and those in internal/text/chat/testdata. To compare a folder of other templates:
 
     python tools/chat_reference.py --templates DIR big.json
-    go test ./internal/chat -run Transformers -reference "$PWD/big.json"
+    go test ./internal/text/chat -run Transformers -reference "$PWD/big.json"
 """
 
 import argparse
@@ -19,7 +19,7 @@ from transformers import AutoTokenizer, PreTrainedTokenizerBase
 Json = dict[str, Any]
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-TESTDATA = Path(__file__).parent.parent / "internal/chat/testdata"
+TESTDATA = Path(__file__).parent.parent / "internal/text/chat/testdata"
 
 WEATHER = {
     "name": "weather",

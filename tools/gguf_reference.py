@@ -5,10 +5,10 @@
     python tools/gguf_reference.py --bin LLAMA_CPP/build/bin --model smol.gguf --work FOLDER [TYPE ...]
 
 For each type it quantizes the model, notes beside that file what the gguf package makes of its tensors and what
-llama-perplexity makes of a text, and has `go test ./internal/accuracy` compare. Where the model's rows are no multiple
+llama-perplexity makes of a text, and has `go test ./e2e/accuracy` compare. Where the model's rows are no multiple
 of 256, it is padded with zeros for the types that need that, which leaves what it computes as it is.
 
-Without --model it replaces the small random models in internal/accuracy/testdata/gguf, and their notes.
+Without --model it replaces the small random models in e2e/accuracy/testdata/gguf, and their notes.
 """
 
 import argparse
@@ -132,7 +132,7 @@ def compare_real(binaries: Path, model: Path, work: Path, types: list[str], floa
         run(binaries / "llama-quantize", *flags, source, path, dtype)
         write_notes(binaries, path, text, context=512, chunks=4, widen=superblocks)
     environment = os.environ | {"LOCKSTEP_TEST_GGUF": os.pathsep.join(str(path) for path in paths)}
-    command = ["go", "test", "-count=1", "-v", "-run", "TestRealGGUF", "./internal/accuracy"]
+    command = ["go", "test", "-count=1", "-v", "-run", "TestRealGGUF", "./e2e/accuracy"]
     return subprocess.run(command, cwd=ROOT, env=environment).returncode
 
 

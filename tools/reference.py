@@ -1,9 +1,9 @@
-"""Write the reference that `go test ./internal/accuracy` checks, from transformers in float32.
+"""Write the reference that `go test ./e2e/accuracy` checks, from transformers in float32.
 
     pip install torch transformers
     python tools/reference.py
 
-It reads prompts.json in internal/accuracy/testdata and replaces the other files there.
+It reads prompts.json in e2e/accuracy/testdata and replaces the other files there.
 """
 
 import json

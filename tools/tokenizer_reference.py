@@ -1,11 +1,11 @@
-"""Record what Hugging Face's tokenizers do, for the tests of internal/tokenizer.
+"""Record what Hugging Face's tokenizers do, for the tests of internal/text/tokenizer.
 
-    python tools/tokenizer_reference.py internal/tokenizer/testdata/reference.json
+    python tools/tokenizer_reference.py internal/text/tokenizer/testdata/reference.json
 
 It trains one small tokenizer for each supported pipeline, and adds two from the hub. For a larger comparison:
 
     python tools/tokenizer_reference.py --random 20000 big.json
-    go test ./internal/tokenizer -run Reference -reference "$PWD/big.json"
+    go test ./internal/text/tokenizer -run Reference -reference "$PWD/big.json"
 """
 
 import argparse

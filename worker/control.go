@@ -10,7 +10,7 @@ import (
 	"github.com/lockstep/lockstep/internal/host"
 	"github.com/lockstep/lockstep/internal/natsconn"
 	"github.com/lockstep/lockstep/internal/report"
-	"github.com/lockstep/lockstep/internal/tracing"
+	"github.com/lockstep/lockstep/internal/telemetry/tracing"
 	"github.com/lockstep/lockstep/internal/wire"
 )
 

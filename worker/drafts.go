@@ -6,8 +6,8 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/lockstep/lockstep/internal/checkpoint"
 	"github.com/lockstep/lockstep/internal/fault"
+	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/speculator"
 	"github.com/lockstep/lockstep/internal/wire"
 	"github.com/lockstep/lockstep/worker/internal/drafter"

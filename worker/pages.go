@@ -3,7 +3,7 @@ package worker
 import (
 	"sync"
 
-	"github.com/lockstep/lockstep/internal/model"
+	"github.com/lockstep/lockstep/internal/engine/model"
 	"github.com/lockstep/lockstep/internal/wire"
 )
 

@@ -7,7 +7,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/lockstep/lockstep/internal/report"
-	"github.com/lockstep/lockstep/internal/tracing"
+	"github.com/lockstep/lockstep/internal/telemetry/tracing"
 )
 
 // A step has hundreds of phases and there are hundreds of steps a second, so only these get spans of their

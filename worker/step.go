@@ -9,10 +9,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lockstep/lockstep/internal/engine/model"
+	"github.com/lockstep/lockstep/internal/engine/sample"
 	"github.com/lockstep/lockstep/internal/fault"
 	"github.com/lockstep/lockstep/internal/layout"
-	"github.com/lockstep/lockstep/internal/model"
-	"github.com/lockstep/lockstep/internal/sample"
 	"github.com/lockstep/lockstep/internal/wire"
 	"github.com/lockstep/lockstep/worker/internal/collective"
 )

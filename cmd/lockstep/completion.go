@@ -7,8 +7,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/lockstep/lockstep/internal/hub"
-	"github.com/lockstep/lockstep/internal/model"
+	"github.com/lockstep/lockstep/internal/engine/model"
+	"github.com/lockstep/lockstep/internal/files/hub"
 )
 
 // addCompletions tells the shell what each value can be. Left alone, it would offer files for a port.

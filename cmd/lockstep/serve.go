@@ -14,8 +14,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/lockstep/lockstep/coordinator"
+	"github.com/lockstep/lockstep/internal/engine/model"
 	"github.com/lockstep/lockstep/internal/host"
-	"github.com/lockstep/lockstep/internal/model"
 )
 
 // serveFlags are a coordinator's Config, and the flags that must be translated into it.

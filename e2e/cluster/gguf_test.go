@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/lockstep/lockstep/e2e/internal/rig"
-	"github.com/lockstep/lockstep/internal/checkpoint"
-	"github.com/lockstep/lockstep/internal/gguf"
+	"github.com/lockstep/lockstep/internal/files/checkpoint"
+	"github.com/lockstep/lockstep/internal/files/gguf"
 	"github.com/lockstep/lockstep/internal/modeltest"
 )
 

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lockstep/lockstep/internal/checkpoint"
-	"github.com/lockstep/lockstep/internal/gguf"
+	"github.com/lockstep/lockstep/internal/files/checkpoint"
+	"github.com/lockstep/lockstep/internal/files/gguf"
 )
 
 // GGUF says how a tiny model is stored in that format.

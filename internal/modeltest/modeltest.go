@@ -7,7 +7,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/lockstep/lockstep/internal/hub"
+	"github.com/lockstep/lockstep/internal/files/hub"
 )
 
 // The hub names of the real models.

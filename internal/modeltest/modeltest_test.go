@@ -3,7 +3,7 @@ package modeltest
 import (
 	"testing"
 
-	"github.com/lockstep/lockstep/internal/checkpoint"
+	"github.com/lockstep/lockstep/internal/files/checkpoint"
 )
 
 func TestEveryModelOpensWithItsShape(t *testing.T) {

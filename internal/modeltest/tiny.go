@@ -11,7 +11,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/lockstep/lockstep/internal/checkpoint"
+	"github.com/lockstep/lockstep/internal/files/checkpoint"
 )
 
 // Shape describes a tiny Llama. A zero field takes the default beside it.

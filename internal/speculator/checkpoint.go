@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lockstep/lockstep/internal/checkpoint"
+	"github.com/lockstep/lockstep/internal/files/checkpoint"
 )
 
 // Checkpoint is a speculator's folder, opened and checked. It is the Source that Load needs.

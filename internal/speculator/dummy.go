@@ -7,7 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"github.com/lockstep/lockstep/internal/checkpoint"
+	"github.com/lockstep/lockstep/internal/files/checkpoint"
 )
 
 // Dummy is a Source of seeded random weights. Its drafts cost what real ones do, and are hardly ever right.

@@ -9,10 +9,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lockstep/lockstep/internal/engine/sample"
 	"github.com/lockstep/lockstep/internal/fault"
 	"github.com/lockstep/lockstep/internal/layout"
 	"github.com/lockstep/lockstep/internal/report"
-	"github.com/lockstep/lockstep/internal/sample"
 )
 
 var (

@@ -5,8 +5,8 @@ import (
 	"crypto/sha256"
 	"time"
 
-	"github.com/lockstep/lockstep/internal/checkpoint"
 	"github.com/lockstep/lockstep/internal/fault"
+	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/layout"
 	"github.com/lockstep/lockstep/internal/report"
 )

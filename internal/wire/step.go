@@ -1,8 +1,8 @@
 package wire
 
 import (
+	"github.com/lockstep/lockstep/internal/engine/sample"
 	"github.com/lockstep/lockstep/internal/fault"
-	"github.com/lockstep/lockstep/internal/sample"
 )
 
 // Step is one broadcast. It carries all that shapes the work, so ranks keep no state but page contents.

@@ -4,7 +4,7 @@ import (
 	"strings"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
-	"github.com/lockstep/lockstep/internal/sample"
+	"github.com/lockstep/lockstep/internal/engine/sample"
 )
 
 func (s *server) chatCompletions(x *exchange) error {

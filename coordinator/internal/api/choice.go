@@ -7,8 +7,8 @@ import (
 
 	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
-	"github.com/lockstep/lockstep/internal/sample"
-	"github.com/lockstep/lockstep/internal/tokenizer"
+	"github.com/lockstep/lockstep/internal/engine/sample"
+	"github.com/lockstep/lockstep/internal/text/tokenizer"
 )
 
 // choice turns one sequence's tokens into text. It works a token at a time, so that nothing

@@ -12,9 +12,9 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api"
-	"github.com/lockstep/lockstep/internal/chat"
 	"github.com/lockstep/lockstep/internal/modeltest"
-	"github.com/lockstep/lockstep/internal/tokenizer"
+	"github.com/lockstep/lockstep/internal/text/chat"
+	"github.com/lockstep/lockstep/internal/text/tokenizer"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
-	"github.com/lockstep/lockstep/internal/sample"
+	"github.com/lockstep/lockstep/internal/engine/sample"
 )
 
 const defaultCompletionTokens = 16

@@ -8,7 +8,7 @@ import (
 
 	"github.com/lockstep/lockstep/coordinator/internal/api/field"
 	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
-	"github.com/lockstep/lockstep/internal/chat"
+	"github.com/lockstep/lockstep/internal/text/chat"
 )
 
 // conversation is what a chat template is given, from whichever route.

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
-	"github.com/lockstep/lockstep/internal/chat"
+	"github.com/lockstep/lockstep/internal/text/chat"
 )
 
 // dialect is what a chat template knows, judged from its source.

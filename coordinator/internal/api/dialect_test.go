@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
-	"github.com/lockstep/lockstep/internal/chat"
+	"github.com/lockstep/lockstep/internal/text/chat"
 )
 
 func TestATemplateWhoseCallsNoParserReadsIsNotGivenTools(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"github.com/lockstep/lockstep/coordinator/internal/request"
-	"github.com/lockstep/lockstep/internal/sample"
+	"github.com/lockstep/lockstep/internal/engine/sample"
 )
 
 // engine plays a script in place of a model. Its fields are set before a request is sent.

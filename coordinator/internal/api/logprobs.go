@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"unicode/utf8"
 
-	"github.com/lockstep/lockstep/internal/sample"
+	"github.com/lockstep/lockstep/internal/engine/sample"
 )
 
 // lowestLogprob stands for minus infinity, which JSON cannot write.

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api/field"
-	"github.com/lockstep/lockstep/internal/sample"
+	"github.com/lockstep/lockstep/internal/engine/sample"
 )
 
 // responses serves the Responses API without its stored state: a client sends the whole conversation each time.

@@ -11,7 +11,7 @@ import (
 	"github.com/lockstep/lockstep/coordinator/internal/api/field"
 	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
-	"github.com/lockstep/lockstep/internal/sample"
+	"github.com/lockstep/lockstep/internal/engine/sample"
 )
 
 // job is a request as its fields describe it, whatever the route.

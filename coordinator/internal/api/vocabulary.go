@@ -7,7 +7,7 @@ import (
 
 	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
 	"github.com/lockstep/lockstep/coordinator/internal/grammar"
-	"github.com/lockstep/lockstep/internal/tokenizer"
+	"github.com/lockstep/lockstep/internal/text/tokenizer"
 )
 
 // vocabulary is what the routes derive from the tokenizer.

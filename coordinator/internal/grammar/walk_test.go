@@ -10,7 +10,7 @@ import (
 	"github.com/santhosh-tekuri/jsonschema/v6"
 
 	"github.com/lockstep/lockstep/internal/modeltest"
-	"github.com/lockstep/lockstep/internal/tokenizer"
+	"github.com/lockstep/lockstep/internal/text/tokenizer"
 )
 
 const smallEOS = 256

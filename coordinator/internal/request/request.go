@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/coordinator/internal/grammar"
-	"github.com/lockstep/lockstep/internal/sample"
+	"github.com/lockstep/lockstep/internal/engine/sample"
 )
 
 // Engine generates tokens. The step loop implements it and the routes call it.

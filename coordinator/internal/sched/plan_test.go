@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/coordinator/internal/request"
+	"github.com/lockstep/lockstep/internal/engine/sample"
 	"github.com/lockstep/lockstep/internal/pages"
-	"github.com/lockstep/lockstep/internal/sample"
 )
 
 // add queues a prompt that is one token repeated, so that equal tokens make shared prefixes.

@@ -10,9 +10,9 @@ import (
 	"slices"
 
 	"github.com/lockstep/lockstep/coordinator/internal/request"
-	"github.com/lockstep/lockstep/internal/model"
+	"github.com/lockstep/lockstep/internal/engine/model"
+	"github.com/lockstep/lockstep/internal/engine/sample"
 	"github.com/lockstep/lockstep/internal/pages"
-	"github.com/lockstep/lockstep/internal/sample"
 	"github.com/lockstep/lockstep/internal/wire"
 )
 

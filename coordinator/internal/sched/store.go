@@ -1,7 +1,7 @@
 package sched
 
 import (
-	"github.com/lockstep/lockstep/internal/model"
+	"github.com/lockstep/lockstep/internal/engine/model"
 	"github.com/lockstep/lockstep/internal/pages"
 	"github.com/lockstep/lockstep/internal/wire"
 )

@@ -1,0 +1,135 @@
+package model
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/lockstep/lockstep/internal/files/checkpoint"
+	"github.com/lockstep/lockstep/internal/kernel"
+	"github.com/lockstep/lockstep/internal/layout"
+)
+
+const (
+	// regionBytes bounds a read, unless one block of rows is bigger.
+	regionBytes = 2 << 20
+	// extraReaders wait for a slow source while the others pack.
+	extraReaders = 4
+)
+
+// Load reads the rank's share of the weights, in regions that the spec alone fixes, and reserves its pages.
+// The pool's progress moves with every region.
+func Load(ctx context.Context, spec Spec, source checkpoint.Source, pool *kernel.Pool) (*Model, error) {
+	if err := spec.Check(); err != nil {
+		return nil, err
+	}
+	if _, err := kernel.ISA(); err != nil {
+		return nil, err
+	}
+	arena, err := kernel.NewArena(spec.WeightBytes() + int64(spec.Pages)*spec.PageBytes())
+	if err != nil {
+		return nil, fmt.Errorf("%w: lower --num-gpu-blocks-override, set --quantization or use more ranks", err)
+	}
+	b := builder{Spec: spec, arena: arena}
+	w := b.weights()
+	if err := fill(ctx, regions(b.pieces), source, pool); err != nil {
+		arena.Close()
+		return nil, err
+	}
+	return newModel(spec, w, arena, pool), nil
+}
+
+// region is the rows of a piece that one read fetches.
+type region struct {
+	*piece
+	run layout.Span
+}
+
+func regions(pieces []piece) []region {
+	var list []region
+	for i := range pieces {
+		p := &pieces[i]
+		if p.cols.run.Len() == 0 {
+			continue
+		}
+		rows := max(kernel.Block, regionBytes/p.stored.RowBytes(p.cols.run)/kernel.Block*kernel.Block)
+		for from := p.rows.run.From; from < p.rows.run.To; from += rows {
+			list = append(list, region{p, layout.Span{From: from, To: min(from+rows, p.rows.run.To)}})
+		}
+	}
+	return list
+}
+
+// fill has goroutines of its own, because a read can block and a task of the pool should not.
+func fill(ctx context.Context, list []region, source checkpoint.Source, pool *kernel.Pool) error {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	var next atomic.Int64
+	var readers sync.WaitGroup
+	packers := make(chan []float32, pool.Threads()) // each is a turn to use a core, and a row of scratch
+	for range cap(packers) {
+		packers <- nil
+	}
+	for range pool.Threads() + extraReaders {
+		readers.Go(func() {
+			var buf []byte
+			for i := next.Add(1) - 1; i < int64(len(list)) && ctx.Err() == nil; i = next.Add(1) - 1 {
+				stored, data, err := list[i].read(ctx, source, buf)
+				if err != nil {
+					fail(err)
+					return
+				}
+				packers <- list[i].pack(stored, data, <-packers)
+				buf = data
+				pool.Tick()
+			}
+		})
+	}
+	readers.Wait()
+	return context.Cause(ctx)
+}
+
+func (r region) read(ctx context.Context, source checkpoint.Source, buf []byte) (checkpoint.DType, []byte, error) {
+	dtype, data, err := source.Read(ctx, checkpoint.Region{Tensor: r.tensor, Rows: r.run, Cols: r.cols.run}, buf)
+	if err != nil {
+		return "", nil, err
+	}
+	if dtype.BlockBytes() == 0 || dtype != r.stored && (dtype.Quantized() || r.stored.Quantized()) {
+		return "", nil, fmt.Errorf("reading the %s tensor of layer %d gave %.20q instead of %s", r.tensor.Role, r.tensor.Layer, dtype, r.stored)
+	}
+	if want := r.run.Len() * dtype.RowBytes(r.cols.run); len(data) != want {
+		return "", nil, fmt.Errorf("reading the %s tensor of layer %d gave %d bytes instead of %d", r.tensor.Role, r.tensor.Layer, len(data), want)
+	}
+	return dtype, data, nil
+}
+
+// pack puts the region in its place, and returns the scratch memory for reuse.
+func (r region) pack(dtype checkpoint.DType, data []byte, scratch []float32) []float32 {
+	stored, rowBytes := storedForm(dtype), dtype.RowBytes(r.cols.run)
+	if r.matrix == nil {
+		scratch = kernel.Resize(scratch, r.run.Len())
+		kernel.Widen(scratch, stored, data)
+		for i, value := range scratch {
+			r.vector[r.rows.place(r.run.From+i)] = value
+		}
+		return scratch
+	}
+	covered := dtype.Blocks(r.cols.run).Times(dtype.BlockWeights())
+	scratch = kernel.Resize(scratch, r.cols.end()+covered.Len())
+	clear(scratch)
+	row, wide := scratch[:r.cols.end()], scratch[r.cols.end():]
+	for i := r.run.From; i < r.run.To; i, data = i+1, data[rowBytes:] {
+		if r.verbatim {
+			r.matrix.SetStored(r.rows.place(i), data[:rowBytes])
+			continue
+		}
+		kernel.Widen(wide, stored, data[:rowBytes])
+		values := wide[r.cols.run.From-covered.From:]
+		for col := 0; col < len(row); col += r.cols.interval {
+			values = values[copy(row[col:col+r.cols.group], values):]
+		}
+		r.matrix.SetRow(r.rows.place(i), row)
+	}
+	return scratch
+}

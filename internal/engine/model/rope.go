@@ -1,0 +1,80 @@
+package model
+
+import (
+	"math"
+
+	"github.com/lockstep/lockstep/internal/files/checkpoint"
+	"github.com/lockstep/lockstep/internal/kernel"
+)
+
+// frequencies gives each rotary pair's angle per position, or nil without RoPE.
+// It rounds to float32 where transformers does: far into a context, the last bit of a frequency shows.
+func frequencies(c checkpoint.Config) []float32 {
+	if c.RopeTheta == 0 {
+		return nil
+	}
+	list := make([]float32, c.HeadDim/2)
+	for i := range list {
+		period := kernel.Pow(float32(c.RopeTheta), float32(2*i)/float32(c.HeadDim))
+		if len(c.RopeDivisors) > 0 {
+			period *= c.RopeDivisors[i]
+		}
+		if c.RopeScaling.FastTurns != 0 {
+			kept := 1 - yarnRamp(c, i)
+			list[i] = float32(1/(float32(c.RopeScaling.Factor)*period)*(1-kept)) + float32(1/period*kept)
+		} else {
+			list[i] = stretch(1/period, c.RopeScaling)
+		}
+	}
+	return list
+}
+
+// yarnRamp is how much of YaRN's scaling a pair gets, from 0 to 1.
+func yarnRamp(c checkpoint.Config, pair int) float32 {
+	s := c.RopeScaling
+	pairThatTurns := func(times float64) float64 {
+		period := float32(float64(s.OriginalContext) / (times * 2 * math.Pi))
+		return float64(c.HeadDim/2) * float64(kernel.Log(period)) / float64(kernel.Log(float32(c.RopeTheta)))
+	}
+	from, to := pairThatTurns(s.FastTurns), pairThatTurns(s.SlowTurns)
+	if !s.Unrounded {
+		from, to = math.Floor(from), math.Ceil(to)
+	}
+	if from, to = max(from, 0), min(to, float64(c.HeadDim-1)); from == to {
+		to += 0.001
+	}
+	return min(max((float32(pair)-float32(from))/float32(to-from), 0), 1)
+}
+
+func stretch(frequency float32, s checkpoint.RopeScaling) float32 {
+	factor, original := float32(s.Factor), float64(s.OriginalContext)
+	wavelength := 1 / frequency * (2 * math.Pi)
+	switch {
+	case factor == 0:
+		return frequency
+	case original == 0 || wavelength > float32(original/s.LowFreqFactor):
+		return frequency / factor
+	case wavelength < float32(original/s.HighFreqFactor):
+		return frequency
+	}
+	turns := float32(1 / wavelength * float32(original))
+	smooth := float32((turns - float32(s.LowFreqFactor)) / float32(s.HighFreqFactor-s.LowFreqFactor))
+	return float32((1-smooth)*frequency/factor) + float32(smooth*frequency)
+}
+
+// turn works out a token's cosines and sines, once for all layers. No table grows with the context.
+func (m *Model) turn(row, _ int) {
+	cos, sin := m.rotation(row)
+	position := float32(m.step.slots[row].position)
+	for i, frequency := range m.frequencies {
+		sin[i], cos[i] = kernel.Sincos(position * frequency)
+	}
+	if magnitude := m.spec.Config.RopeScaling.Magnitude; magnitude != 0 {
+		kernel.Scale(m.angles.row(row), float32(magnitude))
+	}
+}
+
+func (m *Model) rotation(row int) (cos, sin []float32) {
+	both, half := m.angles.row(row), len(m.frequencies)
+	return both[:half], both[half:]
+}

@@ -1,0 +1,177 @@
+package checkpoint
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/lockstep/lockstep/internal/files/gguf"
+)
+
+// ConfigFile is the name of the file that describes a model's shape.
+const ConfigFile = "config.json"
+
+// architecture is how one family of checkpoints spells the decoder.
+type architecture struct {
+	class    string          // transformers' name for the model with its language head
+	settings func() settings // with transformers' defaults
+	prefix   string          // on every tensor's name but the head's, unless the bare model was saved
+	names    map[Role]string // %d is the layer, %e the expert
+	conv1D   bool            // layer matrices are stored [inputs, outputs], with Q, K and V side by side in one
+
+	quantization *quantizationSettings // of the model at hand, if it has any
+}
+
+// name is that of the stored tensor that holds t, without the prefix.
+func (a architecture) name(c Config, t Tensor) string {
+	t = c.untie(t)
+	name := strings.NewReplacer("%d", strconv.Itoa(t.Layer), "%e", strconv.Itoa(t.Expert)).Replace(a.names[t.Role])
+	if t.Layer >= c.EarlyLayers() && (t.Role == Query || t.Role == Key || t.Role == Value) {
+		name += "_swiftkv"
+	}
+	if t.Bias {
+		return name + ".bias"
+	}
+	return name + ".weight"
+}
+
+// settings is the part of config.json that belongs to one architecture.
+type settings interface{ config() (Config, error) }
+
+// architectures is keyed by config.json's model_type.
+var architectures = map[string]architecture{
+	"llama":   likeLlama("LlamaForCausalLM", func() settings { return new(llamaDefaults(2048)) }),
+	"mistral": likeLlama("MistralForCausalLM", func() settings { return &mistralSettings{llamaDefaults(131072), windowDefaults()} }),
+	"qwen2":   likeLlama("Qwen2ForCausalLM", func() settings { return new(qwenDefaults(2, 0)) }),
+	"qwen3":   likeLlama("Qwen3ForCausalLM", func() settings { return new(qwenDefaults(3, 128)) }),
+	"qwen3_moe": likeLlama("Qwen3MoeForCausalLM", func() settings {
+		return &qwenMoESettings{qwenSettings: qwenDefaults(3, 0), Experts: 128, Active: 8, ExpertMLP: 768, SparseStep: 1}
+	}),
+	"llama_swiftkv": likeLlama("LlamaSwiftKVForCausalLM", func() settings {
+		return &swiftKVSettings{llamaSettings: llamaDefaults(2048), Group: 1}
+	}),
+	"gpt2": {
+		class: "GPT2LMHeadModel", prefix: "transformer.", conv1D: true,
+		settings: func() settings {
+			return &gpt2Settings{
+				Layers: 12, Hidden: 768, Heads: 12, Vocab: 50257, Context: 1024,
+				Epsilon: 1e-5, Activation: "gelu_new", Scaled: true, Tied: true,
+			}
+		},
+		names: map[Role]string{
+			Embedding: "wte", Positions: "wpe", FinalNorm: "ln_f", Head: "lm_head",
+			AttentionNorm: "h.%d.ln_1", MLPNorm: "h.%d.ln_2",
+			Query: "h.%d.attn.c_attn", Key: "h.%d.attn.c_attn", Value: "h.%d.attn.c_attn", Output: "h.%d.attn.c_proj",
+			Up: "h.%d.mlp.c_fc", Down: "h.%d.mlp.c_proj",
+		},
+	},
+}
+
+func likeLlama(class string, defaults func() settings) architecture {
+	return architecture{class: class, prefix: "model.", settings: defaults, names: map[Role]string{
+		Embedding: "embed_tokens", LateNorm: "norm_swiftkv", FinalNorm: "norm", Head: "lm_head",
+		AttentionNorm: "layers.%d.input_layernorm", MLPNorm: "layers.%d.post_attention_layernorm",
+		Query: "layers.%d.self_attn.q_proj", Key: "layers.%d.self_attn.k_proj",
+		Value: "layers.%d.self_attn.v_proj", Output: "layers.%d.self_attn.o_proj",
+		QueryNorm: "layers.%d.self_attn.q_norm", KeyNorm: "layers.%d.self_attn.k_norm",
+		Gate: "layers.%d.mlp.gate_proj", Up: "layers.%d.mlp.up_proj", Down: "layers.%d.mlp.down_proj",
+		Router: "layers.%d.mlp.gate", ExpertGate: "layers.%d.mlp.experts.%e.gate_proj",
+		ExpertUp: "layers.%d.mlp.experts.%e.up_proj", ExpertDown: "layers.%d.mlp.experts.%e.down_proj",
+	}}
+}
+
+// identity is the part of config.json that every architecture spells alike.
+type identity struct {
+	ModelType    string                `json:"model_type"`
+	Classes      []string              `json:"architectures"`
+	DType        string                `json:"dtype"`
+	TorchDType   string                `json:"torch_dtype"`
+	Quantization *quantizationSettings `json:"quantization_config"`
+}
+
+// ReadConfig reads a GGUF model's headers or a folder's config.json, and refuses a model that the decoder would not
+// compute faithfully. The types and TiedEmbedding are what config.json claims; Open corrects them from the weights.
+func ReadConfig(model string) (Config, error) {
+	if gguf.IsFile(model) {
+		return readGGUFConfig(model)
+	}
+	config, _, err := readConfig(model)
+	return config, err
+}
+
+func readConfig(dir string) (Config, architecture, error) {
+	path := filepath.Join(dir, ConfigFile)
+	var id identity
+	if err := readJSON(path, &id); errors.Is(err, fs.ErrNotExist) {
+		return Config{}, architecture{}, fmt.Errorf("%s has no %s: give the folder that holds a model's %[2]s and weights", dir, ConfigFile)
+	} else if err != nil {
+		return Config{}, architecture{}, err
+	}
+	arch, err := id.architecture()
+	if err != nil {
+		return Config{}, arch, fmt.Errorf("%s: %w", path, err)
+	}
+	settings := arch.settings()
+	if err := readJSON(path, settings); err != nil {
+		return Config{}, arch, err
+	}
+	config, err := settings.config()
+	if err != nil {
+		return Config{}, arch, fmt.Errorf("%s: %w", path, err)
+	}
+	config.Architecture = arch.class
+	config.DType = cmp.Or(map[string]DType{"float16": F16, "bfloat16": BF16}[cmp.Or(id.DType, id.TorchDType)], F32)
+	id.Quantization.claimTypes(&config, arch)
+	return config, arch, nil
+}
+
+const useUnquantized = "use the model's unquantized checkpoint with --quantization, or one in fp8 or GGUF"
+
+func (id identity) architecture() (architecture, error) {
+	var supported []string
+	for _, modelType := range slices.Sorted(maps.Keys(architectures)) {
+		arch := architectures[modelType]
+		supported = append(supported, arch.class)
+		// The first Llama conversions spell the class LLaMAForCausalLM.
+		named := slices.ContainsFunc(id.Classes, func(class string) bool { return strings.EqualFold(class, arch.class) })
+		if matches := id.ModelType == modelType && (named || len(id.Classes) == 0) || id.ModelType == "" && named; !matches {
+			continue
+		}
+		arch.quantization = id.Quantization
+		return arch, id.Quantization.check()
+	}
+	return architecture{}, fmt.Errorf("the architecture %q (model_type %q) is not supported: use a model of one of %s",
+		strings.Join(id.Classes, ", "), id.ModelType, strings.Join(supported, ", "))
+}
+
+// The limits are far above any real model's sizes, and keep a model's bytes within 64 bits.
+const (
+	maxSize    = 1 << 24
+	maxLayers  = 1 << 10
+	maxHeads   = 1 << 10
+	maxHeadDim = 1 << 12
+)
+
+func checkSize(field string, value, limit int) error {
+	if value < 1 || value > limit {
+		return fmt.Errorf("%s is missing or out of range (%d): set it to the model's value, from 1 to %d", field, value, limit)
+	}
+	return nil
+}
+
+func checkPositive(field string, value float64) error {
+	if value <= 0 {
+		return fmt.Errorf("%s is missing or out of range (%v): set it to the model's value, above 0", field, value)
+	}
+	return nil
+}
+
+func unsupported(field string, value any, supported string) error {
+	return fmt.Errorf("%s %#v is not supported: use a model with %s", field, value, supported)
+}

@@ -1,0 +1,254 @@
+package checkpoint
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/lockstep/lockstep/internal/files/badfile"
+	"github.com/lockstep/lockstep/internal/files/gguf"
+	"github.com/lockstep/lockstep/internal/layout"
+)
+
+var ggufNames = map[Role]string{
+	Embedding: "token_embd", Positions: "position_embd", FinalNorm: "output_norm", Head: "output",
+	AttentionNorm: "attn_norm", Query: "attn_q", Key: "attn_k", Value: "attn_v", Output: "attn_output",
+	QueryNorm: "attn_q_norm", KeyNorm: "attn_k_norm",
+	MLPNorm: "ffn_norm", Gate: "ffn_gate", Up: "ffn_up", Down: "ffn_down",
+	Router: "ffn_gate_inp", ExpertGate: "ffn_gate_exps", ExpertUp: "ffn_up_exps", ExpertDown: "ffn_down_exps",
+}
+
+const (
+	ggufFusedName    = "attn_qkv"
+	ggufDivisorsName = "rope_freqs.weight"
+)
+
+// GGUFName is the name of the tensor that holds t in a GGUF file. One holds a matrix of all of a layer's experts.
+func GGUFName(t Tensor) string { return ggufName(ggufNames[t.Role], t) }
+
+func ggufName(name string, t Tensor) string {
+	if t.Role.inLayer() {
+		name = "blk." + strconv.Itoa(t.Layer) + "." + name
+	}
+	if t.Bias {
+		return name + ".bias"
+	}
+	return name + ".weight"
+}
+
+// ggufTypes are those that can be read.
+var ggufTypes = []DType{F32, F16, BF16, Q8_0, Q4_0, narrowQ5, Q5_0, Q5_1, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS}
+
+// ggufModel is a GGUF model while it is being opened.
+type ggufModel struct {
+	*Checkpoint
+	keys   *ggufKeys
+	stored map[string]stored
+	used   map[string]bool
+	narrow map[string]bool // the tensors of Q5_1 that the file has as narrowQ5
+}
+
+// openGGUF takes the path of a model's first part. Without weights, the files may end after their headers.
+func openGGUF(path string, weights bool) (*Checkpoint, error) {
+	parts, err := gguf.OpenParts(path)
+	if err != nil {
+		return nil, err
+	}
+	m := ggufModel{Checkpoint: &Checkpoint{tensors: map[Tensor]placement{}}, stored: map[string]stored{}, used: map[string]bool{}, narrow: map[string]bool{}}
+	for _, part := range parts {
+		m.files = append(m.files, part.File)
+	}
+	if err := m.open(parts, weights); err != nil {
+		m.Close()
+		return nil, err
+	}
+	return m.Checkpoint, nil
+}
+
+// readGGUFConfig leaves out RopeDivisors, which are not in the headers.
+func readGGUFConfig(path string) (Config, error) {
+	c, err := openGGUF(path, false)
+	if err != nil {
+		return Config{}, err
+	}
+	return c.config, c.Close()
+}
+
+// open reports what is not supported before what is missing, since a new download would not mend that.
+func (m *ggufModel) open(parts []*gguf.File, weights bool) (err error) {
+	first := parts[0]
+	if m.keys, err = newGGUFKeys(first.Header); err == nil {
+		m.config, err = m.keys.config()
+	}
+	if err := first.Explain(err); err != nil {
+		return err
+	}
+	ends := make([]int64, len(parts))
+	for i, part := range parts {
+		if ends[i], err = m.addTensors(part); err != nil {
+			return fmt.Errorf("%s %w", part.Name(), err)
+		}
+	}
+	if err := first.Explain(m.placeAll()); err != nil || !weights {
+		return err
+	}
+	for i, part := range parts {
+		if part.Size < ends[i] {
+			return fmt.Errorf("%s %w", part.Name(), badfile.Truncated(part.Size, ends[i]))
+		}
+	}
+	return first.Explain(m.readDivisors())
+}
+
+// addTensors gives the size that the file must have. An error continues a sentence that starts with its name.
+func (m *ggufModel) addTensors(part *gguf.File) (end int64, _ error) {
+	if err := checkGGUFTypes(part.Tensors); err != nil {
+		return 0, err
+	}
+	for _, t := range slices.SortedFunc(slices.Values(part.Tensors), func(a, b gguf.Tensor) int { return cmp.Compare(a.Offset, b.Offset) }) {
+		dtype, elements := DType(t.Type.String()), int64(1)
+		for _, n := range t.Shape {
+			elements *= n
+		}
+		blockBytes := dtype.BlockBytes()
+		if dtype == narrowQ5 {
+			dtype, blockBytes, m.narrow[t.Name] = Q5_1, narrowQ5Bytes, true
+		}
+		block := int64(dtype.BlockWeights())
+		switch _, twice := m.stored[t.Name]; {
+		case twice:
+			return 0, badfile.Damaged(fmt.Sprintf("the model has the tensor %q twice", t.Name))
+		case len(t.Shape) == 0 || t.Shape[len(t.Shape)-1]%block != 0:
+			return 0, badfile.Damaged(fmt.Sprintf("the rows of %q, of the shape %v, are not whole blocks of %s", t.Name, t.Shape, dtype))
+		case t.Offset < end:
+			return 0, badfile.Damaged(fmt.Sprintf("%q starts before the tensor before it ends", t.Name))
+		}
+		end = t.Offset + elements/block*int64(blockBytes)
+		m.stored[t.Name] = stored{entry{dtype, t.Shape, [2]int64{t.Offset, end}}, t.Name, part.File}
+	}
+	return end, nil
+}
+
+func checkGGUFTypes(tensors []gguf.Tensor) error {
+	others := map[string]bool{}
+	for _, t := range tensors {
+		if name := t.Type.String(); !slices.Contains(ggufTypes, DType(name)) && len(others) < 8 {
+			others[name] = true
+		}
+	}
+	if len(others) == 0 {
+		return nil
+	}
+	var supported []string
+	for _, dtype := range ggufTypes {
+		supported = append(supported, string(dtype))
+	}
+	return fmt.Errorf("has tensors of the type %s, which is not supported: use a quantization such as Q4_K_M or Q8_0, made only of %s",
+		strings.Join(slices.Sorted(maps.Keys(others)), " and "), strings.Join(supported, ", "))
+}
+
+func (m *ggufModel) has(t Tensor) bool {
+	_, ok := m.stored[m.nameOf(t)]
+	return ok
+}
+
+// nameOf allows for Q, K and V in one tensor.
+func (m *ggufModel) nameOf(t Tensor) string {
+	if t.Role == Query || t.Role == Key || t.Role == Value {
+		if fused := ggufName(ggufFusedName, t); m.stored[fused].file != nil {
+			return fused
+		}
+	}
+	return GGUFName(t)
+}
+
+func (m *ggufModel) placeAll() error {
+	c := &m.config
+	c.TiedEmbedding = !m.has(Tensor{Role: Head})
+	c.QKVBias, c.OutputBias = m.has(Tensor{Role: Query, Bias: true}), m.has(Tensor{Role: Output, Bias: true})
+	c.MLPBias = m.has(Tensor{Role: Up, Bias: true})
+	embedding, ok := m.stored[GGUFName(Tensor{Role: Embedding})]
+	if !ok {
+		return errors.New("it has no token embedding: give a model's file, not one with a vocabulary alone")
+	}
+	if c.Vocab = int(embedding.Shape[0]); c.Vocab < 1 || c.Vocab > maxSize {
+		return fmt.Errorf("its token embedding has %d rows: %s", c.Vocab, reconvert)
+	}
+	for _, t := range c.firstExpertTensors() {
+		p, err := m.place(t)
+		if err != nil {
+			return err
+		}
+		m.tensors[t] = p
+	}
+	for _, name := range slices.Sorted(maps.Keys(m.stored)) {
+		if !m.used[name] && (name != ggufDivisorsName || m.keys.gpt2) {
+			return fmt.Errorf("the tensor %q has no place in a %s of %d layers: this variant of the architecture is not supported",
+				name, c.Architecture, c.Layers)
+		}
+	}
+	return m.recordTypes()
+}
+
+func (m *ggufModel) place(t Tensor) (placement, error) {
+	c, name := m.config, m.nameOf(m.config.untie(t))
+	s, ok := m.stored[name]
+	if !ok {
+		return placement{}, fmt.Errorf("it lacks the tensor %q: %s", name, reconvert)
+	}
+	m.used[name] = true
+	whole := c.Whole(t)
+	p := placement{file: s.file, dtype: s.DType, offset: s.Offsets[0], rowBytes: s.DType.RowBytes(whole.Cols)}
+	if p.narrow = m.narrow[name]; p.narrow {
+		p.rowBytes = p.dtype.Blocks(whole.Cols).Len() * narrowQ5Bytes
+	}
+	want := []int64{int64(whole.Rows.Len()), int64(whole.Cols.Len())}
+	if strings.Contains(name, ggufFusedName) {
+		queries, keys := int64(c.Heads*c.HeadDim), int64(c.KVHeads*c.HeadDim)
+		p.offset += map[Role]int64{Key: queries, Value: queries + keys}[t.Role] * int64(p.rowBytes)
+		want[0] = queries + 2*keys
+	}
+	switch {
+	case t.isVector() && s.DType.Quantized():
+		return p, fmt.Errorf("the vector %q has the type %s, not F32, F16 or BF16: %s", name, s.DType, reconvert)
+	case t.isVector():
+		want = want[:1]
+	case t.Role.ofExpert():
+		want = slices.Insert(want, 0, int64(c.Experts))
+	}
+	if !slices.Equal(s.Shape, want) {
+		return p, fmt.Errorf("%q has the shape %v, but the file's keys call for %v: %s", name, s.Shape, want, reconvert)
+	}
+	if m.keys.interleaved && (t.Role == Query || t.Role == Key) {
+		p.interleavedHead = c.HeadDim
+	}
+	return p, nil
+}
+
+func (m *ggufModel) readDivisors() error {
+	s, ok := m.stored[ggufDivisorsName]
+	if !ok {
+		return nil
+	}
+	divisors := make([]float32, m.config.HeadDim/2)
+	if s.DType != F32 || !slices.Equal(s.Shape, []int64{int64(len(divisors))}) {
+		return fmt.Errorf("%s must be %d values in F32, not %v in %s: %s", s.name, len(divisors), s.Shape, s.DType, reconvert)
+	}
+	data := make([]byte, F32.RowBytes(layout.Span{To: len(divisors)}))
+	if _, err := s.file.ReadAt(data, s.Offsets[0]); err != nil {
+		return err
+	}
+	for i := range divisors {
+		if divisors[i] = math.Float32frombits(binary.LittleEndian.Uint32(data[4*i:])); !(divisors[i] > 0 && divisors[i] <= math.MaxFloat32) {
+			return fmt.Errorf("%s holds %v: %s", s.name, divisors[i], reconvert)
+		}
+	}
+	m.config.RopeDivisors = divisors
+	return nil
+}

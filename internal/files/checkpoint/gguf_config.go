@@ -1,0 +1,156 @@
+package checkpoint
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/lockstep/lockstep/internal/files/gguf"
+)
+
+// ggufArchitecture is what a value of general.architecture says beyond the keys and the tensors.
+type ggufArchitecture struct {
+	class       string
+	interleaved bool // each head's rows of Q and K are stored in the order 0, D/2, 1, D/2 + 1, …
+	headNorm    bool
+	gpt2        bool
+}
+
+var ggufArchitectures = map[string]ggufArchitecture{
+	"llama":    {class: "LlamaForCausalLM", interleaved: true},
+	"qwen2":    {class: "Qwen2ForCausalLM"},
+	"qwen3":    {class: "Qwen3ForCausalLM", headNorm: true},
+	"qwen3moe": {class: "Qwen3MoeForCausalLM", headNorm: true},
+	"gpt2":     {class: "GPT2LMHeadModel", gpt2: true},
+}
+
+// ggufKeys reads the keys of one architecture, and keeps the first that is wrong.
+type ggufKeys struct {
+	*gguf.Header
+	ggufArchitecture
+	prefix string
+	err    error
+}
+
+func newGGUFKeys(h *gguf.Header) (*ggufKeys, error) {
+	name := h.Text("general.architecture")
+	arch, ok := ggufArchitectures[name]
+	switch {
+	case h.Text("general.type") == "adapter":
+		return nil, errors.New("it is a LoRA adapter, not a model: merge the two with llama-export-lora")
+	case !ok:
+		return nil, fmt.Errorf("the architecture %.40q is not supported: use a model of %s",
+			name, strings.Join(slices.Sorted(maps.Keys(ggufArchitectures)), ", "))
+	}
+	return &ggufKeys{Header: h, ggufArchitecture: arch, prefix: name + "."}, nil
+}
+
+func (k *ggufKeys) size(key string, fallback, limit int) int {
+	value := k.Int(k.prefix+key, fallback)
+	if value < 1 || value > limit {
+		k.err = cmp.Or(k.err, fmt.Errorf("%s is missing or out of range (%d, not 1 to %d): %s", k.prefix+key, value, limit, reconvert))
+		return 1
+	}
+	return value
+}
+
+func (k *ggufKeys) positive(key string, fallback float64) float64 {
+	value := k.Float(k.prefix+key, fallback)
+	if float32(value) <= 0 || value > 1e30 {
+		k.err = cmp.Or(k.err, fmt.Errorf("%s is missing or out of range (%v): %s", k.prefix+key, value, reconvert))
+		return 1
+	}
+	return value
+}
+
+func (k *ggufKeys) require(holds bool, key string, value any, supported string) {
+	if !holds {
+		k.err = cmp.Or(k.err, unsupported(k.prefix+key, value, supported))
+	}
+}
+
+const reconvert = "download the file again, or convert the model again"
+
+// config lacks what only the tensors say.
+func (k *ggufKeys) config() (Config, error) {
+	c := Config{
+		Architecture: k.class, HeadNorm: k.headNorm, LayerNorm: k.gpt2, GatedMLP: !k.gpt2,
+		Layers: k.size("block_count", 0, maxLayers), Hidden: k.size("embedding_length", 0, maxSize),
+		Heads: k.size("attention.head_count", 0, maxHeads), Context: k.size("context_length", 0, maxSize),
+	}
+	c.KVHeads = k.size("attention.head_count_kv", c.Heads, c.Heads)
+	c.HeadDim = k.size("attention.key_length", c.Hidden/c.Heads, maxHeadDim)
+	c.MLP = k.size("feed_forward_length", k.Int(k.prefix+"expert_feed_forward_length", 0), maxSize)
+	k.require(c.Heads%c.KVHeads == 0, "attention.head_count_kv", c.KVHeads, "a number that divides that of the heads")
+	valueDim := k.Int(k.prefix+"attention.value_length", c.HeadDim)
+	k.require(valueDim == c.HeadDim, "attention.value_length", valueDim, "values as long as its keys")
+	k.require(k.Bool(k.prefix+"attention.causal", true), "attention.causal", false, "causal attention")
+	if k.gpt2 {
+		c.NormEpsilon = float32(k.positive("attention.layer_norm_epsilon", 0))
+		return c, k.err
+	}
+	c.NormEpsilon = float32(k.positive("attention.layer_norm_rms_epsilon", 0))
+	if k.Int(k.prefix+"expert_count", 0) != 0 {
+		c.Experts, c.NormalizeRouting = k.size("expert_count", 0, maxGGUFExperts), true
+		c.ActiveExperts = k.size("expert_used_count", 0, c.Experts)
+		c.ExpertMLP = k.size("expert_feed_forward_length", c.MLP, maxSize)
+	}
+	rotated := k.Int(k.prefix+"rope.dimension_count", c.HeadDim)
+	k.require(rotated == c.HeadDim && rotated%2 == 0, "rope.dimension_count", rotated, "RoPE over the whole of a head of even size")
+	c.RopeTheta, c.RopeScaling = k.positive("rope.freq_base", 10000), k.ropeScaling(c.Context)
+	return c, k.err
+}
+
+const maxGGUFExperts = 1 << 10
+
+func (k *ggufKeys) ropeScaling(context int) RopeScaling {
+	const scaling = "rope.scaling."
+	kind := cmp.Or(k.Text(k.prefix+scaling+"type"), "linear")
+	k.require(slices.Contains([]string{"none", "linear", "yarn"}, kind), scaling+"type", kind[:min(len(kind), 40)], "none, linear or yarn")
+	factor, magnitude := 1.0, k.positive(scaling+"attn_factor", 1)
+	for _, key := range []string{"rope.scale_linear", scaling + "factor"} { // the older name, and the newer
+		if kind != "none" && k.Float(k.prefix+key, 0) != 0 {
+			factor = k.positive(key, 0)
+		}
+	}
+	if kind != "yarn" {
+		k.require(magnitude == 1, scaling+"attn_factor", magnitude, "none, or with YaRN")
+		if factor == 1 {
+			return RopeScaling{}
+		}
+		return RopeScaling{Factor: factor}
+	}
+	s := yarn(factor, k.size(scaling+"original_context_length", context, maxSize))
+	s.FastTurns, s.SlowTurns = k.positive(scaling+"yarn_beta_fast", s.FastTurns), k.positive(scaling+"yarn_beta_slow", s.SlowTurns)
+	// The converter puts attention_factor here, or attn_factor, which scales the usual magnitude. Only that one is ever below 1.
+	given := k.positive(scaling+"yarn_attn_factor", s.Magnitude)
+	if given < 1 {
+		given *= s.Magnitude
+	}
+	s.Magnitude = magnitude * given
+	s.Unrounded = !k.Bool(k.prefix+scaling+"yarn_truncate", true)
+	return s
+}
+
+// ggufGeneration passes over a default that is out of range, since the user cannot well correct the file.
+func ggufGeneration(h *gguf.Header) (g Generation, _ error) {
+	for _, role := range []string{"eos", "eot", "eom"} {
+		id := h.Int("tokenizer.ggml."+role+"_token_id", -1)
+		if id >= 0 && id < h.Len("tokenizer.ggml.tokens") && !slices.Contains(g.EOS, int32(id)) {
+			g.EOS = append(g.EOS, int32(id))
+		}
+	}
+	const sampling = "general.sampling."
+	for key, field := range map[string]**float32{"temp": &g.Temperature, "top_p": &g.TopP, "min_p": &g.MinP, "penalty_repeat": &g.RepetitionPenalty} {
+		if *field = new(float32(h.Float(sampling+key, -1))); g.outOfRange() != "" {
+			*field = nil
+		}
+	}
+	if topK := h.Int(sampling+"top_k", -2); topK >= -1 {
+		g.TopK = &topK
+	}
+	return g, nil
+}

@@ -1,0 +1,238 @@
+package tokenizer
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/text/unicode/norm"
+
+	"github.com/lockstep/lockstep/internal/files/gguf"
+)
+
+// A GGUF file's vocabulary is read as llama.cpp reads it.
+
+const (
+	ggufKey       = "tokenizer.ggml."
+	byteLevelName = "gpt2"
+	piecesName    = "llama" // SentencePiece BPE
+
+	// maxPieceBytes bounds the work on one token, which is quadratic. SentencePiece's own limit is 512 characters.
+	maxPieceBytes = 2048
+)
+
+// The values of token_type.
+const (
+	normalToken = 1 + iota
+	unknownToken
+	controlToken
+	userToken
+	unusedToken
+	byteToken
+)
+
+// ggufRoles gives the key of each role.
+//
+//nolint:misspell // as the format spells it
+var ggufRoles = map[string]string{
+	"bos_token": "bos", "eos_token": "eos", "unk_token": "unknown", "sep_token": "seperator", "pad_token": "padding",
+}
+
+// endPieces end a turn or a text. A file names one EOS token at most, where the model's folder had a list.
+var endPieces = []string{
+	"<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>", "<|end|>", "<end_of_turn>", "<｜end▁of▁sentence｜>",
+}
+
+// ggufVocabulary is the keys that say which tokens are special, and how a text is framed.
+type ggufVocabulary struct {
+	*gguf.Header
+	model string
+	pre   pre
+	size  int
+}
+
+func newGGUFVocabulary(h *gguf.Header) (*ggufVocabulary, error) {
+	v := &ggufVocabulary{Header: h, model: h.Text(ggufKey + "model"), size: h.Len(ggufKey + "tokens")}
+	var err error
+	switch {
+	case v.size == 0:
+		err = errors.New("it has no vocabulary: give the original model's name or folder to --tokenizer")
+	case v.size > maxTokens:
+		err = fmt.Errorf("it claims %d tokens: download it again", v.size)
+	case v.model == byteLevelName:
+		v.pre, err = findPre(cmp.Or(h.Text(ggufKey+"pre"), "default"))
+	case v.model == piecesName:
+		v.pre.addBOS = true
+	default:
+		err = fmt.Errorf("the tokenizer %.40q is not supported, only %s and %s: give the original model's name or folder to --tokenizer",
+			v.model, byteLevelName, piecesName)
+	}
+	return v, err
+}
+
+// id is that of a role's token, or noToken.
+func (v *ggufVocabulary) id(role string) int32 {
+	fallback, ok := map[string]int{"unknown": 0, "bos": 1, "eos": 2}[role]
+	if !ok || v.model != piecesName {
+		fallback = noToken
+	}
+	if id := v.Int(ggufKey+role+"_token_id", fallback); id >= 0 && id < v.size {
+		return int32(id)
+	}
+	return noToken
+}
+
+// added is the token, if any, that goes before or after every text.
+func (v *ggufVocabulary) added(role string, fallback bool) []int32 {
+	if id := v.id(role); id != noToken && v.Bool(ggufKey+"add_"+role+"_token", fallback) {
+		return []int32{id}
+	}
+	return nil
+}
+
+func ggufSpecials(h *gguf.Header) (Specials, error) {
+	v, err := newGGUFVocabulary(h)
+	if err != nil {
+		return Specials{}, err
+	}
+	roles := map[int32][]string{}
+	for role, key := range ggufRoles {
+		roles[v.id(key)] = append(roles[v.id(key)], role)
+	}
+	specials, id := Specials{ByRole: map[string]string{}}, int32(0)
+	for piece := range h.Texts(ggufKey + "tokens") {
+		for _, role := range roles[id] {
+			specials.ByRole[role] = strings.Clone(piece)
+		}
+		id++
+	}
+	if v.added("bos", v.pre.addBOS) != nil {
+		specials.ChatStart = specials.ByRole["bos_token"]
+	}
+	return specials, nil
+}
+
+func loadGGUF(h *gguf.Header) (*Tokenizer, error) {
+	v, err := newGGUFVocabulary(h)
+	if err != nil {
+		return nil, err
+	}
+	t := &Tokenizer{
+		model:  &bpe{byteLevel: v.model == byteLevelName, ignoreMerges: v.pre.ignoreMerges},
+		prefix: v.added("bos", v.pre.addBOS), suffix: v.added("eos", false), eos: v.id("eos"),
+		guessesSplits: v.model == byteLevelName && h.Text(ggufKey+"pre") == "",
+	}
+	kinds, err := v.perToken("token_type", normalToken)
+	if err != nil {
+		return nil, err
+	}
+	v.setTokens(t, kinds)
+	t.model.setFallbacks(t.Piece(v.id("unknown")), true)
+	if t.model.byteLevel {
+		return t, v.setByteLevel(t)
+	}
+	return t, v.setSentencePiece(t, kinds)
+}
+
+// perToken reads a list with a number for each token, which a file can leave out.
+func (v *ggufVocabulary) perToken(key string, fallback float32) ([]float32, error) {
+	if !v.Has(ggufKey + key) {
+		return slices.Repeat([]float32{fallback}, v.size), nil
+	}
+	if n := v.Len(ggufKey + key); n < v.size || n > maxTokens {
+		return nil, fmt.Errorf("it has %d tokens, but %d values in %s: download it again", v.size, n, ggufKey+key)
+	}
+	if numbers := v.Numbers(ggufKey + key); len(numbers) >= v.size {
+		return numbers, nil
+	}
+	return nil, v.Err()
+}
+
+func (v *ggufVocabulary) setTokens(t *Tokenizer, kinds []float32) {
+	t.tokens = make([]token, v.size)
+	vocab := make([]vocabEntry, 0, v.size)
+	for _, role := range []string{"eot", "eom"} {
+		if id := v.id(role); id != noToken {
+			t.ends = append(t.ends, id)
+		}
+	}
+	spell, id := fromByteLevel, int32(-1)
+	if !t.model.byteLevel {
+		spell = replacer(metaspaceMark, " ")
+	}
+	for piece := range v.Texts(ggufKey + "tokens") {
+		if id++; int(id) == v.size {
+			break
+		}
+		kind, text := kinds[id], piece
+		if strings.HasPrefix(piece, "<") && slices.Contains(endPieces, piece) {
+			kind, t.ends = controlToken, append(t.ends, id) // early converters left some of these ordinary
+		}
+		switch kind {
+		case unusedToken: // what pads the vocabulary to the model's size
+			continue
+		case unknownToken, controlToken, userToken:
+			t.rawAdded.add(piece, &addedToken{ID: id})
+		case byteToken:
+			text = fromFallback(piece)
+		default:
+			text = spell(piece)
+		}
+		t.tokens[id] = token{piece, slices.Clip([]byte(text)), kind == controlToken || kind == unknownToken}
+		vocab = append(vocab, vocabEntry{piece, id})
+	}
+	t.model.vocab = newTable(vocab)
+}
+
+func (v *ggufVocabulary) setByteLevel(t *Tokenizer) (err error) {
+	count := v.Len(ggufKey + "merges")
+	if count == 0 || count > maxTokens {
+		return fmt.Errorf("its tokenizer has %d merges: use another conversion of the model, or give the original to --tokenizer", count)
+	}
+	if v.Bool(ggufKey+"normalizer.nfc", false) {
+		t.normalizers = []normalizer{func(text string) string { return toNormalForm(norm.NFC, text) }}
+	}
+	merges, rank := make([]mergeEntry, 0, count), int32(0)
+	for pair := range v.Texts(ggufKey + "merges") {
+		left, right, _ := strings.Cut(pair, " ")
+		// The converter respells added tokens, which leaves some merges without a result.
+		if id, ok := t.model.vocab.get(left + right); ok {
+			merges = t.model.appendMerge(merges, left, right, merge{rank, id})
+		}
+		rank++
+	}
+	t.model.merges = newTable(merges)
+	t.splitters, err = v.pre.splitters()
+	return err
+}
+
+// setSentencePiece makes a merge of every way to cut a piece in two. The highest score goes first.
+func (v *ggufVocabulary) setSentencePiece(t *Tokenizer, kinds []float32) error {
+	scores, err := v.perToken("scores", 0)
+	if err != nil {
+		return err
+	}
+	levels := slices.Compact(slices.Sorted(slices.Values(scores)))
+	merges := make([]mergeEntry, 0, 2*v.size)
+	for _, e := range t.model.vocab.entries {
+		piece, id := e.key, e.value
+		if kinds[id] != normalToken {
+			continue
+		} else if len(piece) > maxPieceBytes {
+			return fmt.Errorf("token %d has %d bytes: download it again", id, len(piece))
+		}
+		level, _ := slices.BinarySearch(levels, scores[id])
+		for cut := range piece {
+			merges = t.model.appendMerge(merges, piece[:cut], piece[cut:], merge{int32(len(levels) - level), id})
+		}
+	}
+	t.model.merges = newTable(merges)
+	var start string
+	if t.stripLeadingSpace = v.Bool(ggufKey+"add_space_prefix", true); t.stripLeadingSpace {
+		start = metaspaceMark
+	}
+	t.normalizers = []normalizer{func(text string) string { return start + strings.ReplaceAll(text, " ", metaspaceMark) }}
+	return nil
+}
