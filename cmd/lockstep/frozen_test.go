@@ -9,7 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"path/filepath"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -18,6 +18,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/lockstep/lockstep/cmd/lockstep/internal/respell"
+	"github.com/lockstep/lockstep/internal/report"
 )
 
 const module = "github.com/lockstep/lockstep/"
@@ -30,7 +31,9 @@ func TestFrozenNamesStay(t *testing.T) {
 		t.Fatal(err)
 	}
 	frozen := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' })
-	current := slices.Concat(flagNames(), spelledNames(t), exportedNames(t))
+	sources := productSources(t)
+	current := slices.Concat(flagNames(), spelledNames(sources), exportedNames(t, sources),
+		debugKeys(reflect.TypeFor[report.Status](), reflect.TypeFor[report.Stalls](), reflect.TypeFor[report.Steps]()))
 	for _, name := range frozen {
 		if !slices.Contains(current, name) {
 			t.Errorf("gone or changed, which breaks users: %s", name)
@@ -40,11 +43,13 @@ func TestFrozenNamesStay(t *testing.T) {
 		if slices.Contains(frozen, name) {
 			continue
 		}
-		if frozen = append(frozen, name); !*update {
+		frozen = append(frozen, name)
+		if !*update {
 			t.Errorf("new: %s; if it is to stay for good, run `%s`", name, updateCommand)
 		}
 	}
-	if slices.Sort(frozen); *update {
+	if *update {
+		slices.Sort(frozen)
 		if err := os.WriteFile(file, []byte(strings.Join(frozen, "\n")+"\n"), 0o644); err != nil {
 			t.Fatal(err)
 		}
@@ -55,7 +60,8 @@ func flagNames() (names []string) {
 	for _, cmd := range commands(newRootCommand()) {
 		names = append(names, cmd.CommandPath())
 		cmd.Flags().VisitAll(func(f *pflag.Flag) {
-			if names = append(names, cmd.CommandPath()+" --"+f.Name); f.Shorthand != "" {
+			names = append(names, cmd.CommandPath()+" --"+f.Name)
+			if f.Shorthand != "" {
 				names = append(names, cmd.CommandPath()+" -"+f.Shorthand)
 			}
 		})
@@ -66,25 +72,81 @@ func flagNames() (names []string) {
 	return names
 }
 
-// spelledNames are the names that users meet and that the source has only as strings.
-func spelledNames(t *testing.T) (names []string) {
-	for _, kind := range []struct{ name, files, pattern string }{
-		{"route", "coordinator/internal/api/api.go", `\{"(/[^"]*)", `},
-		{"route", "coordinator/debug.go", `"GET (/[^"]*)"`},
-		{"metric", "coordinator/metrics.go", `"((?:vllm:|lockstep_)\w+)"`},
-		{"store metric", "internal/cache/status.go", `(?:counter|gauge)\("(\w+)"`},
-		{"debug key", "internal/report/*.go", `json:"(\w+)`},
-		{"variable", "cmd/lockstep/*.go", `"(LOCKSTEP_\w+)"`},
-		{"variable", "internal/kernel/isa.go", `"(LOCKSTEP_\w+)"`},
-	} {
-		files, _ := filepath.Glob("../../" + kind.files)
-		for _, file := range slices.DeleteFunc(files, func(name string) bool { return strings.HasSuffix(name, "_test.go") }) {
-			text, err := os.ReadFile(file)
-			if err != nil {
-				t.Fatal(err)
+// source is a Go file of the product.
+type source struct {
+	// path is relative to the module's root.
+	path string
+	text string
+}
+
+// productSources reads every Go file of the module that is not part of a test.
+func productSources(t *testing.T) (sources []source) {
+	root := os.DirFS("../..")
+	err := fs.WalkDir(root, ".", func(name string, entry fs.DirEntry, err error) error {
+		isHidden := name != "." && strings.HasPrefix(path.Base(name), ".")
+		switch {
+		case err != nil:
+			return err
+		case entry.IsDir() && (isHidden || name == "e2e" || entry.Name() == "testdata"):
+			return fs.SkipDir
+		case !strings.HasSuffix(name, ".go") || strings.HasSuffix(name, "_test.go"):
+			return nil
+		}
+		text, err := fs.ReadFile(root, name)
+		sources = append(sources, source{name, string(text)})
+		return err
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return sources
+}
+
+// declarations say how the source declares each kind of name that it has only as a string.
+// A pattern applies to the files under its folder that contain its marker.
+var declarations = []struct{ kind, folder, marker, pattern string }{
+	{"route", "coordinator/", "", `(?:\{|Handle\(|HandleFunc\(|(?:path|pattern): +)"(?:[A-Z]+ )?(/[^"]*)",`},
+	{"metric", "", "", `"((?:vllm:|lockstep_)\w*[a-z0-9])"`},
+	{"store metric", "", `"lockstep_kv_store_"`, `(?:counter|gauge)\("(\w+)"`},
+	{"variable", "", "", `"(LOCKSTEP_\w+)"`},
+}
+
+// privateVariable matches the variables that only tests set, or only a server for its own workers.
+var privateVariable = regexp.MustCompile(`^LOCKSTEP_(TEST_|KNOWN_WEIGHTS$)`)
+
+func spelledNames(sources []source) (names []string) {
+	for _, declared := range declarations {
+		pattern := regexp.MustCompile(declared.pattern)
+		for _, file := range sources {
+			if !strings.HasPrefix(file.path, declared.folder) || !strings.Contains(file.text, declared.marker) {
+				continue
 			}
-			for _, match := range regexp.MustCompile(kind.pattern).FindAllStringSubmatch(string(text), -1) {
-				names = append(names, kind.name+" "+match[1])
+			for _, match := range pattern.FindAllStringSubmatch(file.text, -1) {
+				if !privateVariable.MatchString(match[1]) {
+					names = append(names, declared.kind+" "+match[1])
+				}
+			}
+		}
+	}
+	return names
+}
+
+// debugKeys lists the JSON keys of the given types and of all the types within them.
+func debugKeys(bodies ...reflect.Type) (names []string) {
+	for _, body := range bodies {
+		switch body.Kind() {
+		case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
+			names = append(names, debugKeys(body.Elem())...)
+		case reflect.Struct:
+			for field := range body.Fields() {
+				key, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+				if key == "-" || !field.IsExported() && !field.Anonymous {
+					continue
+				}
+				if key != "" {
+					names = append(names, "debug key "+key)
+				}
+				names = append(names, debugKeys(field.Type)...)
 			}
 		}
 	}
@@ -92,37 +154,35 @@ func spelledNames(t *testing.T) (names []string) {
 }
 
 // exportedNames describes all that another module can import.
-func exportedNames(t *testing.T) (names []string) {
-	err := filepath.WalkDir("../..", func(name string, entry fs.DirEntry, err error) error {
-		switch {
-		case err != nil:
-			return err
-		case entry.Name() == "internal" || entry.Name() == "testdata" || entry.IsDir() && strings.HasPrefix(entry.Name(), ".") && name != "../..":
-			return fs.SkipDir
-		case !strings.HasSuffix(name, ".go") || strings.HasSuffix(name, "_test.go"):
-			return nil
+func exportedNames(t *testing.T, sources []source) (names []string) {
+	for _, source := range sources {
+		if strings.Contains("/"+source.path, "/internal/") {
+			continue
 		}
-		file, err := parser.ParseFile(token.NewFileSet(), name, nil, parser.SkipObjectResolution)
-		if err != nil || file.Name.Name == "main" {
-			return err
+		file, err := parser.ParseFile(token.NewFileSet(), source.path, source.text, parser.SkipObjectResolution)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if file.Name.Name == "main" {
+			continue
 		}
 		for _, line := range exportsOf(file) {
-			for _, imported := range file.Imports {
-				from := strings.Trim(imported.Path.Value, `"`)
-				isPublic := !strings.Contains(from, ".") || strings.HasPrefix(from, module) && !strings.Contains(from, "/internal/")
-				name := path.Base(regexp.MustCompile(`(\.go|/v\d+)$`).ReplaceAllString(from, ""))
-				if !isPublic && regexp.MustCompile(` .*\b`+regexp.QuoteMeta(name)+`\.`).MatchString(line) {
-					t.Errorf("%s shows a type of %s", line, from)
-				}
-			}
-			names = append(names, strings.TrimPrefix(filepath.Dir(name), "../../")+"."+line)
+			checkTypesArePublic(t, line, file.Imports)
+			names = append(names, path.Dir(source.path)+"."+line)
 		}
-		return nil
-	})
-	if err != nil {
-		t.Fatal(err)
 	}
 	return names
+}
+
+func checkTypesArePublic(t *testing.T, declaration string, imports []*ast.ImportSpec) {
+	for _, imported := range imports {
+		from := strings.Trim(imported.Path.Value, `"`)
+		isPublic := !strings.Contains(from, ".") || strings.HasPrefix(from, module) && !strings.Contains(from, "/internal/")
+		name := path.Base(regexp.MustCompile(`(\.go|/v\d+)$`).ReplaceAllString(from, ""))
+		if !isPublic && regexp.MustCompile(` .*\b`+regexp.QuoteMeta(name)+`\.`).MatchString(declaration) {
+			t.Errorf("%s shows a type of %s", declaration, from)
+		}
+	}
 }
 
 func exportsOf(file *ast.File) (lines []string) {
