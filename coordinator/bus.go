@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lockstep/lockstep/coordinator/internal/children"
 	"github.com/lockstep/lockstep/internal/host"
 	"github.com/lockstep/lockstep/internal/natsconn"
 	"github.com/lockstep/lockstep/internal/report"
@@ -70,7 +71,7 @@ func openBus(cfg *Config) (_ *bus, err error) {
 	}
 	b.encrypted = b.control.Encrypted()
 	b.joinCommand = "lockstep worker --nats " + joinURL
-	for _, flag := range natsFlags(b.cfg) {
+	for _, flag := range children.NATSFlags(b.cfg) {
 		b.joinCommand += " " + flag
 	}
 	return b, nil
@@ -82,19 +83,6 @@ func embeddedURLs(address *net.TCPAddr) (local, remote string) {
 		return fmt.Sprintf("nats://127.0.0.1:%d", address.Port), fmt.Sprintf("nats://%s:%d", host.Name(), address.Port)
 	}
 	return "nats://" + address.String(), "nats://" + address.String()
-}
-
-// natsFlags are a worker's flags for a connection, but for the URL and the token, which can hold secrets.
-func natsFlags(cfg transport.Config) (flags []string) {
-	for _, flag := range [][2]string{
-		{"--cluster", cfg.Cluster}, {"--nats-creds", cfg.CredentialsFile},
-		{"--nats-ca", cfg.CAFile}, {"--nats-cert", cfg.CertFile}, {"--nats-key", cfg.KeyFile},
-	} {
-		if flag[1] != "" {
-			flags = append(flags, flag[0], flag[1])
-		}
-	}
-	return flags
 }
 
 // breaks counts the losses of the connections that a step depends on.
@@ -235,12 +223,12 @@ func (l *loop) sendWeights(r *wire.WeightsRequest, m natsconn.Message) {
 	var reply wire.Weights
 	var err error
 	switch rows, cols := r.Region.Rows.Len(), r.Region.Cols.Len(); {
-	case l.model.source(r.Digest) == nil:
-		err = fmt.Errorf("it serves the weights %.12s, not %.12s", l.model.digest, r.Digest)
+	case l.model.Source(r.Digest) == nil:
+		err = fmt.Errorf("it serves the weights %.12s, not %.12s", l.model.Digest, r.Digest)
 	case rows > 0 && cols > wire.MaxDataBytes/8/rows:
 		err = fmt.Errorf("%d × %d elements are too many for one frame", rows, cols)
 	default:
-		reply.DType, reply.Data, err = l.model.source(r.Digest).Read(l.life, r.Region, l.bus.region)
+		reply.DType, reply.Data, err = l.model.Source(r.Digest).Read(l.life, r.Region, l.bus.region)
 		l.bus.region = reply.Data
 	}
 	if reply.SHA256 = wire.WeightsSum(reply.DType, reply.Data); err != nil {

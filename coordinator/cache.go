@@ -30,7 +30,7 @@ func (l *loop) openCache() (err error) {
 	if err == nil && l.policy != nil {
 		// No page has this key, since every chain of pages starts with a salt.
 		l.journal = l.cache.Journal(l.rootKey.Next(nil), func(record []byte) {
-			_ = l.call(func() { l.policy.Learn(record, l.model.isForeign) }) // fails only when the server has ended
+			_ = l.call(func() { l.policy.Learn(record, l.model.IsOutsideVocabulary) }) // fails only when the server has ended
 		})
 	}
 	return err

@@ -4,16 +4,10 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"os"
-	"os/exec"
-	"runtime"
 	"slices"
-	"strconv"
 	"time"
 
-	"github.com/lockstep/lockstep/internal/host"
 	"github.com/lockstep/lockstep/internal/kernel"
-	"github.com/lockstep/lockstep/internal/wire"
 )
 
 // A server that has never been ready gives up when one worker has failed this often.
@@ -108,27 +102,10 @@ func (l *loop) isWedged(m *member) bool {
 func (l *loop) spawn(c *child) {
 	ctx, kill := context.WithCancel(l.life)
 	*c = child{slot: c.slot, seat: c.seat, id: rand.Text(), kill: kill, startedAt: l.now}
-	args := slices.Concat(l.cfg.WorkerCommand[1:], natsFlags(l.bus.cfg), []string{"--child", c.id, "--threads", strconv.Itoa(l.threadsFor(c.slot))})
-	if l.model.files != nil {
-		args = append(args, "--model", l.model.path)
-	}
+	launcher, id, threads := l.cfg.launcher(l.bus.cfg, l.model), c.id, l.threadsFor(c.slot)
 	l.helpers.Go(func() {
 		defer kill()
-		// The kernel kills the child when the thread that started it ends, so that thread must last.
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		cmd := exec.CommandContext(ctx, l.cfg.WorkerCommand[0], args...)
-		cmd.Env = append(os.Environ(), "LOCKSTEP_NATS="+l.bus.cfg.URL, "LOCKSTEP_TOKEN="+l.bus.cfg.Token) // not on the command line, which others can read
-		cmd.Env = append(cmd.Env, wire.KnownWeightsVariable+"="+l.model.stamp+" "+l.model.digest)
-		cmd.Stderr, cmd.SysProcAttr = os.Stderr, host.ChildAttributes()
-		_, err := cmd.StdinPipe() // the child ends when this closes, however the coordinator does
-		if err == nil {
-			err = cmd.Run()
-		}
-		ending := "exit status 0"
-		if err != nil {
-			ending = err.Error()
-		}
+		ending := launcher.Run(ctx, id, threads)
 		l.post(func() { l.childEnded(c, ending) })
 	})
 }

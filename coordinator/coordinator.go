@@ -19,6 +19,7 @@ import (
 	"github.com/lockstep/lockstep/coordinator/internal/api"
 	"github.com/lockstep/lockstep/coordinator/internal/awake"
 	"github.com/lockstep/lockstep/coordinator/internal/page"
+	"github.com/lockstep/lockstep/coordinator/internal/served"
 	"github.com/lockstep/lockstep/internal/host"
 	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/telemetry/logqueue"
@@ -70,11 +71,11 @@ func run(ctx context.Context, cfg *Config) error {
 		return err
 	}
 	defer tracer.Close()
-	m, err := openModel(ctx, cfg)
+	m, err := served.Open(ctx, cfg.modelSettings())
 	if err != nil {
 		return err
 	}
-	defer m.close()
+	defer m.Close()
 	l, err := newLoop(cfg, m, tracer, url, uptime)
 	if err != nil {
 		return err
@@ -89,11 +90,7 @@ func run(ctx context.Context, cfg *Config) error {
 	}
 	defer l.stop()
 	l.start() // workers load while the tokenizer does
-	t, err := loadText(ctx, cfg, m)
-	if err != nil {
-		return err
-	}
-	generation, err := chooseGeneration(cfg.GenerationConfig, t.generation)
+	t, err := m.LoadText(ctx, cfg.textSettings())
 	if err != nil {
 		return err
 	}
@@ -101,8 +98,8 @@ func run(ctx context.Context, cfg *Config) error {
 	host.ReleaseProgram()
 	l.awaitJournal(ctx)
 	return l.serveHTTP(ctx, listener, api.New(api.Config{
-		Engine: l, Tokenizer: t.tokenizer, Template: t.template, Generation: generation, Defaults: defaults,
-		Names: cfg.ServedNames, Root: cfg.Model, MaxModelLen: l.kv.context, Longest: l.kv.longestSequence, Vocab: m.config.Vocab,
+		Engine: l, Tokenizer: t.Tokenizer, Template: t.Template, Generation: t.Generation, Defaults: defaults,
+		Names: cfg.ServedNames, Root: cfg.Model, MaxModelLen: l.kv.context, Longest: l.kv.longestSequence, Vocab: m.Config.Vocab,
 		APIKeys: cfg.APIKeys, AllowedOrigins: cfg.AllowedOrigins, Version: host.Version(), Log: cfg.Log,
 		Metrics: l.metrics.handler(), Debug: l.debugRoutes(), Page: page.Handler(),
 	}))

@@ -21,14 +21,14 @@ func (l *loop) draft(g *group) {
 	for stream := range g.sched.Streams {
 		q := l.sequences[stream.ID]
 		q.drafts.Length, q.drafts.Room = q.PromptLen()+q.Generated(), q.Room()
-		if l.model.hasDraftModel() {
+		if l.model.HasDraftModel() {
 			q.drafts.Unseen = q.Unseen()
 		}
 		streams, states = append(streams, q), append(states, q.drafts)
 	}
 	l.policy.Choose(&g.costs, states)
 	for _, q := range streams {
-		q.Draft = sched.Draft{Tokens: q.drafts.Draft, Ahead: q.drafts.Ahead, Paged: l.model.hasDraftModel()}
+		q.Draft = sched.Draft{Tokens: q.drafts.Draft, Ahead: q.drafts.Ahead, Paged: l.model.HasDraftModel()}
 		if q.grammar != nil {
 			q.Draft.Masks = q.masksAlong(q.Draft.Tokens)
 			q.Draft.Tokens = q.Draft.Tokens[:len(q.Draft.Masks)]
@@ -89,7 +89,7 @@ func (l *loop) learnCosts(g *group, step *sched.Step, guesses *wire.Guesses, too
 			took -= round.Took.Duration()
 		}
 		for _, guess := range guesses.Tokens {
-			if guess.Chunk < 0 || guess.Chunk >= len(step.Chunks) || slices.ContainsFunc(guess.Tokens, l.model.isForeign) {
+			if guess.Chunk < 0 || guess.Chunk >= len(step.Chunks) || slices.ContainsFunc(guess.Tokens, l.model.IsOutsideVocabulary) {
 				l.switchOffDrafter("its guesses are damaged")
 			} else if q := l.sequences[step.Sequences[guess.Chunk].ID]; q != nil && l.policy != nil {
 				q.drafts.Guessed(guess.Tokens)

@@ -191,8 +191,8 @@ func (l *loop) form(g *group, shape layout.Layout, ranks []*member) {
 		}
 		m.assigned = &wire.Assignment{
 			Epoch: g.epoch, FirstStep: g.lastStep + 1, Rank: rank, Layout: shape, Pages: l.kv.pages,
-			Config: l.model.config, Quantization: l.model.quantization, Digest: l.model.digest,
-			Drafter:       l.model.drafterFor(shape, rank, m.child != nil),
+			Config: l.model.Config, Quantization: l.model.Quantization, Digest: l.model.Digest,
+			Drafter:       l.model.DrafterFor(shape, rank, m.child != nil),
 			LinkAddresses: addresses, LinkSecret: secret, TracesEndpoint: l.cfg.TracesEndpoint,
 		}
 	}
@@ -238,7 +238,7 @@ func (l *loop) open(g *group) {
 	g.sched = sched.New(sched.Config{
 		MaxSequences: l.cfg.MaxSequences, Pages: g.pages, KeepPages: l.kv.keep, PrefixCache: !l.cfg.DisablePrefixCache, Saves: l.cache != nil,
 	})
-	g.pace.MaxTokens, g.pace.Stages, g.pace.PerPosition = l.cfg.MaxStepTokens, g.layout.Stages, l.model.attentionCost()
+	g.pace.MaxTokens, g.pace.Stages, g.pace.PerPosition = l.cfg.MaxStepTokens, g.layout.Stages, l.model.AttentionCost()
 	l.log.Info("ready", "url", l.url, "model", l.cfg.ServedNames[0], "group", g.index, "layout", g.layout.String(),
 		"max_model_len", l.kv.context, "replaying", len(l.parked))
 	l.placeParked()

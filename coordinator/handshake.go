@@ -66,12 +66,12 @@ func (l *loop) refusal(h *wire.Hello) string {
 	case h.Arithmetic != kernel.ArithmeticVersion:
 		return fmt.Sprintf("the worker has arithmetic version %d and the coordinator %d, so their answers would differ: %s",
 			h.Arithmetic, kernel.ArithmeticVersion, sameRelease)
-	case len(l.model.missingTypes(h.TensorTypes)) > 0:
+	case len(l.model.MissingTypes(h.TensorTypes)) > 0:
 		return fmt.Sprintf("the model needs %s, but the worker (%q with %q) computes only %q: choose another --quantization, or %s",
-			strings.Join(l.model.missingTypes(h.TensorTypes), ", "), h.CPU, h.ISA, strings.Join(h.TensorTypes, ", "), sameRelease)
-	case h.Digest != "" && h.Digest != l.model.digest:
+			strings.Join(l.model.MissingTypes(h.TensorTypes), ", "), h.CPU, h.ISA, strings.Join(h.TensorTypes, ", "), sameRelease)
+	case h.Digest != "" && h.Digest != l.model.Digest:
 		return fmt.Sprintf("the worker has the weights %.12q and the coordinator %.12q (%s): give it the same --model, or none to have them sent",
-			h.Digest, l.model.digest, l.cfg.Model)
+			h.Digest, l.model.Digest, l.cfg.Model)
 	case h.Role == wire.PrefillRole && l.cfg.PrefillReplicas == 0:
 		return "the worker has --role prefill and the coordinator no prefill group: leave that out, or serve with --prefill-replicas"
 	case h.FreeBytes < least:

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/coordinator/internal/sched"
+	"github.com/lockstep/lockstep/coordinator/internal/served"
 	"github.com/lockstep/lockstep/internal/layout"
 	"github.com/lockstep/lockstep/internal/wire"
 )
@@ -59,19 +60,19 @@ func (h *harvest) forget(step *savingStep) {
 }
 
 // join copies a rank's parts into place, and reports whether they fit.
-func (s *savingStep) join(m *servedModel, saved *wire.Saved) bool {
+func (s *savingStep) join(m *served.Model, saved *wire.Saved) bool {
 	if saved.Rank < 0 || saved.Rank >= s.layout.Ranks() || len(saved.Parts) != len(s.saves) || slices.Contains(s.arrived, saved.Rank) {
 		return false
 	}
 	if s.arrived = append(s.arrived, saved.Rank); s.pages == nil {
 		s.pages = make([][]byte, len(s.saves))
 	}
-	spec := m.spec(s.layout, saved.Rank)
+	spec := m.Spec(s.layout, saved.Rank)
 	runs := spec.PageRuns()
 	for i, part := range saved.Parts {
 		switch {
 		case s.saves[i].Draft:
-			if len(part) == m.drafter.Spec(1).WholePageBytes() {
+			if len(part) == m.Drafter.Spec(1).WholePageBytes() {
 				s.pages[i] = part
 			}
 		case len(part) != len(runs)*runs[0].Len():

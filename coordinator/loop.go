@@ -14,6 +14,7 @@ import (
 	"github.com/lockstep/lockstep/coordinator/internal/awake"
 	"github.com/lockstep/lockstep/coordinator/internal/drafting"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
+	"github.com/lockstep/lockstep/coordinator/internal/served"
 	"github.com/lockstep/lockstep/coordinator/internal/stall"
 	"github.com/lockstep/lockstep/internal/host"
 	"github.com/lockstep/lockstep/internal/pages"
@@ -31,7 +32,7 @@ var errShuttingDown = errors.New("the server is shutting down")
 type loop struct {
 	cfg          *Config
 	log          *slog.Logger
-	model        *servedModel
+	model        *served.Model
 	kv           *kvPlan
 	rootKey      pages.Key
 	drill        *drill
@@ -74,9 +75,9 @@ type loop struct {
 	totals report.Totals
 }
 
-func newLoop(cfg *Config, m *servedModel, tracer *tracing.Tracer, url string, uptime *awake.Clock) (l *loop, err error) {
+func newLoop(cfg *Config, m *served.Model, tracer *tracing.Tracer, url string, uptime *awake.Clock) (l *loop, err error) {
 	l = &loop{
-		cfg: cfg, log: cfg.Log, model: m, rootKey: m.rootKey(), url: url, session: rand.Text(), started: time.Now(), hostName: host.Name(),
+		cfg: cfg, log: cfg.Log, model: m, rootKey: m.RootKey(), url: url, session: rand.Text(), started: time.Now(), hostName: host.Name(),
 		tracer: tracer, uptime: uptime, stalls: stall.NewArchive(cfg.StallDir, cfg.Log),
 		events: make(chan func(), eventBacklog), stopped: make(chan struct{}),
 		roster: roster{failures: map[string]backoff{}}, intake: intake{sequences: map[uint64]*sequence{}},
@@ -84,25 +85,25 @@ func newLoop(cfg *Config, m *servedModel, tracer *tracing.Tracer, url string, up
 	if l.kv, err = planKV(cfg, m, host.FreeBytes()); err != nil {
 		return nil, err
 	}
-	if cfg.KVTokens > m.config.Context && cfg.MaxModelLen == 0 {
+	if cfg.KVTokens > m.Config.Context && cfg.MaxModelLen == 0 {
 		l.log.Info("one request is limited to the model's context; the rest of the KV serves others beside it", "max_model_len", l.kv.context, "kv_tokens", cfg.KVTokens)
 	}
 	drillable := cfg.DataParallel // the groups that have the layout against which a drill is checked
 	if cfg.PrefillLayout == "" {
 		drillable += cfg.PrefillReplicas
 	}
-	if l.drill, err = parseDrill(cfg.Inject, drillable, cfg.layout(), cfg.ShiftParallel, m.config.Shape()); err != nil {
+	if l.drill, err = parseDrill(cfg.Inject, drillable, cfg.layout(), cfg.ShiftParallel, m.Config.Shape()); err != nil {
 		return nil, err
 	}
-	if err := l.drill.fits(m.config.Vocab, m.drafter != nil); err != nil {
+	if err := l.drill.fits(m.Config.Vocab, m.Drafter != nil); err != nil {
 		return nil, err
 	}
-	if m.speculation.Method != drafting.None {
-		if l.policy, err = drafting.New(m.speculation, m.attentionCost()); err != nil {
+	if m.Speculation.Method != drafting.None {
+		if l.policy, err = drafting.New(m.Speculation, m.AttentionCost()); err != nil {
 			return nil, fmt.Errorf("--speculative-config: %w", err)
 		}
 	}
-	if ignored := m.speculation.Ignored; len(ignored) > 0 {
+	if ignored := m.Speculation.Ignored; len(ignored) > 0 {
 		l.log.Info("these keys of --speculative-config have nothing to act on here", "keys", ignored)
 	}
 	l.errQueueFull = fmt.Errorf("the server is overloaded: its queue of %s (--max-queue) is full", plural(cfg.MaxQueue, "request"))

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"sync/atomic"
 
+	"github.com/lockstep/lockstep/coordinator/internal/served"
 	"github.com/lockstep/lockstep/internal/engine/model"
 	"github.com/lockstep/lockstep/internal/host"
 	"github.com/lockstep/lockstep/internal/layout"
@@ -30,13 +31,13 @@ type kvPlan struct {
 }
 
 // planKV sizes the KV for the local workers, which share this host's memory. Other workers are counted as a group forms.
-func planKV(cfg *Config, m *servedModel, freeBytes int64) (*kvPlan, error) {
-	if cfg.MaxModelLen > m.config.Context {
-		return nil, fmt.Errorf("--max-model-len %d is more than the model's context of %d: lower it", cfg.MaxModelLen, m.config.Context)
+func planKV(cfg *Config, m *served.Model, freeBytes int64) (*kvPlan, error) {
+	if cfg.MaxModelLen > m.Config.Context {
+		return nil, fmt.Errorf("--max-model-len %d is more than the model's context of %d: lower it", cfg.MaxModelLen, m.Config.Context)
 	}
 	var pageBytes, groupPageBytes, localPageBytes, localWeights int64
 	for slot, s := range cfg.seats() {
-		weights, page := m.bytes(s.layout, s.rank)
+		weights, page := m.Bytes(s.layout, s.rank)
 		if pageBytes = max(pageBytes, page); slot < cfg.LocalWorkers {
 			localWeights, localPageBytes = localWeights+weights, localPageBytes+page
 		}
@@ -44,7 +45,7 @@ func planKV(cfg *Config, m *servedModel, freeBytes int64) (*kvPlan, error) {
 			groupPageBytes += page
 		}
 	}
-	plan, err := wantedKV(cfg, m.config.Context, pageBytes, groupPageBytes)
+	plan, err := wantedKV(cfg, m.Config.Context, pageBytes, groupPageBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -114,7 +115,7 @@ func (l *loop) bytesNeeded(shape layout.Layout, rank int) int64 {
 	if !l.served {
 		tokens = min(tokens, minContext)
 	}
-	weights, page := l.model.bytes(shape, rank)
+	weights, page := l.model.Bytes(shape, rank)
 	return weights + int64(pagesFor(tokens))*page
 }
 
@@ -124,7 +125,7 @@ func (l *loop) pagesWithin(shape layout.Layout, rank int, m *member) int {
 	if m.child == nil {
 		usable = max(l.bytesNeeded(shape, rank), int64(l.cfg.MemoryUtilization*float64(usable)))
 	}
-	weights, page := l.model.bytes(shape, rank)
+	weights, page := l.model.Bytes(shape, rank)
 	return min(l.kv.pages, int((usable-weights)/page))
 }
 

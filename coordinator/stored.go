@@ -46,7 +46,7 @@ func (l *loop) budget(g *group) sched.Budget {
 	if l.cache == nil {
 		return b
 	}
-	pageBytes := l.model.wholePageBytes
+	pageBytes := l.model.WholePageBytes
 	b.Loads, b.MinRestore = max(1, min(maxLoadBytes/pageBytes, max(smallLoadBytes/pageBytes, smallLoadPages))), math.MaxInt
 	for n := 1; n <= pagesFor(l.kv.longestSequence()) && g.sched.Load().Waiting > 0; n *= 2 {
 		fetching, open := l.cache.Estimate(n, pageBytes)
@@ -70,13 +70,13 @@ func (l *loop) restore(g *group, r sched.Restore) {
 		ctx, cancel := context.WithTimeout(l.life, patience)
 		defer cancel()
 		var draft [][]byte
-		found := l.cache.Prefix(ctx, r.Keys[r.Present:], l.model.wholePageBytes)
-		if l.model.hasDraftModel() && len(found) > 0 {
+		found := l.cache.Prefix(ctx, r.Keys[r.Present:], l.model.WholePageBytes)
+		if l.model.HasDraftModel() && len(found) > 0 {
 			keys := make([]pages.Key, r.Present+len(found))
 			for i := range keys {
-				keys[i] = l.model.draftKey(r.Keys[i])
+				keys[i] = l.model.DraftKey(r.Keys[i])
 			}
-			draft = l.cache.Prefix(ctx, keys, l.model.drafter.Spec(1).WholePageBytes())
+			draft = l.cache.Prefix(ctx, keys, l.model.Drafter.Spec(1).WholePageBytes())
 		}
 		l.post(func() {
 			if g.sched == scheduler {
@@ -88,7 +88,7 @@ func (l *loop) restore(g *group, r sched.Restore) {
 
 // observeLoads learns from a step that did little but load.
 func (l *loop) observeLoads(g *group, step *sched.Step, took time.Duration) {
-	if bytes := len(step.Loads) * l.model.wholePageBytes; bytes >= smallLoadBytes/2 && step.Tokens <= model.PageTokens {
+	if bytes := len(step.Loads) * l.model.WholePageBytes; bytes >= smallLoadBytes/2 && step.Tokens <= model.PageTokens {
 		g.loadSpeed = loadSpeed{float64(bytes) / took.Seconds(), l.now}
 	}
 	l.totals.CachedTokens += int64(step.CachedTokens)
@@ -97,8 +97,8 @@ func (l *loop) observeLoads(g *group, step *sched.Step, took time.Duration) {
 
 // save names the pages that the ranks are to send. Those for which the cache has no room are let go.
 func (l *loop) save(g *group, saves []sched.Save) (named []wire.Page) {
-	saves = saves[:min(len(saves), max(1, maxSaveBytes/l.model.wholePageBytes))]
-	if len(saves) == 0 || !l.cache.HasRoom(len(saves)*l.model.wholePageBytes) {
+	saves = saves[:min(len(saves), max(1, maxSaveBytes/l.model.WholePageBytes))]
+	if len(saves) == 0 || !l.cache.HasRoom(len(saves)*l.model.WholePageBytes) {
 		return nil
 	}
 	l.harvest.expect(&savingStep{epoch: g.epoch, number: g.lastStep, sentAt: time.Now(), layout: g.layout, saves: saves})
@@ -128,7 +128,7 @@ func (l *loop) takeSaved(saved *wire.Saved, _ natsconn.Message) {
 		if !s.Draft {
 			l.cache.Put(s.Key, step.pages[i], s.Depth)
 		} else if step.pages[i] != nil {
-			l.cache.Put(l.model.draftKey(s.Key), step.pages[i], s.Depth)
+			l.cache.Put(l.model.DraftKey(s.Key), step.pages[i], s.Depth)
 		}
 	}
 	if l.harvest.forget(step); l.cfg.PrefillReplicas > 0 {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/coordinator/internal/awake"
+	"github.com/lockstep/lockstep/coordinator/internal/served"
 	"github.com/lockstep/lockstep/internal/fault"
 	"github.com/lockstep/lockstep/internal/modeltest"
 	"github.com/lockstep/lockstep/internal/telemetry/tracing"
@@ -24,7 +25,7 @@ func runningLoop(t *testing.T, recoveryTimeout time.Duration) *loop {
 	if err := cfg.complete(); err != nil {
 		t.Fatal(err)
 	}
-	m, err := openModel(t.Context(), cfg)
+	m, err := served.Open(t.Context(), cfg.modelSettings())
 	if err != nil {
 		t.Fatal(err)
 	}

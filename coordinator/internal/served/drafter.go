@@ -1,4 +1,4 @@
-package coordinator
+package served
 
 import (
 	"cmp"
@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"os"
 
 	"github.com/lockstep/lockstep/coordinator/internal/drafting"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
@@ -17,8 +16,8 @@ import (
 	"github.com/lockstep/lockstep/internal/wire"
 )
 
-// servedDrafter is what the coordinator knows of the neural drafter.
-type servedDrafter struct {
+// Drafter is what the coordinator knows of the neural drafter.
+type Drafter struct {
 	wire.Drafter
 	files drafterFiles // nil for dummy weights
 }
@@ -30,11 +29,11 @@ type drafterFiles interface {
 }
 
 // openDrafter checks that the drafter fits the model, and completes the speculation's limits from its files.
-func (m *servedModel) openDrafter(ctx context.Context, cfg *Config) error {
-	limits := &m.speculation
+func (m *Model) openDrafter(ctx context.Context, s *Settings) error {
+	limits := &m.Speculation
 	dir, err := hub.Resolve(ctx, limits.Model, hub.Options{
-		Revision: limits.Revision, Token: cfg.HubToken, Progress: os.Stderr,
-		SkipWeights: cfg.DummyWeights,
+		Revision: limits.Revision, Token: s.HubToken, Progress: s.Progress,
+		SkipWeights: s.DummyWeights,
 	})
 	if err != nil {
 		return err
@@ -44,23 +43,23 @@ func (m *servedModel) openDrafter(ctx context.Context, cfg *Config) error {
 			limits.Method = drafting.Speculator
 		}
 	}
-	m.drafter = &servedDrafter{Drafter: wire.Drafter{Dir: dir, Digest: wire.DummyDigest}}
+	m.Drafter = &Drafter{Drafter: wire.Drafter{Dir: dir, Digest: wire.DummyDigest}}
 	if limits.Method == drafting.Speculator {
-		err = m.openSpeculator(cfg.DummyWeights)
+		err = m.openSpeculator(s.DummyWeights)
 	} else {
-		err = m.openDraftModel(cfg.DummyWeights)
+		err = m.openDraftModel(s.DummyWeights)
 	}
-	if err == nil && m.drafter.files != nil {
-		if m.drafter.Digest = "drafter"; !cfg.isClosed() { // or else it only has to differ from the model's
-			m.drafter.Digest, err = m.drafter.files.Digest()
+	if err == nil && m.Drafter.files != nil {
+		if m.Drafter.Digest = "drafter"; !s.Private { // or else it only has to differ from the model's
+			m.Drafter.Digest, err = m.Drafter.files.Digest()
 		}
 	}
-	limits.NeuralDigest = m.drafter.Digest
+	limits.NeuralDigest = m.Drafter.Digest
 	return err
 }
 
-func (m *servedModel) openSpeculator(dummy bool) error {
-	d, limits := m.drafter, &m.speculation
+func (m *Model) openSpeculator(dummy bool) error {
+	d, limits := m.Drafter, &m.Speculation
 	config, err := speculator.ReadConfig(d.Dir)
 	if err != nil {
 		return err
@@ -80,11 +79,11 @@ func (m *servedModel) openSpeculator(dummy bool) error {
 	case limits.NeuralTokens > d.Speculator.Predict:
 		return fmt.Errorf("num_speculative_tokens is %d, but the speculator predicts at most %d: lower it", limits.NeuralTokens, d.Speculator.Predict)
 	}
-	return d.Speculator.Check(m.config)
+	return d.Speculator.Check(m.Config)
 }
 
-func (m *servedModel) openDraftModel(dummy bool) error {
-	d, limits := m.drafter, &m.speculation
+func (m *Model) openDraftModel(dummy bool) error {
+	d, limits := m.Drafter, &m.Speculation
 	files, config, err := openCheckpoint(d.Dir, dummy)
 	if err != nil {
 		return err
@@ -100,15 +99,15 @@ func (m *servedModel) openDraftModel(dummy bool) error {
 		return err
 	}
 	limits.NeuralContext = min(limits.NeuralContext, config.Context)
-	if config.Vocab != m.config.Vocab {
-		return fmt.Errorf("the draft model has a vocabulary of %d and the model one of %d: choose one with the same vocab_size, padding included", config.Vocab, m.config.Vocab)
+	if config.Vocab != m.Config.Vocab {
+		return fmt.Errorf("the draft model has a vocabulary of %d and the model one of %d: choose one with the same vocab_size, padding included", config.Vocab, m.Config.Vocab)
 	}
-	return cmp.Or(d.Spec(1).Check(), sameTokens(d.Dir, m.path))
+	return cmp.Or(d.Spec(1).Check(), sameTokens(d.Dir, m.Path))
 }
 
-// draftKey is that of the draft model's page for the same tokens as a page of the model.
-func (m *servedModel) draftKey(page pages.Key) pages.Key {
-	identity, _ := json.Marshal([]any{m.drafter.Digest, m.drafter.Model, m.drafter.Quantization}) // plain data
+// DraftKey is that of the draft model's page for the same tokens as a page of the model.
+func (m *Model) DraftKey(page pages.Key) pages.Key {
+	identity, _ := json.Marshal([]any{m.Drafter.Digest, m.Drafter.Model, m.Drafter.Quantization}) // plain data
 	return page.Salted(string(identity))
 }
 

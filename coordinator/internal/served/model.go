@@ -1,0 +1,197 @@
+// Package served opens the model, the drafter and the tokenizer that a coordinator serves.
+package served
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/lockstep/lockstep/coordinator/internal/drafting"
+	"github.com/lockstep/lockstep/internal/engine/model"
+	"github.com/lockstep/lockstep/internal/files/checkpoint"
+	"github.com/lockstep/lockstep/internal/files/hub"
+	"github.com/lockstep/lockstep/internal/kernel"
+	"github.com/lockstep/lockstep/internal/layout"
+	"github.com/lockstep/lockstep/internal/pages"
+	"github.com/lockstep/lockstep/internal/wire"
+)
+
+// Settings say which model to open. Errors name the flag that each comes from.
+type Settings struct {
+	Model        string // A hub name, a folder or a GGUF file.
+	Revision     string
+	HubToken     string
+	Overrides    string // A JSON object of keys of config.json.
+	Quantization string
+	DummyWeights bool
+	Speculation  string // The JSON object of --speculative-config.
+
+	// The model must fit the layout of the groups that decode, and that of the prefill groups if there are any.
+	Layout        layout.Layout
+	PrefillLayout *layout.Layout
+
+	// Private says that only the server's own children can join it and that it shares no store.
+	// Nothing outside it then knows the weights by their content.
+	Private bool
+
+	// Progress receives the progress of downloads.
+	Progress io.Writer
+}
+
+// Model is what the coordinator knows of the model. It computes on no tensor, and does not change once it is open.
+type Model struct {
+	Path           string // A folder or a GGUF file.
+	Config         checkpoint.Config
+	Quantization   string // What ranks quantize the weights to as they load; empty keeps their precision.
+	Digest, Stamp  string
+	WholePageBytes int
+
+	Speculation drafting.Config
+	Drafter     *Drafter // It is nil without a neural drafter.
+
+	files *checkpoint.Checkpoint // It is nil for dummy weights.
+}
+
+// Open downloads the model and its drafter if it has to, and checks them against the settings.
+func Open(ctx context.Context, settings Settings) (*Model, error) {
+	s := &settings
+	// A mistyped flag is refused before gigabytes are downloaded for it.
+	speculation, err := drafting.Parse(s.Speculation)
+	if err := cmp.Or(err, checkQuantization(s.Quantization)); err != nil {
+		return nil, err
+	}
+	path, err := hub.Resolve(ctx, s.Model, hub.Options{
+		Revision: s.Revision, Token: s.HubToken, SkipWeights: s.DummyWeights, Progress: s.Progress,
+	})
+	if err != nil {
+		return nil, err
+	}
+	m := &Model{Path: path, Digest: wire.DummyDigest, Speculation: speculation}
+	if m.files, m.Config, err = openCheckpoint(path, s.DummyWeights); err == nil {
+		err = m.check(s)
+	}
+	if err == nil && m.files != nil {
+		err = m.identify(s)
+	}
+	if err == nil && speculation.NeuralTokens > 0 {
+		if err = m.openDrafter(ctx, s); err != nil {
+			err = fmt.Errorf("--speculative-config: %w", err)
+		}
+	}
+	if err != nil {
+		m.Close()
+		return nil, err
+	}
+	return m, nil
+}
+
+// identify hashes the weights only if something outside this server will tell them by their content.
+func (m *Model) identify(s *Settings) (err error) {
+	if m.Stamp, err = m.files.Stamp(); err != nil || s.Private {
+		m.Digest = m.Stamp
+		return err
+	}
+	m.Digest, err = m.files.Digest()
+	return err
+}
+
+func (m *Model) check(s *Settings) (err error) {
+	if m.Config, err = m.Config.Override(s.Overrides); err != nil {
+		return fmt.Errorf("--hf-overrides: %w", err)
+	}
+	if m.Quantization, err = quantizationAtLoad(s.Quantization, m.Path, m.Config); err != nil {
+		return err
+	}
+	if err := s.Layout.Check(m.Config.Shape()); err != nil {
+		return err
+	}
+	if s.PrefillLayout != nil {
+		if err := s.PrefillLayout.Check(m.Config.Shape()); err != nil {
+			return fmt.Errorf("--prefill-layout: %w", err)
+		}
+	}
+	spec := m.Spec(s.Layout, 0)
+	m.WholePageBytes = spec.WholePageBytes()
+	return spec.Check()
+}
+
+func openCheckpoint(path string, dummy bool) (files *checkpoint.Checkpoint, config checkpoint.Config, err error) {
+	if dummy {
+		config, err = checkpoint.ReadConfig(path)
+	} else if files, err = checkpoint.Open(path); err == nil {
+		config = files.Config()
+	}
+	return files, config, err
+}
+
+// Close closes the files of the weights.
+func (m *Model) Close() {
+	if m.files != nil {
+		_ = m.files.Close()
+	}
+	if m.Drafter != nil && m.Drafter.files != nil {
+		_ = m.Drafter.files.Close()
+	}
+}
+
+// Source is the weights with a digest, or nil.
+func (m *Model) Source(digest string) checkpoint.Source {
+	switch {
+	case digest == wire.DummyDigest:
+	case digest == m.Digest:
+		return m.files
+	case m.Drafter != nil && digest == m.Drafter.Digest:
+		return m.Drafter.files
+	}
+	return nil
+}
+
+// HasDraftModel reports whether the drafter is a model with pages of its own.
+func (m *Model) HasDraftModel() bool { return m.Drafter != nil && m.Drafter.Model != nil }
+
+// DrafterFor is what a rank is told of the drafter.
+func (m *Model) DrafterFor(l layout.Layout, rank int, local bool) *wire.Drafter {
+	if m.Drafter == nil || rank != l.Sampler() {
+		return nil
+	}
+	d := m.Drafter.Drafter
+	if !local {
+		d.Dir = ""
+	}
+	return &d
+}
+
+// Bytes is the memory of a rank's weights and of its part of one page, the drafter's included.
+func (m *Model) Bytes(l layout.Layout, rank int) (weights, page int64) {
+	if d := m.DrafterFor(l, rank, false); d != nil {
+		weights, page = d.Bytes()
+	}
+	spec := m.Spec(l, rank)
+	return weights + spec.WeightBytes(), page + spec.PageBytes()
+}
+
+// IsOutsideVocabulary reports an id outside the vocabulary.
+func (m *Model) IsOutsideVocabulary(id int32) bool { return id < 0 || int(id) >= m.Config.Vocab }
+
+// Spec describes one rank's share of the model, with one page.
+func (m *Model) Spec(l layout.Layout, rank int) model.Spec {
+	return model.Spec{Config: m.Config, Quantization: m.Quantization, Layout: l, Rank: rank, Pages: 1}
+}
+
+// MissingTypes is what a worker must compute with, and does not.
+func (m *Model) MissingTypes(known []string) []string {
+	return slices.DeleteFunc(m.Spec(layout.Single(), 0).TensorTypes(), func(name string) bool { return slices.Contains(known, name) })
+}
+
+// RootKey starts every page key. It covers all that decides a page's contents, and never the layout.
+func (m *Model) RootKey() pages.Key {
+	identity, _ := json.Marshal([]any{m.Digest, m.Config, m.Quantization, kernel.ArithmeticVersion}) // plain data
+	return sha256.Sum256(identity)
+}
+
+// AttentionCost is the cost of attending to one position, as a fraction of the cost of a token's matrices.
+func (m *Model) AttentionCost() float64 { return m.Spec(layout.Single(), 0).AttentionCost() }
