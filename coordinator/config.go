@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/lockstep/lockstep/coordinator/internal/budget"
 	"github.com/lockstep/lockstep/internal/cache"
 	"github.com/lockstep/lockstep/kvcache"
 	"github.com/lockstep/lockstep/transport"
@@ -56,6 +57,7 @@ type Config struct {
 	Speculation        string        // --speculative-config: a JSON object; suffix decoding
 	MaxQueue           int           // requests that wait for their turn; 1024
 	MaxQueueWait       time.Duration // 5 min
+	RequestMemoryBytes int64         // of all requests together; a quarter of what the weights leave, from 64 MiB to 2 GiB
 
 	TensorParallel   int       // ranks that split each layer; 1
 	SequenceParallel int       // --ulysses-sequence-parallel-size; 1
@@ -161,6 +163,8 @@ func (c *Config) check() error {
 	switch {
 	case c.DisablePrefixCache && len(c.StoreURLs)+len(c.Stores)+c.PrefillReplicas > 0:
 		return errors.New("--kv-store and --prefill-replicas reuse pages, which --no-enable-prefix-caching forbids: leave one out")
+	case c.RequestMemoryBytes != 0 && c.RequestMemoryBytes < budget.MinBytes:
+		return fmt.Errorf("--request-memory-bytes %d: use %dM or more", c.RequestMemoryBytes, budget.MinBytes>>20)
 	case c.KVTokens > 0 && c.KVBytes > 0:
 		return errors.New("--kv-cache-memory-bytes and --ctx-size or --num-gpu-blocks-override are one setting: give only one")
 	case slices.Contains(c.APIKeys, ""):

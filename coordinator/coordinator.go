@@ -18,6 +18,7 @@ import (
 
 	"github.com/lockstep/lockstep/coordinator/internal/api"
 	"github.com/lockstep/lockstep/coordinator/internal/awake"
+	"github.com/lockstep/lockstep/coordinator/internal/budget"
 	"github.com/lockstep/lockstep/coordinator/internal/page"
 	"github.com/lockstep/lockstep/coordinator/internal/served"
 	"github.com/lockstep/lockstep/internal/host"
@@ -61,7 +62,7 @@ func run(ctx context.Context, cfg *Config) error {
 		return err
 	}
 	uptime := new(awake.Clock)
-	listener, url, err := listen(cfg, uptime) // before the download, so that a port in use is known at once
+	listener, secure, url, err := listen(cfg, uptime) // before the download, so that a port in use is known at once
 	if err != nil {
 		return err
 	}
@@ -97,27 +98,32 @@ func run(ctx context.Context, cfg *Config) error {
 	debug.FreeOSMemory() // the tokenizer's file
 	host.ReleaseProgram()
 	l.awaitJournal(ctx)
+	memory := budget.New(l.kv.requestBytes)
+	l.metrics.watch(memory)
+	listener = memory.Listener(listener)
+	if secure != nil {
+		listener = tls.NewListener(listener, secure)
+	}
 	return l.serveHTTP(ctx, listener, api.New(api.Config{
-		Engine: l, Tokenizer: t.Tokenizer, Template: t.Template, Generation: t.Generation, Defaults: defaults,
+		Memory: memory, Engine: l, Tokenizer: t.Tokenizer, Template: t.Template, Generation: t.Generation, Defaults: defaults,
 		Names: cfg.ServedNames, Root: cfg.Model, MaxModelLen: l.kv.context, Longest: l.kv.longestSequence, Vocab: m.Config.Vocab,
 		APIKeys: cfg.APIKeys, AllowedOrigins: cfg.AllowedOrigins, Version: host.Version(), Log: cfg.Log,
 		Metrics: l.metrics.handler(), Debug: l.debugRoutes(), Page: page.Handler(),
 	}))
 }
 
-func listen(cfg *Config, uptime *awake.Clock) (listener net.Listener, url string, err error) {
-	var secure *tls.Config
+func listen(cfg *Config, uptime *awake.Clock) (listener net.Listener, secure *tls.Config, url string, err error) {
 	if cfg.CertFile != "" {
 		certificate, err := tls.LoadX509KeyPair(cfg.CertFile, cfg.KeyFile)
 		if err != nil {
-			return nil, "", fmt.Errorf("--ssl-certfile and --ssl-keyfile must be a PEM certificate and its key: %w", err)
+			return nil, nil, "", fmt.Errorf("--ssl-certfile and --ssl-keyfile must be a PEM certificate and its key: %w", err)
 		}
 		secure = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}
 	}
 	if listener, err = net.Listen("tcp", cfg.Listen); errors.Is(err, syscall.EADDRINUSE) {
-		return nil, "", fmt.Errorf("%s is already in use: stop what listens there, or choose another --port", cfg.Listen)
+		return nil, nil, "", fmt.Errorf("%s is already in use: stop what listens there, or choose another --port", cfg.Listen)
 	} else if err != nil {
-		return nil, "", fmt.Errorf("%w: check --host and --port", err)
+		return nil, nil, "", fmt.Errorf("%w: check --host and --port", err)
 	}
 	listener = uptime.Listener(listener)
 	address := listener.Addr().String()
@@ -125,9 +131,9 @@ func listen(cfg *Config, uptime *awake.Clock) (listener net.Listener, url string
 		cfg.Log.Warn("anyone who can reach this address can use the server; set --api-key", "address", address)
 	}
 	if secure != nil {
-		return tls.NewListener(listener, secure), "https://" + address, nil
+		return listener, secure, "https://" + address, nil
 	}
-	return listener, "http://" + address, nil
+	return listener, nil, "http://" + address, nil
 }
 
 // serveHTTP returns when ctx has ended and the requests have drained, or when the loop fails.
@@ -140,7 +146,7 @@ func (l *loop) serveHTTP(ctx context.Context, listener net.Listener, handler htt
 	})
 	server := &http.Server{
 		Handler: l.uptime.Handler(counted), ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
-		ErrorLog: slog.NewLogLogger(l.log.Handler(), slog.LevelDebug),
+		ErrorLog: slog.NewLogLogger(l.log.Handler(), slog.LevelDebug), ConnState: budget.ConnState,
 	}
 	var serving sync.WaitGroup
 	defer serving.Wait()

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"sync/atomic"
 
+	"github.com/lockstep/lockstep/coordinator/internal/budget"
 	"github.com/lockstep/lockstep/coordinator/internal/served"
 	"github.com/lockstep/lockstep/internal/engine/model"
 	"github.com/lockstep/lockstep/internal/host"
@@ -26,6 +27,8 @@ const (
 type kvPlan struct {
 	context     int
 	pages, keep int
+	// requestBytes was taken out of free memory, for the requests' budget, before the KV was sized.
+	requestBytes int64
 	// longest is the context, or as much of it as memory holds. It falls no further once a group has served.
 	longest atomic.Int64
 }
@@ -49,14 +52,23 @@ func planKV(cfg *Config, m *served.Model, freeBytes int64) (*kvPlan, error) {
 	if err != nil {
 		return nil, err
 	}
+	spareBytes := int64(defaultUtilization*float64(freeBytes)) - localWeights
+	plan.requestBytes = cmp.Or(cfg.RequestMemoryBytes, budget.Default(spareBytes))
+	if cfg.RequestMemoryBytes >= freeBytes {
+		return nil, fmt.Errorf("--request-memory-bytes is %s, but only %s is free: lower it",
+			host.Size(cfg.RequestMemoryBytes), host.Size(freeBytes))
+	}
+	freeBytes = max(1, freeBytes-plan.requestBytes)
 	if localPageBytes > 0 {
 		need := func(tokens int) int64 { return localWeights + int64(pagesFor(tokens))*localPageBytes }
 		share := cfg.memoryShare(float64(need(cmp.Or(cfg.MaxModelLen, minContext)+model.PageTokens)) / float64(freeBytes))
 		usable := int64(share * float64(freeBytes))
 		if least := need(min(plan.context, minContext)); least > usable {
-			return nil, fmt.Errorf("too little memory: the weights need %s and the KV %s, but %s is usable (%.0f%% of %s free): "+
+			return nil, fmt.Errorf("too little memory: the weights need %s and the KV %s, but %s is usable (%.0f%% of %s free, "+
+				"after %s for --request-memory-bytes): "+
 				"use a smaller --quantization, a higher --gpu-memory-utilization, or workers on more hosts",
-				host.Size(localWeights), host.Size(least-localWeights), host.Size(usable), 100*share, host.Size(freeBytes))
+				host.Size(localWeights), host.Size(least-localWeights), host.Size(usable), 100*share, host.Size(freeBytes),
+				host.Size(plan.requestBytes))
 		}
 		if share > cfg.MemoryUtilization {
 			cfg.Log.Info("--gpu-memory-utilization is too little for all local workers together, so it is taken as the limit of each",

@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/lockstep/lockstep/coordinator/internal/budget"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
 	"github.com/lockstep/lockstep/coordinator/internal/sched"
 	"github.com/lockstep/lockstep/internal/engine/model"
@@ -20,6 +21,7 @@ import (
 // The reasons of lockstep_requests_refused_total.
 const (
 	refusedQueueFull   = "queue_full"
+	refusedMemory      = "memory"
 	refusedQueueWait   = "queue_wait"
 	refusedUnavailable = "unavailable"
 )
@@ -77,6 +79,17 @@ func newMetrics(cfg *Config, kv *kvPlan) *metrics {
 		m.groups = append(m.groups, newGroupMetrics(engine))
 	}
 	return m
+}
+
+// watch exports the figures of the requests' memory.
+func (m *metrics) watch(memory *budget.Budget) {
+	factory := promauto.With(m.named)
+	factory.NewGaugeFunc(prometheus.GaugeOpts{Name: "lockstep_request_memory_limit_bytes", Help: "The memory that requests may take."},
+		func() float64 { return float64(memory.Usage().Limit) })
+	factory.NewGaugeFunc(prometheus.GaugeOpts{Name: "lockstep_request_memory_used_bytes", Help: "The memory that requests are charged for."},
+		func() float64 { return float64(memory.Usage().InUse) })
+	m.refused.WithLabelValues(refusedMemory)
+	memory.OnRefusal(func() { m.refuse(refusedMemory) })
 }
 
 func newGroupMetrics(f promauto.Factory) groupMetrics {

@@ -122,12 +122,14 @@ func (f *serveFlags) addServerFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&f.host, "host", "127.0.0.1", "address to listen on")
 	flags.Uint16Var(&f.port, "port", 8000, "`port` to listen on; 0 picks a free one")
 	flags.Var((*words)(&f.ServedNames), "served-model-name", "`names` that requests may use; replies use the first (default: MODEL)")
-	flags.Var((*words)(&f.APIKeys), "api-key", "`keys` of which clients must show one (env LOCKSTEP_API_KEY)")
+	flags.Var((*words)(&f.APIKeys), "api-key", "`keys` of which clients must show one (env LOCKSTEP_API_KEY, or those of vLLM and llama-server)")
 	flags.Var((*originList)(&f.AllowedOrigins), "allowed-origins", "origins whose pages may call the server, as a JSON list or with commas")
 	flags.StringVar(&f.CertFile, "ssl-certfile", "", "PEM certificate `file`, to serve HTTPS")
 	flags.StringVar(&f.KeyFile, "ssl-keyfile", "", "PEM key `file` of that certificate")
 	countVar(flags, &f.MaxQueue, "max-queue", 1024, "most requests that wait for their turn; more get a 429")
 	durationVar(flags, &f.MaxQueueWait, "max-queue-wait", 5*time.Minute, "longest wait for a turn; then a 503")
+	countVar(flags, &f.RequestMemoryBytes, "request-memory-bytes", 0,
+		"memory of all requests together; more get a 429 (default: a quarter of what the weights leave, 64M to 2G)")
 	durationVar(flags, &f.DrainTimeout, "drain-timeout", 30*time.Second, "time that running requests get after SIGTERM")
 }
 
@@ -178,9 +180,6 @@ func (f *serveFlags) translate(flags *pflag.FlagSet, args []string) (err error) 
 	if f.LocalWorkers == 0 && flags.Changed("local-workers") {
 		f.LocalWorkers = -1
 	}
-	if key := os.Getenv("LOCKSTEP_API_KEY"); len(f.APIKeys) == 0 && key != "" {
-		f.APIKeys = []string{key}
-	}
 	f.Listen, f.NATS = net.JoinHostPort(f.host, strconv.Itoa(int(f.port))), f.cluster.transport()
 	f.DummyWeights, f.DisablePrefixCache = f.loadFormat == "dummy", !f.prefixCaching
 	if f.NATS.URL == "" {
@@ -193,6 +192,12 @@ func (f *serveFlags) translate(flags *pflag.FlagSet, args []string) (err error) 
 		return err
 	}
 	if f.Log, err = f.cluster.logger(); err != nil {
+		return err
+	}
+	if len(f.APIKeys) == 0 {
+		f.APIKeys, err = keysFromEnvironment(f.Log)
+	}
+	if err != nil {
 		return err
 	}
 	if f.loadFormat == "safetensors" || f.loadFormat == "gguf" {

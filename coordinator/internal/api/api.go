@@ -16,6 +16,7 @@ import (
 
 	"github.com/lockstep/lockstep/coordinator/internal/api/field"
 	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
+	"github.com/lockstep/lockstep/coordinator/internal/budget"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/text/chat"
@@ -25,6 +26,7 @@ import (
 // Config describes the model that is served and who may use it.
 type Config struct {
 	Engine    request.Engine
+	Memory    *budget.Budget
 	Tokenizer *tokenizer.Tokenizer // without one, only token-id prompts work and text is empty
 	Template  *chat.Template       // without one, chat is refused
 

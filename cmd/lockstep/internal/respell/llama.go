@@ -246,16 +246,30 @@ func ropeFrequencyScale(t *translation, value string) error {
 }
 
 func apiKeyFile(t *translation, path string) error {
-	text, err := readText(path)
+	keys, err := ReadKeyFile(path)
 	if err != nil {
-		return fmt.Errorf("cannot be read: %w", err)
-	}
-	keys := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' || r == '\r' })
-	keys = slices.DeleteFunc(keys, func(line string) bool { line = strings.TrimSpace(line); return line == "" || line[0] == '#' })
-	if len(keys) == 0 {
-		return fmt.Errorf("%s holds no key, which would leave the server open: write one a line", path)
+		return err
 	}
 	return t.setEach("api-key", keys)
+}
+
+// ReadKeyFile reads llama-server's file of API keys. An error continues a sentence that names the flag or variable.
+func ReadKeyFile(path string) ([]string, error) {
+	text, err := readText(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot be read: %w", err)
+	}
+	var keys []string
+	for line := range strings.FieldsFuncSeq(string(text), func(r rune) bool { return r == '\n' || r == '\r' }) {
+		key := strings.TrimSpace(line)
+		if key != "" && key[0] != '#' {
+			keys = append(keys, key)
+		}
+	}
+	if len(keys) == 0 {
+		return nil, fmt.Errorf("%s holds no key, which would leave the server open: write one a line", path)
+	}
+	return keys, nil
 }
 
 // rpc refuses with what to do instead, for all of the line's remote hosts.

@@ -1,0 +1,134 @@
+package budget_test
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/lockstep/lockstep/coordinator/internal/budget"
+)
+
+const limit = 64 << 20
+
+// fill opens accounts of one size until one is refused, and returns how many were not.
+func fill(t *testing.T, b *budget.Budget, bytes int64) int {
+	t.Helper()
+	for count := 0; ; count++ {
+		err := b.Open().Reserve(bytes, "a test")
+		if err == nil {
+			continue
+		}
+		if refusal, _ := errors.AsType[*budget.Refusal](err); refusal.Never {
+			t.Fatal(err)
+		}
+		return count
+	}
+}
+
+func TestCostlyRequestsLeaveRoomForSmallOnes(t *testing.T) {
+	b := budget.New(limit)
+	costly := fill(t, b, 1<<20)
+	small := fill(t, b, 128<<10)
+	want := budget.Usage{Limit: limit, InUse: limit / 8 * 7, Peak: limit / 8 * 7, Refusals: 2}
+	if got := b.Usage(); costly != 16 || small != 96 || got != want {
+		t.Errorf("admitted %d costly and %d small requests, with %+v", costly, small, got)
+	}
+}
+
+func TestARequestThatCannotFitIsToldTheLimitAndTheFlag(t *testing.T) {
+	a := budget.New(limit).Open()
+	if err := a.Reserve(a.Most(), "its prompt"); err != nil {
+		t.Fatal(err)
+	}
+	refusal, _ := errors.AsType[*budget.Refusal](a.Reserve(1<<20, "its reply"))
+	for _, want := range []string{"34.0 MiB", "its reply", "limit of 32.0 MiB", "--request-memory-bytes"} {
+		if !refusal.Never || !strings.Contains(refusal.Error(), want) {
+			t.Errorf("%+v lacks %q", refusal, want)
+		}
+	}
+}
+
+func TestGrowthNeverFailsButStopsAdmission(t *testing.T) {
+	b := budget.New(limit)
+	a := b.Open()
+	a.Grow(limit)
+	if fill(t, b, 1) != 0 {
+		t.Error("an overdrawn budget admitted a request")
+	}
+	if err := b.Arrive("a connection", func() {}).Add(1 << 10); err != nil {
+		t.Errorf("a health check could not connect: %v", err)
+	}
+	a.Close()
+	if got := b.Usage().InUse; got != 2<<10 {
+		t.Errorf("%d bytes are in use", got)
+	}
+}
+
+func TestArrivalsEvictTheLongestSilent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := budget.New(limit)
+		var evicted []int
+		var uploads []*budget.Arrival
+		arrive := func(bytes int64) error {
+			index := len(uploads)
+			uploads = append(uploads, b.Arrive("its body", func() { evicted = append(evicted, index) }))
+			return uploads[index].Add(bytes)
+		}
+		if err := errors.Join(arrive(2<<20), arrive(2<<20), arrive(4<<20), uploads[0].Add(0)); err != nil {
+			t.Fatal(err)
+		}
+		if arrive(2<<20) == nil {
+			t.Error("a large upload evicted one that is under way")
+		}
+		if err := arrive(1 << 10); err != nil {
+			t.Errorf("a small upload was locked out: %v", err)
+		}
+		time.Sleep(2 * time.Second)
+		if err := arrive(4 << 20); err != nil {
+			t.Errorf("a large upload was locked out by stalled ones: %v", err)
+		}
+		if fmt.Sprint(evicted) != "[1 2]" || uploads[1].Add(1) == nil || b.Usage().Peak != limit/4 {
+			t.Errorf("evicted %v, with %+v", evicted, b.Usage())
+		}
+	})
+}
+
+func TestUnfinishedHeadsAreBoundedAndLockNobodyOut(t *testing.T) {
+	b := budget.New(budget.MinBytes)
+	server := httptest.NewUnstartedServer(http.NotFoundHandler())
+	server.Listener = b.Listener(server.Listener)
+	server.Config.ConnState = budget.ConnState
+	server.Start()
+	defer server.Close()
+	var first net.Conn
+	for range 200 {
+		conn, err := net.Dial("tcp", server.Listener.Addr().String())
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer conn.Close()
+		if first == nil {
+			first = conn
+		}
+		_, _ = io.WriteString(conn, "GET / HTTP/1.1\r\nHost: a\r\n") // it may have been evicted already
+	}
+	_ = first.SetReadDeadline(time.Now().Add(time.Minute))
+	if _, err := io.ReadAll(first); err != nil && strings.Contains(err.Error(), "timeout") {
+		t.Error("the oldest connection was kept")
+	}
+	answer, err := server.Client().Get(server.URL)
+	if err != nil {
+		t.Fatal(err)
+	}
+	answer.Body.Close()
+	if peak := b.Usage().Peak; peak > budget.MinBytes/4 {
+		t.Errorf("connections held %d bytes", peak)
+	}
+}
