@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lockstep/lockstep/internal/kernel"
+	"github.com/lockstep/lockstep/internal/host"
 )
 
 // A server that has never been ready gives up when one worker has failed this often.
@@ -115,7 +115,7 @@ func (l *loop) threadsFor(slot int) int {
 	if l.cfg.Threads > 0 {
 		return l.cfg.Threads
 	}
-	cores, sharing := kernel.DefaultThreads(), min(l.cfg.LocalWorkers, l.cfg.workers())
+	cores, sharing := host.DefaultThreads(), min(l.cfg.LocalWorkers, l.cfg.workers())
 	return max(1, (cores+sharing-1-slot%sharing)/sharing)
 }
 

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lockstep/lockstep/internal/engine/model"
+	"github.com/lockstep/lockstep/internal/arch"
 )
 
 func TestConfigThatWouldMisleadIsRefused(t *testing.T) {
@@ -26,7 +26,7 @@ func TestFinishedSequencesKeepBoundedMemory(t *testing.T) {
 		cfg         Config
 		pages, keep int
 	}{
-		"by default":                {Config{}, context / model.PageTokens, 2048},
+		"by default":                {Config{}, context / arch.PageTokens, 2048},
 		"a limit in bytes is final": {Config{KVBytes: 1 << 30, PrefixCacheBytes: 8 << 30}, 512, 512},
 	} {
 		plan, err := wantedKV(&c.cfg, context, pageBytes, pageBytes)

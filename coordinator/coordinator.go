@@ -22,7 +22,6 @@ import (
 	"github.com/lockstep/lockstep/coordinator/internal/page"
 	"github.com/lockstep/lockstep/coordinator/internal/served"
 	"github.com/lockstep/lockstep/internal/host"
-	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/telemetry/logqueue"
 	"github.com/lockstep/lockstep/internal/telemetry/tracing"
 )
@@ -56,9 +55,6 @@ func run(ctx context.Context, cfg *Config) error {
 		ToolCallParser: cfg.ToolCallParser, ReasoningParser: cfg.ReasoningParser, MaxLogprobs: cfg.MaxLogprobs, Seed: cfg.Seed,
 	})
 	if err != nil {
-		return err
-	}
-	if _, err := kernel.ISA(); err != nil && cfg.LocalWorkers > 0 {
 		return err
 	}
 	uptime := new(awake.Clock)

@@ -6,7 +6,7 @@ import (
 
 	"github.com/lockstep/lockstep/coordinator/internal/drafting"
 	"github.com/lockstep/lockstep/coordinator/internal/sched"
-	"github.com/lockstep/lockstep/internal/engine/model"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/fault"
 	"github.com/lockstep/lockstep/internal/wire"
 )
@@ -129,7 +129,7 @@ func (l *loop) finishDrafts(q *sequence) {
 	if record := l.policy.ResponseRecord(q.job.request.CacheSalt, q.job.request.Sequences[q.index].Prompt, q.Response()); record != nil {
 		l.journal.Append(record)
 	}
-	if len(l.sequences) == 0 && q.Generated() > model.PageTokens || l.now.Sub(l.acceptanceSavedAt) > acceptanceInterval {
+	if len(l.sequences) == 0 && q.Generated() > arch.PageTokens || l.now.Sub(l.acceptanceSavedAt) > acceptanceInterval {
 		l.acceptanceSavedAt = l.now
 		l.journal.Append(l.policy.AcceptanceRecord())
 	}

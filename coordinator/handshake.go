@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/host"
-	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/natsconn"
 	"github.com/lockstep/lockstep/internal/report"
 	"github.com/lockstep/lockstep/internal/wire"
@@ -63,9 +63,9 @@ func (l *loop) refusal(h *wire.Hello) string {
 			h.OldestProtocol, h.Protocol, wire.OldestProtocol, wire.Protocol, sameRelease)
 	case !wire.ValidWorkerID(h.Worker) || !hmac.Equal(h.Proof, wire.Proof(l.bus.cfg.Token, h.Worker)):
 		return wrongToken
-	case h.Arithmetic != kernel.ArithmeticVersion:
+	case h.Arithmetic != arch.ArithmeticVersion:
 		return fmt.Sprintf("the worker has arithmetic version %d and the coordinator %d, so their answers would differ: %s",
-			h.Arithmetic, kernel.ArithmeticVersion, sameRelease)
+			h.Arithmetic, arch.ArithmeticVersion, sameRelease)
 	case len(l.model.MissingTypes(h.TensorTypes)) > 0:
 		return fmt.Sprintf("the model needs %s, but the worker (%q with %q) computes only %q: choose another --quantization, or %s",
 			strings.Join(l.model.MissingTypes(h.TensorTypes), ", "), h.CPU, h.ISA, strings.Join(h.TensorTypes, ", "), sameRelease)

@@ -7,7 +7,7 @@ import (
 
 	"github.com/lockstep/lockstep/coordinator/internal/budget"
 	"github.com/lockstep/lockstep/coordinator/internal/served"
-	"github.com/lockstep/lockstep/internal/engine/model"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/host"
 	"github.com/lockstep/lockstep/internal/layout"
 )
@@ -61,7 +61,7 @@ func planKV(cfg *Config, m *served.Model, freeBytes int64) (*kvPlan, error) {
 	freeBytes = max(1, freeBytes-plan.requestBytes)
 	if localPageBytes > 0 {
 		need := func(tokens int) int64 { return localWeights + int64(pagesFor(tokens))*localPageBytes }
-		share := cfg.memoryShare(float64(need(cmp.Or(cfg.MaxModelLen, minContext)+model.PageTokens)) / float64(freeBytes))
+		share := cfg.memoryShare(float64(need(cmp.Or(cfg.MaxModelLen, minContext)+arch.PageTokens)) / float64(freeBytes))
 		usable := int64(share * float64(freeBytes))
 		if least := need(min(plan.context, minContext)); least > usable {
 			return nil, fmt.Errorf("too little memory: the weights need %s and the KV %s, but %s is usable (%.0f%% of %s free, "+
@@ -86,7 +86,7 @@ func planKV(cfg *Config, m *served.Model, freeBytes int64) (*kvPlan, error) {
 // wantedKV is the plan for a host with memory to spare.
 func wantedKV(cfg *Config, modelContext int, pageBytes, groupPageBytes int64) (*kvPlan, error) {
 	plan := &kvPlan{context: cmp.Or(cfg.MaxModelLen, modelContext)}
-	if tokens := cmp.Or(cfg.KVTokens, int((cfg.KVBytes+pageBytes-1)/pageBytes)*model.PageTokens); tokens == 0 {
+	if tokens := cmp.Or(cfg.KVTokens, int((cfg.KVBytes+pageBytes-1)/pageBytes)*arch.PageTokens); tokens == 0 {
 		plan.pages = max(pagesFor(plan.context), int(defaultKVBytes/pageBytes))
 		plan.keep = max(min(pagesFor(plan.context), int(defaultKVBytes/pageBytes)), int(defaultKeepBytes/pageBytes))
 	} else if tokens >= cfg.MaxModelLen {
@@ -115,7 +115,7 @@ func (p *kvPlan) longestSequence() int { return int(p.longest.Load()) }
 
 // lowerTo makes every sequence fit in so many pages.
 func (p *kvPlan) lowerTo(pages int, cfg *Config) {
-	if tokens := pages * model.PageTokens; tokens < p.longestSequence() {
+	if tokens := pages * arch.PageTokens; tokens < p.longestSequence() {
 		p.longest.Store(int64(tokens))
 		cfg.Log.Warn("memory holds less than one full context: a longer prompt is refused, and an answer ends there", "tokens", tokens, "context", p.context)
 	}
@@ -141,4 +141,4 @@ func (l *loop) pagesWithin(shape layout.Layout, rank int, m *member) int {
 	return min(l.kv.pages, int((usable-weights)/page))
 }
 
-func pagesFor(tokens int) int { return (tokens + model.PageTokens - 1) / model.PageTokens }
+func pagesFor(tokens int) int { return (tokens + arch.PageTokens - 1) / arch.PageTokens }

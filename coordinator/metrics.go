@@ -14,7 +14,7 @@ import (
 	"github.com/lockstep/lockstep/coordinator/internal/budget"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
 	"github.com/lockstep/lockstep/coordinator/internal/sched"
-	"github.com/lockstep/lockstep/internal/engine/model"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/fault"
 )
 
@@ -70,7 +70,7 @@ func newMetrics(cfg *Config, kv *kvPlan) *metrics {
 		m.stalls.WithLabelValues(string(cause))
 	}
 	cacheInfo := prometheus.GaugeOpts{Name: "vllm:cache_config_info", Help: "The KV cache's configuration.", ConstLabels: prometheus.Labels{
-		"block_size": strconv.Itoa(model.PageTokens), "num_gpu_blocks": strconv.Itoa(kv.pages), "cache_dtype": "float16",
+		"block_size": strconv.Itoa(arch.PageTokens), "num_gpu_blocks": strconv.Itoa(kv.pages), "cache_dtype": "float16",
 		"enable_prefix_caching": map[bool]string{false: "True", true: "False"}[cfg.DisablePrefixCache],
 	}}
 	for index := range cfg.layouts() {

@@ -8,7 +8,6 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/lockstep/lockstep/coordinator/internal/sched"
-	"github.com/lockstep/lockstep/internal/engine/sample"
 	"github.com/lockstep/lockstep/internal/natsconn"
 	"github.com/lockstep/lockstep/internal/report"
 	"github.com/lockstep/lockstep/internal/wire"
@@ -73,7 +72,7 @@ func (l *loop) commit(result *wire.Result) {
 	}
 	g := l.groups[i]
 	f := g.inFlight[0]
-	outside := func(t sample.Token) bool { return l.model.IsOutsideVocabulary(t.ID) }
+	outside := func(t wire.Token) bool { return l.model.IsOutsideVocabulary(t.ID) }
 	if len(result.Tokens) != f.Rows || slices.ContainsFunc(result.Tokens, outside) {
 		l.dropFrame(wire.ResultSubject, fmt.Errorf("damaged frame: step %d is owed %d tokens of the vocabulary, and its result has %d",
 			result.Number, f.Rows, len(result.Tokens)))

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/coordinator/internal/sched"
-	"github.com/lockstep/lockstep/internal/engine/model"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/natsconn"
 	"github.com/lockstep/lockstep/internal/pages"
 	"github.com/lockstep/lockstep/internal/wire"
@@ -50,7 +50,7 @@ func (l *loop) budget(g *group) sched.Budget {
 	b.Loads, b.MinRestore = max(1, min(maxLoadBytes/pageBytes, max(smallLoadBytes/pageBytes, smallLoadPages))), math.MaxInt
 	for n := 1; n <= pagesFor(l.kv.longestSequence()) && g.sched.Load().Waiting > 0; n *= 2 {
 		fetching, open := l.cache.Estimate(n, pageBytes)
-		recomputing, measured := g.pace.Cost(0, n*model.PageTokens)
+		recomputing, measured := g.pace.Cost(0, n*arch.PageTokens)
 		if open && (!measured || fetching.Seconds()+float64(n*pageBytes)/g.loadSpeed.at(l.now) < recomputing.Seconds()) {
 			b.MinRestore = n
 			break
@@ -62,7 +62,7 @@ func (l *loop) budget(g *group) sched.Budget {
 // restore looks a sequence's pages up off the loop, while other sequences' steps go on.
 func (l *loop) restore(g *group, r sched.Restore) {
 	patience := maxRestoreWait
-	if cost, measured := g.pace.Cost(r.Present*model.PageTokens, (len(r.Keys)-r.Present)*model.PageTokens); measured && !r.Sequence.HandedOver {
+	if cost, measured := g.pace.Cost(r.Present*arch.PageTokens, (len(r.Keys)-r.Present)*arch.PageTokens); measured && !r.Sequence.HandedOver {
 		patience = min(max(cost, minRestoreWait), maxRestoreWait)
 	}
 	scheduler := g.sched
@@ -88,7 +88,7 @@ func (l *loop) restore(g *group, r sched.Restore) {
 
 // observeLoads learns from a step that did little but load.
 func (l *loop) observeLoads(g *group, step *sched.Step, took time.Duration) {
-	if bytes := len(step.Loads) * l.model.WholePageBytes; bytes >= smallLoadBytes/2 && step.Tokens <= model.PageTokens {
+	if bytes := len(step.Loads) * l.model.WholePageBytes; bytes >= smallLoadBytes/2 && step.Tokens <= arch.PageTokens {
 		g.loadSpeed = loadSpeed{float64(bytes) / took.Seconds(), l.now}
 	}
 	l.totals.CachedTokens += int64(step.CachedTokens)

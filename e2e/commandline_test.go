@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/lockstep/lockstep/e2e/internal/rig"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/modeltest"
 )
@@ -70,7 +71,7 @@ func TestVLLMsLineServesSwiftKVInFP8WithASpeculator(t *testing.T) {
 }
 
 func TestLlamaServersLineServesAGGUFWithTwoJoinedWorkers(t *testing.T) {
-	file := modeltest.TinyGGUF(t, modeltest.Shape{}, modeltest.GGUF{Architecture: "qwen3moe", Types: []checkpoint.DType{checkpoint.IQ4_NL}})
+	file := modeltest.TinyGGUF(t, modeltest.Shape{}, modeltest.GGUF{Architecture: "qwen3moe", Types: []arch.DType{arch.IQ4_NL}})
 	t.Chdir(filepath.Dir(file))
 	if err := os.Rename(file, "model-IQ4_NL.gguf"); err != nil {
 		t.Fatal(err)

@@ -8,7 +8,6 @@ import (
 
 	"github.com/lockstep/lockstep/internal/fault"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
-	"github.com/lockstep/lockstep/internal/speculator"
 	"github.com/lockstep/lockstep/internal/wire"
 	"github.com/lockstep/lockstep/worker/internal/drafter"
 	"github.com/lockstep/lockstep/worker/internal/weights"
@@ -53,14 +52,14 @@ func (e *epoch) drafterSource() (checkpoint.Source, error) {
 	case d.Digest == wire.DummyDigest && d.Model != nil:
 		return checkpoint.Dummy(*d.Model), nil
 	case d.Digest == wire.DummyDigest:
-		return speculator.Dummy(), nil
+		return checkpoint.DummySpeculator(), nil
 	case d.Dir == "":
 		quantizedBytes, _ := d.Bytes()
 		return weights.NewRemote(e.data, d.Digest, e.cfg.CacheDir, 2*quantizedBytes, e.log), nil
 	case d.Model != nil:
 		return checkpoint.Open(d.Dir)
 	default:
-		return speculator.Open(d.Dir)
+		return checkpoint.OpenSpeculator(d.Dir)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/engine/model"
 	"github.com/lockstep/lockstep/internal/engine/sample"
 	"github.com/lockstep/lockstep/internal/fault"
@@ -30,7 +31,7 @@ const routeTimeout = 1500 * time.Millisecond
 
 // share is the loaded part of a model. It is kept for as long as assignments ask for the same one.
 type share struct {
-	spec    model.Spec
+	spec    arch.Spec
 	digest  string
 	model   *model.Model
 	sampler *sample.Sampler
@@ -93,7 +94,7 @@ func (e *epoch) fail(ctx context.Context, err error) {
 }
 
 func (e *epoch) run(ctx context.Context) {
-	spec := model.Spec{Config: e.Config, Quantization: e.Quantization, Layout: e.Layout, Rank: e.Rank, Pages: e.Pages}
+	spec := arch.Spec{Config: e.Config, Quantization: e.Quantization, Layout: e.Layout, Rank: e.Rank, Pages: e.Pages}
 	if err := e.check(spec); err != nil {
 		e.fail(ctx, err)
 		return
@@ -124,7 +125,7 @@ func (e *epoch) run(ctx context.Context) {
 	e.fail(ctx, (&executor{epoch: e, peers: peers, ctx: ctx}).run(steps))
 }
 
-func (e *epoch) check(spec model.Spec) error {
+func (e *epoch) check(spec arch.Spec) error {
 	if err := spec.Check(); err != nil {
 		return err
 	}
@@ -151,7 +152,7 @@ func (e *epoch) receive(m natsconn.Message, steps chan<- *wire.Step) {
 }
 
 // prepare links and loads side by side, and then says that the rank is ready.
-func (e *epoch) prepare(ctx context.Context, spec model.Spec, peers *collective.Peers) error {
+func (e *epoch) prepare(ctx context.Context, spec arch.Spec, peers *collective.Peers) error {
 	var linking sync.WaitGroup
 	var linkErr error
 	if len(e.LinkAddresses) > 0 {
@@ -199,7 +200,7 @@ func (e *epoch) awaitRoutes(ctx context.Context) {
 	asking.Wait()
 }
 
-func (e *epoch) load(ctx context.Context, spec model.Spec) error {
+func (e *epoch) load(ctx context.Context, spec arch.Spec) error {
 	if e.loaded != nil && e.loaded.digest == e.Digest && reflect.DeepEqual(e.loaded.spec, spec) {
 		return nil
 	}

@@ -34,7 +34,7 @@ type executor struct {
 	step   *wire.Step
 	batch  model.Batch
 	rows   []sample.Row
-	tokens []sample.Token
+	tokens []wire.Token
 }
 
 // run returns only with the error that ends the epoch for this rank.
@@ -136,7 +136,7 @@ func (x *executor) unpack() error {
 func appendRows(rows []sample.Row, c *wire.Chunk) []sample.Row {
 	position := c.Start + len(c.Tokens) - c.Rows() + 1
 	for _, given := range c.Given {
-		rows = append(rows, sample.Row{Params: &sample.Params{}, Position: position, Given: given, Logprobs: c.GivenLogprobs})
+		rows = append(rows, sample.Row{Params: &wire.Params{}, Position: position, Given: given, Logprobs: c.GivenLogprobs})
 		position++
 	}
 	var history []int32

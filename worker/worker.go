@@ -17,7 +17,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lockstep/lockstep/internal/engine/model"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/files/hub"
 	"github.com/lockstep/lockstep/internal/host"
@@ -98,11 +98,11 @@ func (w *worker) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	threads := cmp.Or(w.cfg.Threads, kernel.DefaultThreads())
+	threads := cmp.Or(w.cfg.Threads, host.DefaultThreads())
 	if threads < 1 || threads > maxThreads {
 		return fmt.Errorf("--threads %d: use 1 to %d", threads, maxThreads)
 	}
-	if cores := kernel.DefaultThreads(); threads > cores {
+	if cores := host.DefaultThreads(); threads > cores {
 		w.log.Info("--threads is lowered to the cores that this worker may use", "asked", threads, "threads", cores)
 		threads = cores
 	}
@@ -115,9 +115,9 @@ func (w *worker) open(ctx context.Context) error {
 	}
 	w.hello = wire.Hello{
 		Worker: id, Proof: wire.Proof(w.cfg.NATS.Token, id), Version: host.Version(), Role: w.cfg.Role,
-		OldestProtocol: wire.OldestProtocol, Protocol: wire.Protocol, Arithmetic: kernel.ArithmeticVersion,
-		Host: host.Name(), PID: os.Getpid(), CPU: kernel.CPUName(), ISA: isa, Threads: threads,
-		TensorTypes: model.TensorTypes(),
+		OldestProtocol: wire.OldestProtocol, Protocol: wire.Protocol, Arithmetic: arch.ArithmeticVersion,
+		Host: host.Name(), PID: os.Getpid(), CPU: host.CPUName(), ISA: isa, Threads: threads,
+		TensorTypes: arch.TensorTypes(),
 	}
 	if err := w.openWeights(ctx); err != nil {
 		return err

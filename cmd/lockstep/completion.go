@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/lockstep/lockstep/internal/engine/model"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/hub"
 )
 
@@ -36,7 +36,7 @@ var completeStore = cobra.FixedCompletions([]string{"memory://", "file:///", "je
 
 func completionOf(flag *pflag.Flag) cobra.CompletionFunc {
 	choices := map[string][]string{
-		"quantization": model.Quantizations(), "load-format": loadFormats, "generation-config": {"auto", "vllm"},
+		"quantization": arch.Quantizations(), "load-format": loadFormats, "generation-config": {"auto", "vllm"},
 		"tool-call-parser": {"hermes", "llama3_json"}, "reasoning-parser": {"none", "deepseek_r1", "qwen3"},
 		"collectives": {"auto", "nats", "direct"}, "role": {"decode", "prefill"}, "endpoint": {"completions", "chat"},
 		"log-format": {"text", "json"}, "log-level": {"debug", "info", "warn", "error"}, "host": {"127.0.0.1", "0.0.0.0"},

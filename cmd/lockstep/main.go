@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lockstep/lockstep/cmd/lockstep/internal/respell"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/host"
 	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/wire"
@@ -105,7 +106,7 @@ func newVersionCommand() *cobra.Command {
 				return err
 			}
 			_, err = fmt.Fprintf(cmd.OutOrStdout(), "lockstep %s\nprotocol %d to %d, arithmetic %d\n%s kernels on %s\n",
-				host.Version(), wire.OldestProtocol, wire.Protocol, kernel.ArithmeticVersion, isa, kernel.CPUName())
+				host.Version(), wire.OldestProtocol, wire.Protocol, arch.ArithmeticVersion, isa, host.CPUName())
 			return err
 		},
 	}

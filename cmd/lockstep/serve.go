@@ -14,8 +14,9 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/lockstep/lockstep/coordinator"
-	"github.com/lockstep/lockstep/internal/engine/model"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/host"
+	"github.com/lockstep/lockstep/internal/kernel"
 )
 
 // serveFlags are a coordinator's Config, and the flags that must be translated into it.
@@ -180,6 +181,10 @@ func (f *serveFlags) translate(flags *pflag.FlagSet, args []string) (err error) 
 	if f.LocalWorkers == 0 && flags.Changed("local-workers") {
 		f.LocalWorkers = -1
 	}
+	// A local worker would refuse a wrong LOCKSTEP_ISA too, but only after the model has been downloaded.
+	if _, err := kernel.ISA(); err != nil && f.LocalWorkers >= 0 {
+		return err
+	}
 	f.Listen, f.NATS = net.JoinHostPort(f.host, strconv.Itoa(int(f.port))), f.cluster.transport()
 	f.DummyWeights, f.DisablePrefixCache = f.loadFormat == "dummy", !f.prefixCaching
 	if f.NATS.URL == "" {
@@ -224,7 +229,7 @@ func (f *serveFlags) translateKV(flags *pflag.FlagSet) error {
 	case flags.Changed("cache-ram"):
 		f.PrefixCacheBytes = max(1, f.cacheMiB<<20) // zero would be the default
 	}
-	f.KVTokens += f.pages * model.PageTokens
+	f.KVTokens += f.pages * arch.PageTokens
 	return nil
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/lockstep/lockstep/internal/modeltest"
 	"github.com/lockstep/lockstep/internal/text/chat"
 	"github.com/lockstep/lockstep/internal/text/tokenizer"
+	"github.com/lockstep/lockstep/internal/wire"
 )
 
 // prompt is a text, or a chat.
@@ -146,9 +147,9 @@ func TestDummyWeightsGiveVariedGreedyOutput(t *testing.T) {
 			config, err := checkpoint.ReadConfig(dir)
 			check(t, err)
 			e := newEngine(t, config, checkpoint.Dummy(config), "q8_0")
-			token, distinct, sum := sample.Token{ID: 65}, map[int32]bool{}, 0.0
+			token, distinct, sum := wire.Token{ID: 65}, map[int32]bool{}, 0.0
 			for position := range steps {
-				token = e.step(position, []int32{token.ID}, []sample.Row{{Params: &sample.Params{}, Given: sample.Draw}})[0]
+				token = e.step(position, []int32{token.ID}, []sample.Row{{Params: &wire.Params{}, Given: sample.Draw}})[0]
 				distinct[token.ID], sum = true, sum+float64(token.Logprob)
 			}
 			t.Logf("%d distinct tokens of %d, with a mean logprob of %.2f", len(distinct), steps, sum/steps)

@@ -7,13 +7,14 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/modeltest"
 )
 
 // The references come from tools/architecture_reference.py. Each mistake shows that its reference would catch it.
 func TestEveryArchitectureScoresLikeTheReference(t *testing.T) {
-	type config = checkpoint.Config
+	type config = arch.Config
 	for name, mistakes := range map[string]map[string]func(*config){
 		"tiny-qwen2": {
 			"no bias":                 func(c *config) { c.QKVBias = false },
@@ -59,9 +60,9 @@ type copied struct {
 	earlyLayers int
 }
 
-func (c copied) Read(ctx context.Context, r checkpoint.Region, buf []byte) (checkpoint.DType, []byte, error) {
-	if r.Tensor.Role == checkpoint.LateNorm {
-		r.Tensor = checkpoint.Tensor{Role: checkpoint.AttentionNorm, Layer: c.earlyLayers}
+func (c copied) Read(ctx context.Context, r arch.Region, buf []byte) (arch.DType, []byte, error) {
+	if r.Tensor.Role == arch.LateNorm {
+		r.Tensor = arch.Tensor{Role: arch.AttentionNorm, Layer: c.earlyLayers}
 	}
 	return c.Source.Read(ctx, r, buf)
 }

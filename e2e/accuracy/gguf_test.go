@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/text/tokenizer"
@@ -42,7 +43,7 @@ func TestSmallGGUFsMatchLlamaCpp(t *testing.T) {
 			if d.mean > tolerance {
 				t.Errorf("the mean difference is over %v", tolerance)
 			}
-			if types := config.StoredTypes(); name == "types" && len(types) != len(checkpoint.DTypes())-1 {
+			if types := config.StoredTypes(); name == "types" && len(types) != len(arch.DTypes())-1 {
 				t.Errorf("the file has only %v, not every type but fp8", types)
 			}
 		})
@@ -59,7 +60,7 @@ func TestRealGGUFsMatchLlamaCpp(t *testing.T) {
 	}
 }
 
-func compareGGUF(t *testing.T, path string) (_ checkpoint.Config, d distance) {
+func compareGGUF(t *testing.T, path string) (_ arch.Config, d distance) {
 	var notes ggufNotes
 	if readJSON(t, strings.TrimSuffix(path, ".gguf")+".json", &notes); notes.Version != 1 {
 		t.Fatalf("the notes have version %d: run tools/gguf_reference.py", notes.Version)
@@ -103,7 +104,7 @@ func compareGGUF(t *testing.T, path string) (_ checkpoint.Config, d distance) {
 func compareTensors(t *testing.T, weights *checkpoint.Checkpoint, want map[string]string) {
 	config, sums := weights.Config(), map[string]hash.Hash{}
 	for _, tensor := range config.Tensors() {
-		if tensor.Role == checkpoint.Head && config.TiedEmbedding {
+		if tensor.Role == arch.Head && config.TiedEmbedding {
 			continue
 		}
 		name := checkpoint.GGUFName(tensor)
@@ -123,7 +124,7 @@ func compareTensors(t *testing.T, weights *checkpoint.Checkpoint, want map[strin
 }
 
 // dequantize gives the bytes of a tensor's float32 values, and checks that a packed matrix holds the same.
-func dequantize(t *testing.T, weights *checkpoint.Checkpoint, tensor checkpoint.Tensor) (values []byte) {
+func dequantize(t *testing.T, weights *checkpoint.Checkpoint, tensor arch.Tensor) (values []byte) {
 	whole := weights.Config().Whole(tensor)
 	dtype, data, err := weights.Read(t.Context(), whole, nil)
 	check(t, err)

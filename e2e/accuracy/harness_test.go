@@ -5,12 +5,15 @@ import (
 	"os"
 	"testing"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/engine/model"
 	"github.com/lockstep/lockstep/internal/engine/sample"
 	"github.com/lockstep/lockstep/internal/fault"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
+	"github.com/lockstep/lockstep/internal/host"
 	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/layout"
+	"github.com/lockstep/lockstep/internal/wire"
 )
 
 func check(t *testing.T, err error) {
@@ -55,16 +58,16 @@ func open(t *testing.T, dir string) *checkpoint.Checkpoint {
 	return weights
 }
 
-func newEngine(t *testing.T, config checkpoint.Config, source checkpoint.Source, quantization string) *engine {
+func newEngine(t *testing.T, config arch.Config, source checkpoint.Source, quantization string) *engine {
 	t.Helper()
-	pool := kernel.NewPool(kernel.DefaultThreads())
+	pool := kernel.NewPool(host.DefaultThreads())
 	t.Cleanup(pool.Close)
 	e := &engine{t: t, sampler: sample.New(config, layout.Single(), 0, pool)}
-	for page := range int32(maxTokens / model.PageTokens) {
+	for page := range int32(maxTokens / arch.PageTokens) {
 		e.pages = append(e.pages, page)
 	}
 	var err error
-	spec := model.Spec{Config: config, Quantization: quantization, Layout: layout.Single(), Pages: len(e.pages)}
+	spec := arch.Spec{Config: config, Quantization: quantization, Layout: layout.Single(), Pages: len(e.pages)}
 	e.model, err = model.Load(t.Context(), spec, source, pool)
 	check(t, err)
 	t.Cleanup(e.model.Close)
@@ -72,7 +75,7 @@ func newEngine(t *testing.T, config checkpoint.Config, source checkpoint.Source,
 }
 
 // step runs tokens from a position on, and answers a row after each of the last ones.
-func (e *engine) step(start int, tokens []int32, rows []sample.Row) (answers []sample.Token) {
+func (e *engine) step(start int, tokens []int32, rows []sample.Row) (answers []wire.Token) {
 	chunk := model.Chunk{Tokens: tokens, Start: start, Pages: e.pages, Logits: len(rows)}
 	check(e.t, e.model.Forward(alone{}, &model.Batch{Chunks: []model.Chunk{chunk}}))
 	for from := 0; from < len(rows); from += sampledRows {

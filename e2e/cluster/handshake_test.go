@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/e2e/internal/rig"
-	"github.com/lockstep/lockstep/internal/kernel"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/modeltest"
 	"github.com/lockstep/lockstep/internal/natsconn"
 	"github.com/lockstep/lockstep/internal/wire"
@@ -76,7 +76,7 @@ func TestRefusalsShowOnBothSidesBeforeAnyWeightMoves(t *testing.T) {
 		"protocol": {"", func(h *wire.Hello) { h.OldestProtocol, h.Protocol, h.Version = 98, 99, "v99" },
 			[]string{"protocol 98 to 99", fmt.Sprintf("the coordinator %d to %d", wire.OldestProtocol, wire.Protocol), "v99", "run the same release"}},
 		"arithmetic": {"", func(h *wire.Hello) { h.Arithmetic = 99 },
-			[]string{"arithmetic version 99", fmt.Sprintf("the coordinator %d", kernel.ArithmeticVersion), "run the same release"}},
+			[]string{"arithmetic version 99", fmt.Sprintf("the coordinator %d", arch.ArithmeticVersion), "run the same release"}},
 		"types": {"", func(h *wire.Hello) { h.TensorTypes, h.CPU = []string{"F32"}, "Old CPU" },
 			[]string{"the model needs BF16", "Old CPU", "F32", "--quantization"}},
 		"memory":  {"", func(h *wire.Hello) { h.FreeBytes = 4 << 10 }, []string{"4 KiB of memory free", "needs", "MiB", "--max-model-len"}},

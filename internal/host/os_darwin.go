@@ -20,3 +20,8 @@ func Yield() { runtime.Gosched() }
 
 // ReleaseProgram does nothing here.
 func ReleaseProgram() {}
+
+func cpuModel() string {
+	name, _ := unix.Sysctl("machdep.cpu.brand_string") // CPUName has a fallback
+	return name
+}

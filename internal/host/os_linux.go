@@ -43,3 +43,13 @@ func ReleaseProgram() {
 		}
 	}
 }
+
+func cpuModel() string {
+	info, _ := os.ReadFile("/proc/cpuinfo") // CPUName has a fallback
+	for line := range strings.Lines(string(info)) {
+		if key, value, _ := strings.Cut(line, ":"); strings.TrimSpace(key) == "model name" {
+			return strings.TrimSpace(value)
+		}
+	}
+	return ""
+}

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lockstep/lockstep/internal/host"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
@@ -22,7 +23,7 @@ func bestRate(b *testing.B, work int, unit string, turn func()) {
 // BenchmarkRoofline measures the two limits of a step: how fast the threads read memory,
 // and how fast one thread multiplies what is already in its cache.
 func BenchmarkRoofline(b *testing.B) {
-	for threads := 1; threads <= DefaultThreads(); threads *= 2 {
+	for threads := 1; threads <= host.DefaultThreads(); threads *= 2 {
 		b.Run(fmt.Sprintf("read/threads=%d", threads), func(b *testing.B) { benchmarkRead(b, threads) })
 	}
 	for form := range formCount {
@@ -57,7 +58,7 @@ func BenchmarkProduct(b *testing.B) {
 	for form := range formCount {
 		for _, tokens := range []int{1, 2, 4, 8, 16, 96} {
 			b.Run(fmt.Sprintf("%s/%d", forms[form].name, tokens), func(b *testing.B) {
-				benchmarkProduct(b, DefaultThreads(), form, 192<<10, 576, tokens)
+				benchmarkProduct(b, host.DefaultThreads(), form, 192<<10, 576, tokens)
 			})
 		}
 	}

@@ -1,12 +1,16 @@
 package kernel
 
-import "unsafe"
+import (
+	"unsafe"
+
+	"github.com/lockstep/lockstep/internal/arch"
+)
 
 // PageTokens is the number of positions in a page: one for each lane.
-const PageTokens = lanes
+const PageTokens = arch.PageTokens
 
 // MaxHeadDim is the largest head that attention takes.
-const MaxHeadDim = 512
+const MaxHeadDim = arch.MaxHeadDim
 
 // Cache holds keys and values as float16: [page][layer][head]{keys [dim][position], values [position][dim]}.
 type Cache struct {

@@ -3,11 +3,13 @@ package kernel
 import (
 	"encoding/binary"
 	"unsafe"
+
+	"github.com/lockstep/lockstep/internal/arch"
 )
 
 // Block is the number of inputs that share a scale, and the number of rows in a panel.
 // Matrices, activations and heads are padded with zeros to whole blocks.
-const Block = 32
+const Block = arch.Block
 
 // Padded rounds n up to whole blocks.
 func Padded(n int) int { return (n + Block - 1) &^ (Block - 1) }
@@ -37,7 +39,7 @@ const (
 )
 
 // E4M3Run is the length of the aligned runs of a tensor's columns for which E4M3 keeps one scale.
-const E4M3Run = 4 * Block
+const E4M3Run = arch.E4M3Run
 
 // superblock is the number of blocks that share their scales in GGML's K types.
 const superblock = 8

@@ -14,9 +14,6 @@ import (
 //go:generate go run -C gen . -out kernels_amd64.s -stubs kernels_amd64.go
 //go:generate go run -C gen ./neon
 
-// ArithmeticVersion changes whenever any result's bits do. Ranks and stored pages must agree on it.
-const ArithmeticVersion = 1
-
 // isa is one instruction set's kernels.
 type isa struct {
 	name string

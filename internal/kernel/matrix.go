@@ -183,7 +183,7 @@ func appendLeaves(leaves []leaf, node layout.Span, block func(slice int) int) []
 	if node.Len() == 1 {
 		return append(leaves, leaf{blocks: int32(block(node.To) - block(node.From))})
 	}
-	left, right := Halve(node)
+	left, right := layout.Halve(node)
 	leaves = appendLeaves(appendLeaves(leaves, left, block), right, block)
 	leaves[len(leaves)-1].merges++
 	return leaves

@@ -166,6 +166,9 @@ func (s Span) Len() int { return s.To - s.From }
 // Has reports whether i lies in the run.
 func (s Span) Has(i int) bool { return s.From <= i && i < s.To }
 
+// Plus moves the run by an offset.
+func (s Span) Plus(offset int) Span { return Span{s.From + offset, s.To + offset} }
+
 // Times scales a run of items to the run of their elements.
 func (s Span) Times(size int) Span { return Span{s.From * size, s.To * size} }
 

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/files/gguf"
 )
@@ -18,7 +19,7 @@ import (
 type GGUF struct {
 	Architecture string // llama, the default, qwen2, qwen3 or qwen3moe
 	// Types go to the matrices in turn; by default the shape's. One whose blocks do not fit a matrix's rows becomes Q8_0.
-	Types []checkpoint.DType
+	Types []arch.DType
 	Parts int             // 1
 	Edit  func(*GGUFFile) // changes the model before it is split and written
 }
@@ -50,7 +51,7 @@ func TinyGGUF(t testing.TB, shape Shape, options GGUF) string {
 	config := ggufConfig(t, shape, architecture, options.Types)
 	file := GGUFFile{Keys: ggufKeys(t, config, architecture)}
 	for _, tensor := range config.Tensors() {
-		if tensor.Role != checkpoint.Head || !config.TiedEmbedding {
+		if tensor.Role != arch.Head || !config.TiedEmbedding {
 			file.add(t, config, tensor, architecture == "llama")
 		}
 	}
@@ -74,7 +75,7 @@ func TinyGGUF(t testing.TB, shape Shape, options GGUF) string {
 	return filepath.Join(dir, names[0])
 }
 
-func ggufConfig(t testing.TB, shape Shape, architecture string, types []checkpoint.DType) checkpoint.Config {
+func ggufConfig(t testing.TB, shape Shape, architecture string, types []arch.DType) arch.Config {
 	t.Helper()
 	c, err := checkpoint.ReadConfig(TinyConfig(t, shape))
 	if err != nil {
@@ -87,22 +88,22 @@ func ggufConfig(t testing.TB, shape Shape, architecture string, types []checkpoi
 	turn := 0
 	for _, tensor := range c.Tensors() {
 		cols := c.Whole(tensor).Cols.Len()
-		if len(types) == 0 || cols == 1 || tensor.Expert > 0 || tensor.Role == checkpoint.Head && c.TiedEmbedding {
+		if len(types) == 0 || cols == 1 || tensor.Expert > 0 || tensor.Role == arch.Head && c.TiedEmbedding {
 			continue
 		}
-		dtype := checkpoint.F32 // as the quantizer leaves a router
-		if tensor.Role != checkpoint.Router {
+		dtype := arch.F32 // as the quantizer leaves a router
+		if tensor.Role != arch.Router {
 			dtype, turn = types[turn%len(types)], turn+1
 		}
 		if cols%dtype.BlockWeights() != 0 {
-			dtype = checkpoint.Q8_0
+			dtype = arch.Q8_0
 		}
 		c.SetType(tensor, dtype)
 	}
 	return c
 }
 
-func ggufKeys(t testing.TB, c checkpoint.Config, architecture string) map[string]any {
+func ggufKeys(t testing.TB, c arch.Config, architecture string) map[string]any {
 	t.Helper()
 	tokens, pairs := tinyVocabulary(t, c.Vocab)
 	kinds, merges := slices.Repeat([]int32{1}, len(tokens)), []string{}
@@ -130,14 +131,14 @@ func ggufKeys(t testing.TB, c checkpoint.Config, architecture string) map[string
 	return keys
 }
 
-func (f *GGUFFile) add(t testing.TB, c checkpoint.Config, tensor checkpoint.Tensor, interleave bool) {
+func (f *GGUFFile) add(t testing.TB, c arch.Config, tensor arch.Tensor, interleave bool) {
 	t.Helper()
 	whole := c.Whole(tensor)
 	dtype, data, err := checkpoint.Dummy(c).Read(t.Context(), whole, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
-	if interleave && (tensor.Role == checkpoint.Query || tensor.Role == checkpoint.Key) {
+	if interleave && (tensor.Role == arch.Query || tensor.Role == arch.Key) {
 		rows := slices.Collect(slices.Chunk(data, dtype.RowBytes(whole.Cols)))
 		data = nil
 		for head := range slices.Chunk(rows, c.HeadDim) {

@@ -3,8 +3,11 @@ package modeltest
 import (
 	"encoding/binary"
 	"math/rand/v2"
+	"path/filepath"
+	"runtime"
 	"testing"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 )
 
@@ -29,16 +32,23 @@ func EchoSpeculator(t testing.TB, hidden, vocab int) string {
 	}
 	var file safetensors
 	embedding := values(vocab*inner, 0, 1)
-	file.add("forget_emb.0.weight", checkpoint.F32, []int{vocab, inner}, embedding)
-	file.add("head.0.weight", checkpoint.F32, []int{vocab, inner}, embedding)
+	file.add("forget_emb.0.weight", arch.F32, []int{vocab, inner}, embedding)
+	file.add("head.0.weight", arch.F32, []int{vocab, inner}, embedding)
 	for _, gate := range []string{"forget", "input", "output", "cell"} {
-		file.add(gate+"_proj.0.weight", checkpoint.F32, []int{inner, hidden}, values(inner*hidden, 0, 0.01))
-		file.add(gate+"_proj.1.weight", checkpoint.F32, []int{inner, inner}, values(inner*inner, 0, 0.01))
+		file.add(gate+"_proj.0.weight", arch.F32, []int{inner, hidden}, values(inner*hidden, 0, 0.01))
+		file.add(gate+"_proj.1.weight", arch.F32, []int{inner, inner}, values(inner*inner, 0, 0.01))
 	}
 	for _, norm := range []string{"cell_ln.0", "state_ln.0"} {
-		file.add(norm+".weight", checkpoint.F32, []int{inner}, values(inner, 1, 0))
-		file.add(norm+".bias", checkpoint.F32, []int{inner}, values(inner, 0, 0))
+		file.add(norm+".weight", arch.F32, []int{inner}, values(inner, 1, 0))
+		file.add(norm+".bias", arch.F32, []int{inner}, values(inner, 0, 0))
 	}
 	file.write(t, dir, checkpoint.WeightsFile)
 	return dir
+}
+
+// ReferenceSpeculator is the folder of a tiny speculator that tools/speculator_reference.py wrote, with PyTorch's
+// logits in its expected.json. The kinds are ibm, lstm, mlp and rnn.
+func ReferenceSpeculator(kind string) string {
+	_, thisFile, _, _ := runtime.Caller(0)
+	return filepath.Join(filepath.Dir(thisFile), "..", "speculator", "testdata", kind)
 }

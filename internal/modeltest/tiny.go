@@ -11,26 +11,29 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 )
 
 // Shape describes a tiny Llama. A zero field takes the default beside it.
 type Shape struct {
-	Layers  int              // 4
-	Heads   int              // 9
-	KVHeads int              // 3 where that divides Heads, else Heads
-	HeadDim int              // 32
-	Hidden  int              // 96
-	MLP     int              // 512
-	Vocab   int              // 512; at least 259, for the bytes and the special tokens
-	Context int              // 4096
-	DType   checkpoint.DType // BF16
-	Shards  int              // 1
-	Untied  bool             // the head is a matrix of its own
-	Biases  bool             // every projection has one
+	Layers  int        // 4
+	Heads   int        // 9
+	KVHeads int        // 3 where that divides Heads, else Heads
+	HeadDim int        // 32
+	Hidden  int        // 96
+	MLP     int        // 512
+	Vocab   int        // 512; at least 259, for the bytes and the special tokens
+	Context int        // 4096
+	DType   arch.DType // BF16
+	Shards  int        // 1
+	Untied  bool       // the head is a matrix of its own
+	Biases  bool       // every projection has one
 	// Either makes it another architecture.
 	LateLayers int // SwiftKV with this many
 	Experts    int // Qwen3-MoE with this many, two for each token
+	// FusedExperts stores all of a layer's experts in two tensors, as transformers holds them in memory.
+	FusedExperts bool
 }
 
 func (s Shape) config() map[string]any {
@@ -43,7 +46,7 @@ func (s Shape) config() map[string]any {
 		"num_hidden_layers": cmp.Or(s.Layers, 4), "num_attention_heads": heads, "num_key_value_heads": cmp.Or(s.KVHeads, heads),
 		"head_dim": cmp.Or(s.HeadDim, 32), "hidden_size": cmp.Or(s.Hidden, 96), "intermediate_size": cmp.Or(s.MLP, 512),
 		"vocab_size": cmp.Or(s.Vocab, 512), "max_position_embeddings": cmp.Or(s.Context, 4096),
-		"dtype":               cmp.Or(map[checkpoint.DType]string{checkpoint.F32: "float32", checkpoint.F16: "float16"}[s.DType], "bfloat16"),
+		"dtype":               cmp.Or(map[arch.DType]string{arch.F32: "float32", arch.F16: "float16"}[s.DType], "bfloat16"),
 		"tie_word_embeddings": !s.Untied, "attention_bias": s.Biases, "mlp_bias": s.Biases,
 		"rms_norm_eps": 1e-5, "rope_theta": 10000, "bos_token_id": TinyBOS, "eos_token_id": TinyEOS,
 	}
@@ -82,18 +85,22 @@ func Tiny(t testing.TB, shape Shape) string {
 	}
 	writeTokenizer(t, dir, config.Vocab)
 
-	tensors := slices.DeleteFunc(config.Tensors(), func(tensor checkpoint.Tensor) bool {
-		return tensor.Role == checkpoint.Head && config.TiedEmbedding
+	tensors := slices.DeleteFunc(config.Tensors(), func(tensor arch.Tensor) bool {
+		return tensor.Role == arch.Head && config.TiedEmbedding
 	})
+	if shape.FusedExperts {
+		writeFusedWeights(t, dir, config, tensors)
+		return dir
+	}
 	if shape.Shards <= 1 {
-		writeWeights(t, dir, checkpoint.WeightsFile, config, tensors)
+		weightsFile(t, config, tensors).write(t, dir, checkpoint.WeightsFile)
 		return dir
 	}
 	index := map[string]string{}
 	for i := range shape.Shards {
 		name := fmt.Sprintf("model-%05d-of-%05d.safetensors", i+1, shape.Shards)
 		shard := tensors[i*len(tensors)/shape.Shards : (i+1)*len(tensors)/shape.Shards]
-		writeWeights(t, dir, name, config, shard)
+		weightsFile(t, config, shard).write(t, dir, name)
 		for _, tensor := range shard {
 			index[llamaName(config, tensor)] = name
 		}
@@ -102,20 +109,20 @@ func Tiny(t testing.TB, shape Shape) string {
 	return dir
 }
 
-func llamaName(config checkpoint.Config, tensor checkpoint.Tensor) string {
+func llamaName(config arch.Config, tensor arch.Tensor) string {
 	layer := fmt.Sprintf("model.layers.%d.", tensor.Layer)
 	expert := fmt.Sprintf("%smlp.experts.%d.", layer, tensor.Expert)
-	name := map[checkpoint.Role]string{
-		checkpoint.Embedding: "model.embed_tokens", checkpoint.FinalNorm: "model.norm", checkpoint.Head: "lm_head",
-		checkpoint.AttentionNorm: layer + "input_layernorm", checkpoint.MLPNorm: layer + "post_attention_layernorm",
-		checkpoint.Query: layer + "self_attn.q_proj", checkpoint.Key: layer + "self_attn.k_proj",
-		checkpoint.Value: layer + "self_attn.v_proj", checkpoint.Output: layer + "self_attn.o_proj",
-		checkpoint.Gate: layer + "mlp.gate_proj", checkpoint.Up: layer + "mlp.up_proj", checkpoint.Down: layer + "mlp.down_proj",
-		checkpoint.QueryNorm: layer + "self_attn.q_norm", checkpoint.KeyNorm: layer + "self_attn.k_norm",
-		checkpoint.LateNorm: "model.norm_swiftkv", checkpoint.Router: layer + "mlp.gate",
-		checkpoint.ExpertGate: expert + "gate_proj", checkpoint.ExpertUp: expert + "up_proj", checkpoint.ExpertDown: expert + "down_proj",
+	name := map[arch.Role]string{
+		arch.Embedding: "model.embed_tokens", arch.FinalNorm: "model.norm", arch.Head: "lm_head",
+		arch.AttentionNorm: layer + "input_layernorm", arch.MLPNorm: layer + "post_attention_layernorm",
+		arch.Query: layer + "self_attn.q_proj", arch.Key: layer + "self_attn.k_proj",
+		arch.Value: layer + "self_attn.v_proj", arch.Output: layer + "self_attn.o_proj",
+		arch.Gate: layer + "mlp.gate_proj", arch.Up: layer + "mlp.up_proj", arch.Down: layer + "mlp.down_proj",
+		arch.QueryNorm: layer + "self_attn.q_norm", arch.KeyNorm: layer + "self_attn.k_norm",
+		arch.LateNorm: "model.norm_swiftkv", arch.Router: layer + "mlp.gate",
+		arch.ExpertGate: expert + "gate_proj", arch.ExpertUp: expert + "up_proj", arch.ExpertDown: expert + "down_proj",
 	}[tensor.Role]
-	if tensor.Layer >= config.EarlyLayers() && slices.Contains([]checkpoint.Role{checkpoint.Query, checkpoint.Key, checkpoint.Value}, tensor.Role) {
+	if tensor.Layer >= config.EarlyLayers() && slices.Contains([]arch.Role{arch.Query, arch.Key, arch.Value}, tensor.Role) {
 		name += "_swiftkv"
 	}
 	if tensor.Bias {
@@ -124,22 +131,51 @@ func llamaName(config checkpoint.Config, tensor checkpoint.Tensor) string {
 	return name + ".weight"
 }
 
-func writeWeights(t testing.TB, dir, name string, config checkpoint.Config, tensors []checkpoint.Tensor) {
+func dummyTensor(t testing.TB, config arch.Config, tensor arch.Tensor) (arch.DType, []byte) {
 	t.Helper()
-	var file safetensors
+	dtype, elements, err := checkpoint.Dummy(config).Read(t.Context(), config.Whole(tensor), nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return dtype, elements
+}
+
+func weightsFile(t testing.TB, config arch.Config, tensors []arch.Tensor) *safetensors {
+	t.Helper()
+	file := new(safetensors)
 	for _, tensor := range tensors {
 		whole := config.Whole(tensor)
-		dtype, elements, err := checkpoint.Dummy(config).Read(t.Context(), whole, nil)
-		if err != nil {
-			t.Fatal(err)
-		}
+		dtype, elements := dummyTensor(t, config, tensor)
 		shape := []int{whole.Rows.Len(), whole.Cols.Len()}
 		if shape[1] == 1 {
 			shape = shape[:1]
 		}
 		file.add(llamaName(config, tensor), dtype, shape, elements)
 	}
-	file.write(t, dir, name)
+	return file
+}
+
+func writeFusedWeights(t testing.TB, dir string, c arch.Config, tensors []arch.Tensor) {
+	t.Helper()
+	gate, up, down := arch.ExpertGate, arch.ExpertUp, arch.ExpertDown
+	file := weightsFile(t, c, slices.DeleteFunc(tensors, func(tensor arch.Tensor) bool {
+		return tensor.Role == gate || tensor.Role == up || tensor.Role == down
+	}))
+	for layer := range c.Layers {
+		fuse := func(name string, rows, cols int, roles ...arch.Role) {
+			var all []byte
+			for expert := range c.Experts {
+				for _, role := range roles {
+					_, elements := dummyTensor(t, c, arch.Tensor{Role: role, Layer: layer, Expert: expert})
+					all = append(all, elements...)
+				}
+			}
+			file.add(fmt.Sprintf("model.layers.%d.mlp.experts.%s", layer, name), c.DType, []int{c.Experts, rows, cols}, all)
+		}
+		fuse("gate_up_proj", 2*c.ExpertMLP, c.Hidden, gate, up)
+		fuse("down_proj", c.Hidden, c.ExpertMLP, down)
+	}
+	file.write(t, dir, checkpoint.WeightsFile)
 }
 
 type safetensors struct {
@@ -147,7 +183,7 @@ type safetensors struct {
 	data   []byte
 }
 
-func (s *safetensors) add(name string, dtype checkpoint.DType, shape []int, elements []byte) {
+func (s *safetensors) add(name string, dtype arch.DType, shape []int, elements []byte) {
 	if s.header == nil {
 		s.header = map[string]any{"__metadata__": map[string]string{"format": "pt"}}
 	}

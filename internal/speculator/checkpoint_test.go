@@ -7,10 +7,10 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"reflect"
 	"strings"
 	"testing"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/layout"
@@ -97,7 +97,7 @@ func TestBadFilesGetOneLine(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := edited(t, c.reference, c.file, c.edit)
-			_, err := Open(dir)
+			_, err := checkpoint.OpenSpeculator(dir)
 			if err == nil || !strings.Contains(err.Error(), c.want) || !strings.Contains(err.Error(), dir) || strings.Contains(err.Error(), "\n") {
 				t.Errorf("got %v, want one line with the folder and %q", err, c.want)
 			}
@@ -107,9 +107,15 @@ func TestBadFilesGetOneLine(t *testing.T) {
 
 func TestAnyCutOrFlipOfThePickleIsSurvived(t *testing.T) {
 	original := must(os.ReadFile(filepath.Join("testdata", "mlp", checkpoint.TorchFile)))
+	dir := edited(t, "mlp", checkpoint.TorchFile, text(string(original)))
 	parse := func(edit func([]byte) []byte) error {
-		file := inZip("data.pkl", edit)(original)
-		_, err := parseTorch(io.NewSectionReader(bytes.NewReader(file), 0, int64(len(file))))
+		if err := os.WriteFile(filepath.Join(dir, checkpoint.TorchFile), inZip("data.pkl", edit)(original), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		opened, err := checkpoint.OpenSpeculator(dir)
+		if err == nil {
+			opened.Close()
+		}
 		return err
 	}
 	for at := 0; at < 400; at += 3 {
@@ -122,19 +128,12 @@ func TestAnyCutOrFlipOfThePickleIsSurvived(t *testing.T) {
 	}
 }
 
-func TestAPlainMLPWithoutInnerDimIsAsWideAsItsInput(t *testing.T) {
-	got := must(parseConfig([]byte(`{"model_type":"mlp_speculator","emb_dim":4096,"inner_dim":0,"vocab_size":32000,"n_predict":4}`)))
-	if want := (Config{Kind: MLP, Hidden: 4096, Vocab: 32000, Predict: 4, Inner: []int{4096}}); !reflect.DeepEqual(got, want) {
-		t.Errorf("got %+v, want %+v", got, want)
-	}
-}
-
 func TestCheckNamesBothValues(t *testing.T) {
 	config := open(t, "testdata/lstm").Config()
-	if err := config.Check(checkpoint.Config{Vocab: 37, Hidden: 34}); err != nil {
+	if err := config.Check(arch.Config{Vocab: 37, Hidden: 34}); err != nil {
 		t.Error(err)
 	}
-	for want, target := range map[string]checkpoint.Config{
+	for want, target := range map[string]arch.Config{
 		"vocabulary of 37 tokens and the model one of 38": {Vocab: 38, Hidden: 34},
 		"hidden size of 34 and the model has 576":         {Vocab: 37, Hidden: 576},
 	} {
@@ -145,7 +144,7 @@ func TestCheckNamesBothValues(t *testing.T) {
 }
 
 func TestWeightBytesCountsTiedMatricesOnce(t *testing.T) {
-	config := Config{Kind: LSTM, Hidden: 4096, Vocab: 128256, Predict: 3, Inner: []int{4096}, Tied: true}
+	config := arch.Speculator{Kind: arch.LSTM, Hidden: 4096, Vocab: 128256, Predict: 3, Inner: []int{4096}, Tied: true}
 	if got, want := config.WeightBytes(), int64(2*128256+8*4096)*4096/32*34; got != want {
 		t.Errorf("got %d, want %d", got, want)
 	}
@@ -170,11 +169,11 @@ func TestDigestFollowsContentNotPlace(t *testing.T) {
 
 func TestReadRefusesWhatIsNotThere(t *testing.T) {
 	c := open(t, "testdata/lstm")
-	head := c.network.named["head.0.weight"]
-	for _, r := range []checkpoint.Region{
-		head.region(layout.Span{To: 38}), head.region(layout.Span{From: -1, To: 1}), head.region(layout.Span{From: 2, To: 1}),
-		(&tensor{name: "head.9.weight", cols: 20}).region(layout.Span{To: 1}),
-		(&tensor{name: head.name, cols: 19}).region(layout.Span{To: 1}),
+	head := c.Config().Network().Named("head.0.weight")
+	for _, r := range []arch.Region{
+		head.Region(layout.Span{To: 38}), head.Region(layout.Span{From: -1, To: 1}), head.Region(layout.Span{From: 2, To: 1}),
+		(&arch.NamedTensor{Name: "head.9.weight", Cols: 20}).Region(layout.Span{To: 1}),
+		(&arch.NamedTensor{Name: head.Name, Cols: 19}).Region(layout.Span{To: 1}),
 	} {
 		if _, _, err := c.Read(t.Context(), r, nil); err == nil {
 			t.Errorf("%v was read", r)
@@ -182,10 +181,10 @@ func TestReadRefusesWhatIsNotThere(t *testing.T) {
 	}
 }
 
-type shortReads struct{ *Checkpoint }
+type shortReads struct{ *checkpoint.Speculator }
 
-func (s shortReads) Read(ctx context.Context, r checkpoint.Region, buf []byte) (checkpoint.DType, []byte, error) {
-	dtype, data, err := s.Checkpoint.Read(ctx, r, buf)
+func (s shortReads) Read(ctx context.Context, r arch.Region, buf []byte) (arch.DType, []byte, error) {
+	dtype, data, err := s.Speculator.Read(ctx, r, buf)
 	return dtype, data[1:], err
 }
 
@@ -194,7 +193,7 @@ func TestLoadFailsWithItsSource(t *testing.T) {
 	defer pool.Close()
 	dir := edited(t, "lstm", checkpoint.TorchFile, bytes.Clone)
 	c := open(t, dir)
-	fails := func(ctx context.Context, config Config, source checkpoint.Source, want string) {
+	fails := func(ctx context.Context, config arch.Speculator, source checkpoint.Source, want string) {
 		t.Helper()
 		if _, err := Load(ctx, config, source, pool); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
@@ -203,7 +202,7 @@ func TestLoadFailsWithItsSource(t *testing.T) {
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
 	fails(cancelled, c.Config(), c, "context canceled")
-	fails(t.Context(), Config{}, c, "configuration is invalid")
+	fails(t.Context(), arch.Speculator{}, c, "configuration is invalid")
 	fails(t.Context(), c.Config(), shortReads{c}, "got 1479 bytes")
 	must(0, os.Truncate(filepath.Join(dir, checkpoint.TorchFile), 100))
 	fails(t.Context(), c.Config(), c, "can no longer be read")

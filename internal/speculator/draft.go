@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/kernel"
 )
 
@@ -14,7 +15,7 @@ const maxBatch = 64
 
 // Speculator is a loaded network. It runs one call at a time.
 type Speculator struct {
-	config      Config
+	config      arch.Speculator
 	stages      []stage
 	tokenWeight float32 // of the token's embedding, against 1 for the projected state
 	arena       *kernel.Arena
@@ -34,7 +35,7 @@ type Speculator struct {
 	gateTask, pickTask func(row, thread int)
 }
 
-func newSpeculator(c Config, stages []stage, arena *kernel.Arena, pool *kernel.Pool) *Speculator {
+func newSpeculator(c arch.Speculator, stages []stage, arena *kernel.Arena, pool *kernel.Pool) *Speculator {
 	// The target's state is to make up half of the last stage's, in variance.
 	stateShare := math.Pow(0.5, 1/float64(c.Predict))
 	s := &Speculator{
@@ -126,7 +127,7 @@ func (s *Speculator) start(batch []int, states [][]float32, newest []int32) {
 // advance replaces the state and the newest token of the first count rows.
 func (s *Speculator) advance(st *stage, count int) {
 	s.stage, s.state.count = st, count
-	s.embedded.reset(count, st.embedding.cols)
+	s.embedded.reset(count, st.embedding.Cols)
 	for row := range count {
 		st.embedding.matrix.Row(s.embedded.row(row), int(s.newest[row]))
 	}
@@ -134,8 +135,8 @@ func (s *Speculator) advance(st *stage, count int) {
 	for i, projection := range st.projections {
 		s.multiply(&s.projected[i], projection, count)
 	}
-	if s.config.Kind == LSTM {
-		s.state.reset(count, st.head.cols)
+	if s.config.Kind == arch.LSTM {
+		s.state.reset(count, st.head.Cols)
 		s.pool.For(count, s.gateTask)
 	} else {
 		s.mix()

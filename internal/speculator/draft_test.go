@@ -13,7 +13,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
+	"github.com/lockstep/lockstep/internal/host"
 	"github.com/lockstep/lockstep/internal/kernel"
 )
 
@@ -34,9 +36,9 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func open(t testing.TB, dir string) *Checkpoint {
+func open(t testing.TB, dir string) *checkpoint.Speculator {
 	t.Helper()
-	c, err := Open(dir)
+	c, err := checkpoint.OpenSpeculator(dir)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -44,7 +46,7 @@ func open(t testing.TB, dir string) *Checkpoint {
 	return c
 }
 
-func loadAs(t testing.TB, c Config, source checkpoint.Source, form kernel.Form, threads int) *Speculator {
+func loadAs(t testing.TB, c arch.Speculator, source checkpoint.Source, form kernel.Form, threads int) *Speculator {
 	t.Helper()
 	pool := kernel.NewPool(threads)
 	t.Cleanup(pool.Close)
@@ -60,7 +62,7 @@ func loadAs(t testing.TB, c Config, source checkpoint.Source, form kernel.Form, 
 func loadReference(t testing.TB, name string, form kernel.Form) (*Speculator, expected) {
 	t.Helper()
 	c := open(t, filepath.Join("testdata", name))
-	var config Config
+	var config arch.Speculator
 	var want expected
 	if err := json.Unmarshal(must(json.Marshal(c.Config())), &config); err != nil {
 		t.Fatal(err)
@@ -103,7 +105,7 @@ func TestDraftsMatchPyTorch(t *testing.T) {
 	}
 }
 
-func randomBatch(c Config, n int) (states [][]float32, newest []int32, counts []int) {
+func randomBatch(c arch.Speculator, n int) (states [][]float32, newest []int32, counts []int) {
 	random := rand.New(rand.NewPCG(1, 0))
 	for range n {
 		state := make([]float32, c.Hidden)
@@ -164,7 +166,7 @@ type formula struct {
 	largest int // read, in bytes
 }
 
-func (f *formula) Read(_ context.Context, r checkpoint.Region, buf []byte) (checkpoint.DType, []byte, error) {
+func (f *formula) Read(_ context.Context, r arch.Region, buf []byte) (arch.DType, []byte, error) {
 	buf = buf[:0]
 	for row := r.Rows.From; row < r.Rows.To; row++ {
 		for col := range r.Cols.To {
@@ -172,12 +174,12 @@ func (f *formula) Read(_ context.Context, r checkpoint.Region, buf []byte) (chec
 		}
 	}
 	f.largest = max(f.largest, len(buf))
-	return checkpoint.F32, buf, nil
+	return arch.F32, buf, nil
 }
 
 // With all other weights positive the state is too, so each row of the head decides its token's logit alone.
 func TestTheHeadDropsRowsOfZerosWithoutChangingTheDraft(t *testing.T) {
-	config := Config{Kind: MLP, Hidden: 8, Vocab: 40_000, Predict: 1, Inner: []int{64}}
+	config := arch.Speculator{Kind: arch.MLP, Hidden: 8, Vocab: 40_000, Predict: 1, Inner: []int{64}}
 	for name, c := range map[string]struct {
 		rows map[int]float32
 		want int32
@@ -205,19 +207,19 @@ func TestTheHeadDropsRowsOfZerosWithoutChangingTheDraft(t *testing.T) {
 }
 
 func TestWeightsThatAreNotNumbersAreRefused(t *testing.T) {
-	config := Config{Kind: LSTM, Hidden: 8, Vocab: 40, Predict: 2, Inner: []int{8}, Tied: true}
+	config := arch.Speculator{Kind: arch.LSTM, Hidden: 8, Vocab: 40, Predict: 2, Inner: []int{8}, Tied: true}
 	pool := kernel.NewPool(2)
 	defer pool.Close()
 	for _, damaged := range newNetwork(config).tensors {
 		for _, bad := range []float64{math.NaN(), math.Inf(-1)} {
 			source := &formula{value: func(tensor string, row, _ int) float32 {
-				if tensor == damaged.name && row == 5 {
+				if tensor == damaged.Name && row == 5 {
 					return float32(bad)
 				}
 				return 1
 			}}
-			if _, err := Load(t.Context(), config, source, pool); err == nil || !strings.Contains(err.Error(), damaged.name) {
-				t.Errorf("%v in %s: got %v", bad, damaged.name, err)
+			if _, err := Load(t.Context(), config, source, pool); err == nil || !strings.Contains(err.Error(), damaged.Name) {
+				t.Errorf("%v in %s: got %v", bad, damaged.Name, err)
 			}
 		}
 	}
@@ -230,7 +232,7 @@ func BenchmarkDraft(b *testing.B) {
 		b.Skip("LOCKSTEP_SPECULATOR names no folder")
 	}
 	c := open(b, dir)
-	s := loadAs(b, c.Config(), c, kernel.Q8, kernel.DefaultThreads())
+	s := loadAs(b, c.Config(), c, kernel.Q8, host.DefaultThreads())
 	for _, n := range []int{1, 8, 64} {
 		b.Run("sequences="+strconv.Itoa(n), func(b *testing.B) {
 			states, newest, _ := randomBatch(s.config, n)

@@ -7,31 +7,21 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
-// maxReadElements keeps a read within 8 MB in the widest type.
-const maxReadElements = 2_000_000
-
-var storedForms = map[checkpoint.DType]kernel.Form{checkpoint.F32: kernel.F32, checkpoint.F16: kernel.F16, checkpoint.BF16: kernel.BF16}
-
-// WeightBytes is the most memory that Load takes for matrices, or 0 for a Config that it refuses.
-func (c Config) WeightBytes() int64 {
-	if c.validate() != nil {
-		return 0
-	}
-	return newNetwork(c).matrixBytes(kernel.Q8)
-}
+var storedForms = map[arch.DType]kernel.Form{arch.F32: kernel.F32, arch.F16: kernel.F16, arch.BF16: kernel.BF16}
 
 // Load reads a speculator and quantizes its matrices to q8_0. It and the speculator compute on the pool.
-func Load(ctx context.Context, c Config, source checkpoint.Source, pool *kernel.Pool) (*Speculator, error) {
+func Load(ctx context.Context, c arch.Speculator, source checkpoint.Source, pool *kernel.Pool) (*Speculator, error) {
 	return load(ctx, c, source, pool, kernel.Q8)
 }
 
-func load(ctx context.Context, c Config, source checkpoint.Source, pool *kernel.Pool, form kernel.Form) (*Speculator, error) {
-	if err := c.validate(); err != nil {
+func load(ctx context.Context, c arch.Speculator, source checkpoint.Source, pool *kernel.Pool, form kernel.Form) (*Speculator, error) {
+	if err := c.Validate(); err != nil {
 		return nil, fmt.Errorf("the speculator's configuration is invalid: %w", err)
 	}
 	n := newNetwork(c)
@@ -47,7 +37,7 @@ func load(ctx context.Context, c Config, source checkpoint.Source, pool *kernel.
 		}
 		if err != nil {
 			arena.Close()
-			return nil, fmt.Errorf("loading the speculator's %s: %w", t.name, err)
+			return nil, fmt.Errorf("loading the speculator's %s: %w", t.Name, err)
 		}
 	}
 	return newSpeculator(c, n.stages, arena, pool), nil
@@ -62,33 +52,28 @@ type loader struct {
 	notFinite atomic.Bool
 
 	// The last read.
-	dtype checkpoint.DType
+	dtype arch.DType
 	data  []byte
 }
 
-// region names a run of whole rows to a Source.
-func (t *tensor) region(rows layout.Span) checkpoint.Region {
-	return checkpoint.Region{Tensor: checkpoint.Tensor{Role: checkpoint.Role(t.name)}, Rows: rows, Cols: layout.Span{To: t.cols}}
-}
-
 func (l *loader) read(ctx context.Context, t *tensor, run layout.Span) (err error) {
-	if l.dtype, l.data, err = l.source.Read(ctx, t.region(run), l.data); err != nil {
+	if l.dtype, l.data, err = l.source.Read(ctx, t.Region(run), l.data); err != nil {
 		return err
 	}
-	if _, ok := storedForms[l.dtype]; !ok || len(l.data) != run.Len()*t.cols*l.dtype.BlockBytes() {
-		return fmt.Errorf("got %d bytes of type %.20q for %d values", len(l.data), l.dtype, run.Len()*t.cols)
+	if _, ok := storedForms[l.dtype]; !ok || len(l.data) != run.Len()*t.Cols*l.dtype.BlockBytes() {
+		return fmt.Errorf("got %d bytes of type %.20q for %d values", len(l.data), l.dtype, run.Len()*t.Cols)
 	}
 	return nil
 }
 
 func (l *loader) fill(ctx context.Context, t *tensor) error {
-	if !t.isVector {
+	if !t.IsVector {
 		return l.fillMatrix(ctx, t)
 	}
-	if err := l.read(ctx, t, layout.Span{To: t.rows}); err != nil {
+	if err := l.read(ctx, t, layout.Span{To: t.Rows}); err != nil {
 		return err
 	}
-	t.vector = make([]float32, t.rows)
+	t.vector = make([]float32, t.Rows)
 	l.widen(t.vector, l.data)
 	return nil
 }
@@ -104,17 +89,17 @@ func (l *loader) widen(dst []float32, data []byte) {
 // fillMatrix keeps only the first of a head's rows of zeros: the others tie with it, and lose by their ids.
 // So a speculator that was trained on a part of the vocabulary costs only that part.
 func (l *loader) fillMatrix(ctx context.Context, t *tensor) error {
-	t.matrix = l.arena.Matrix(l.form, t.rows, t.cols)
+	t.matrix = l.arena.Matrix(l.form, t.Rows, t.Cols)
 	var wide rows
-	wide.reset(l.pool.Threads(), t.cols)
+	wide.reset(l.pool.Threads(), t.Cols)
 	clear(wide.data)
 	filled, sawZeros := 0, false
-	for from, most := 0, maxReadElements/t.cols; from < t.rows; from += most {
-		if err := l.read(ctx, t, layout.Span{From: from, To: min(from+most, t.rows)}); err != nil {
+	for from, most := 0, t.RowsPerRead(); from < t.Rows; from += most {
+		if err := l.read(ctx, t, layout.Span{From: from, To: min(from+most, t.Rows)}); err != nil {
 			return err
 		}
 		var kept [][]byte
-		for i, row := range slices.Collect(slices.Chunk(l.data, t.cols*l.dtype.BlockBytes())) {
+		for i, row := range slices.Collect(slices.Chunk(l.data, t.Cols*l.dtype.BlockBytes())) {
 			if t.tokens != nil {
 				zeros := !slices.ContainsFunc(row, func(b byte) bool { return b != 0 })
 				if zeros && sawZeros {
@@ -125,7 +110,7 @@ func (l *loader) fillMatrix(ctx context.Context, t *tensor) error {
 			kept = append(kept, row)
 		}
 		l.pool.For(len(kept), func(i, thread int) {
-			l.widen(wide.row(thread)[:t.cols], kept[i])
+			l.widen(wide.row(thread)[:t.Cols], kept[i])
 			t.matrix.SetRow(filled+i, wide.row(thread))
 		})
 		filled += len(kept)

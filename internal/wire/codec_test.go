@@ -9,7 +9,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lockstep/lockstep/internal/engine/sample"
 	"github.com/lockstep/lockstep/internal/fault"
 	"github.com/lockstep/lockstep/internal/layout"
 	"github.com/lockstep/lockstep/internal/report"
@@ -22,8 +21,8 @@ var (
 		Trouble: &fault.Error{Rank: 1, Site: site, Cause: fault.Mismatch}, Steps: make([]report.RankStep, 512),
 	}
 	order  = Order{Assign: &Assignment{Layout: layout.Layout{Stages: 2, Split: []float64{1, 2.5}}, LinkAddresses: []string{"a:1", "b:2"}, LinkSecret: []byte{1}}}
-	step   = Step{Epoch: 1, Number: 2, Drill: &Drill{Phase: fault.MLP}, Chunks: []Chunk{{Tokens: Int32s{1, -2}, Pages: Int32s{0}, Params: sample.Params{Bias: make([]sample.Bias, 300)}}}}
-	result = Result{Tokens: make([]sample.Token, 2000)} // the densest list that a real frame has
+	step   = Step{Epoch: 1, Number: 2, Drill: &Drill{Phase: fault.MLP}, Chunks: []Chunk{{Tokens: Int32s{1, -2}, Pages: Int32s{0}, Params: Params{Bias: make([]Bias, 300)}}}}
+	result = Result{Tokens: make([]Token, 2000)} // the densest list that a real frame has
 )
 
 func roundTrip[Frame any](t *testing.T, frame Frame) {

@@ -1,26 +1,24 @@
 package wire
 
 import (
-	"github.com/lockstep/lockstep/internal/engine/model"
-	"github.com/lockstep/lockstep/internal/files/checkpoint"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/layout"
 	"github.com/lockstep/lockstep/internal/report"
-	"github.com/lockstep/lockstep/internal/speculator"
 )
 
 // Drafter is the neural drafter that the sampling rank runs, alone: a draft model or a speculator.
 type Drafter struct {
-	Model        *checkpoint.Config `json:"model,omitempty"`
-	Quantization string             `json:"quantization,omitempty"`
-	Speculator   *speculator.Config `json:"speculator,omitempty"`
+	Model        *arch.Config     `json:"model,omitempty"`
+	Quantization string           `json:"quantization,omitempty"`
+	Speculator   *arch.Speculator `json:"speculator,omitempty"`
 
 	Digest string `json:"digest"`
 	Dir    string `json:"dir,omitempty"` // a folder or a GGUF file, for a worker on the coordinator's host; others are sent the weights
 }
 
 // Spec describes a draft model. Its pages are its own, but have the numbers of the model's.
-func (d *Drafter) Spec(pages int) model.Spec {
-	return model.Spec{Config: *d.Model, Quantization: d.Quantization, Layout: layout.Single(), Pages: pages}
+func (d *Drafter) Spec(pages int) arch.Spec {
+	return arch.Spec{Config: *d.Model, Quantization: d.Quantization, Layout: layout.Single(), Pages: pages}
 }
 
 // Bytes is the memory of its weights and of one page.

@@ -5,8 +5,8 @@ import (
 	"crypto/sha256"
 	"time"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/fault"
-	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/layout"
 	"github.com/lockstep/lockstep/internal/report"
 )
@@ -83,9 +83,9 @@ type Assignment struct {
 	Layout    layout.Layout `json:"layout"`
 	Pages     int           `json:"pages"`
 
-	Config       checkpoint.Config `json:"config"`
-	Quantization string            `json:"quantization"`
-	Digest       string            `json:"digest"` // DummyDigest for seeded weights
+	Config       arch.Config `json:"config"`
+	Quantization string      `json:"quantization"`
+	Digest       string      `json:"digest"` // DummyDigest for seeded weights
 
 	Drafter *Drafter `json:"drafter,omitempty"` // for the sampling rank only
 
@@ -131,20 +131,20 @@ type Dump struct {
 
 // WeightsRequest asks the coordinator for part of a tensor.
 type WeightsRequest struct {
-	Digest string            `json:"digest"`
-	Region checkpoint.Region `json:"region"`
+	Digest string      `json:"digest"`
+	Region arch.Region `json:"region"`
 }
 
 // Weights answers a WeightsRequest.
 type Weights struct {
-	DType  checkpoint.DType `json:"dtype"`
-	SHA256 []byte           `json:"sha256"`
-	Err    string           `json:"err,omitempty"`
-	Data   []byte           `json:"data"` // last, so that encoding grows its buffer once
+	DType  arch.DType `json:"dtype"`
+	SHA256 []byte     `json:"sha256"`
+	Err    string     `json:"err,omitempty"`
+	Data   []byte     `json:"data"` // last, so that encoding grows its buffer once
 }
 
 // WeightsSum is the checksum of Weights.
-func WeightsSum(dtype checkpoint.DType, data []byte) []byte {
+func WeightsSum(dtype arch.DType, data []byte) []byte {
 	sum := sha256.New()
 	sum.Write([]byte(dtype))
 	sum.Write(data)

@@ -1,9 +1,6 @@
 package wire
 
-import (
-	"github.com/lockstep/lockstep/internal/engine/sample"
-	"github.com/lockstep/lockstep/internal/fault"
-)
+import "github.com/lockstep/lockstep/internal/fault"
 
 // Step is one broadcast. It carries all that shapes the work, so ranks keep no state but page contents.
 type Step struct {
@@ -31,9 +28,9 @@ type Chunk struct {
 	GivenLogprobs int    `json:"given_logprobs,omitempty"`
 
 	// Draws is how many next tokens to draw, after those. With more than one, the chunk ends in a draft.
-	Draws    int           `json:"draws,omitempty"`
-	Logprobs int           `json:"logprobs,omitempty"`
-	Params   sample.Params `json:"params"`
+	Draws    int    `json:"draws,omitempty"`
+	Logprobs int    `json:"logprobs,omitempty"`
+	Params   Params `json:"params"`
 	// History is the tokens before Start, if the penalties need them.
 	History   Int32s `json:"history,omitempty"`
 	PromptLen int    `json:"prompt_len,omitempty"`
@@ -53,7 +50,7 @@ type Chunk struct {
 func (c *Chunk) Drafted() int { return max(0, c.Draws-1) }
 
 // Accepted counts the leading guesses that equal the tokens drawn in their place, which is exact at any temperature.
-func (c *Chunk) Accepted(drawn []sample.Token) (n int) {
+func (c *Chunk) Accepted(drawn []Token) (n int) {
 	for draft := c.Tokens[len(c.Tokens)-c.Drafted():]; n < len(draft) && draft[n] == drawn[n].ID; {
 		n++
 	}
@@ -80,10 +77,10 @@ type Saved struct {
 
 // Result answers a Step, with its chunks' rows in order.
 type Result struct {
-	Epoch   uint64         `json:"epoch"`
-	Number  uint64         `json:"step"`
-	Tokens  []sample.Token `json:"tokens"`
-	Guesses *Guesses       `json:"guesses,omitempty"`
+	Epoch   uint64   `json:"epoch"`
+	Number  uint64   `json:"step"`
+	Tokens  []Token  `json:"tokens"`
+	Guesses *Guesses `json:"guesses,omitempty"`
 }
 
 // Drill makes one rank fail on purpose at one place of a step.

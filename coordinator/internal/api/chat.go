@@ -4,7 +4,7 @@ import (
 	"strings"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
-	"github.com/lockstep/lockstep/internal/engine/sample"
+	"github.com/lockstep/lockstep/internal/wire"
 )
 
 func (s *server) chatCompletions(x *exchange) error {
@@ -30,7 +30,7 @@ func (s *server) chatCompletions(x *exchange) error {
 		return err
 	}
 	for i := 1; i < len(sequences); i++ {
-		sequences[i].PromptLogprobs = sample.NoLogprobs // the answer reports the prompt once
+		sequences[i].PromptLogprobs = wire.NoLogprobs // the answer reports the prompt once
 	}
 	return s.generate(x, j, sequences, f)
 }

@@ -7,8 +7,8 @@ import (
 
 	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
-	"github.com/lockstep/lockstep/internal/engine/sample"
 	"github.com/lockstep/lockstep/internal/text/tokenizer"
+	"github.com/lockstep/lockstep/internal/wire"
 )
 
 // choice turns one sequence's tokens into text. It works a token at a time, so that nothing
@@ -32,9 +32,9 @@ type choice struct {
 	// Output not yet sent.
 	begun        bool // some has been sent
 	parts        []reply.Part
-	tokens       []sample.Token // only if asked for
-	offsets      []int          // of those tokens in the text, in characters
-	promptScores []sample.Token
+	tokens       []wire.Token // only if asked for
+	offsets      []int        // of those tokens in the text, in characters
+	promptScores []wire.Token
 }
 
 func newChoice(j *job, v *vocabulary, index int, sequence *request.Sequence) choice {
@@ -61,9 +61,9 @@ func (c *choice) add(event *request.Event) {
 	}
 }
 
-func (c *choice) addToken(token sample.Token) {
+func (c *choice) addToken(token wire.Token) {
 	c.generated++
-	if c.job.tokenIDs || c.sequence.Logprobs != sample.NoLogprobs {
+	if c.job.tokenIDs || c.sequence.Logprobs != wire.NoLogprobs {
 		c.tokens, c.offsets = append(c.tokens, token), append(c.offsets, c.runes)
 	}
 	_, stops := slices.BinarySearch(c.sequence.StopTokens, token.ID)

@@ -5,7 +5,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
-	"github.com/lockstep/lockstep/internal/engine/sample"
+	"github.com/lockstep/lockstep/internal/wire"
 )
 
 const defaultCompletionTokens = 16
@@ -17,7 +17,7 @@ func (s *server) completions(x *exchange) error {
 	}
 	j.refuseHere("use /v1/chat/completions", "tools", "top_logprobs")
 	echo := j.body.Get("echo").Bool(false)
-	j.sequence.Logprobs = j.body.Get("logprobs").Int(sample.NoLogprobs, 0, s.Defaults.maxLogprobs)
+	j.sequence.Logprobs = j.body.Get("logprobs").Int(wire.NoLogprobs, 0, s.Defaults.maxLogprobs)
 	leastTokens := 1
 	if echo {
 		leastTokens = 0
@@ -101,7 +101,7 @@ func (f *textFormat) render(c *choice) textChoice {
 	if echoing {
 		out.Text = before.text + out.Text
 	}
-	if c.sequence.Logprobs == sample.NoLogprobs {
+	if c.sequence.Logprobs == wire.NoLogprobs {
 		return out
 	}
 	out.Logprobs = newTextLogprobs()

@@ -12,10 +12,10 @@ import (
 
 	"github.com/lockstep/lockstep/coordinator/internal/api"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
-	"github.com/lockstep/lockstep/internal/engine/sample"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/modeltest"
 	"github.com/lockstep/lockstep/internal/text/tokenizer"
+	"github.com/lockstep/lockstep/internal/wire"
 )
 
 func TestCompletionHasOpenAIsShape(t *testing.T) {
@@ -35,9 +35,9 @@ func TestFieldsReachTheEngine(t *testing.T) {
 		"min_tokens":2,"stop_token_ids":[40,1],"logprobs":3,"prompt_logprobs":0,"priority":-4,"cache_salt":"s","request_id":"r"`)
 	want := &request.Request{ID: "r", Priority: -4, CacheSalt: "s", Sequences: []request.Sequence{{
 		Prompt: []int32{9}, MaxTokens: 20, MinTokens: 2, StopTokens: []int32{1, eos, 40}, Logprobs: 3,
-		Params: sample.Params{
+		Params: wire.Params{
 			Temperature: 0.5, TopP: 0.25, TopK: 7, MinP: 0.125, Seed: 9007199254740993, RepetitionPenalty: 1.5,
-			FrequencyPenalty: -2, PresencePenalty: 2, Bias: []sample.Bias{{Token: 4, Value: -0.5}, {Token: 30, Value: 100}},
+			FrequencyPenalty: -2, PresencePenalty: 2, Bias: []wire.Bias{{Token: 4, Value: -0.5}, {Token: 30, Value: 100}},
 		},
 	}}}
 	if got := f.last().request; !reflect.DeepEqual(got, want) {
@@ -53,7 +53,7 @@ func TestTheModelsDefaultsFillOmittedFields(t *testing.T) {
 	})
 	f.post(completions, `"prompt":"a","seed":1,"top_k":-1,"temperature":null,"max_tokens":99`)
 	got := f.last().request.Sequences[0]
-	want := sample.Params{Temperature: 0.5, TopP: 0.75, RepetitionPenalty: 1, Seed: 1}
+	want := wire.Params{Temperature: 0.5, TopP: 0.75, RepetitionPenalty: 1, Seed: 1}
 	if !reflect.DeepEqual(got.Params, want) || got.MaxTokens != 50 || !slices.Equal(got.StopTokens, []int32{0, eos}) {
 		t.Errorf("got %+v", got)
 	}

@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"github.com/lockstep/lockstep/coordinator/internal/request"
-	"github.com/lockstep/lockstep/internal/engine/sample"
+	"github.com/lockstep/lockstep/internal/wire"
 )
 
 // engine plays a script in place of a model. Its fields are set before a request is sent.
@@ -91,7 +91,7 @@ func (s *stream) Next(ctx context.Context) (events []request.Event, err error) {
 func (s *stream) step(i int) request.Event {
 	q, script := &s.request.Sequences[i], s.engine.script
 	event := request.Event{Index: i, CachedTokens: len(q.Prompt) / 2, AcceptedDrafts: 3, RejectedDrafts: 2}
-	if s.steps == 1 && q.PromptLogprobs != sample.NoLogprobs {
+	if s.steps == 1 && q.PromptLogprobs != wire.NoLogprobs {
 		for _, id := range q.Prompt[1:] {
 			event.Prompt = append(event.Prompt, scored(id, q.PromptLogprobs))
 		}
@@ -117,12 +117,12 @@ func (s *stream) step(i int) request.Event {
 }
 
 // scored ranks the letters from A on above every token.
-func scored(id int32, top int) sample.Token {
-	token := sample.Token{ID: id}
-	if top != sample.NoLogprobs {
+func scored(id int32, top int) wire.Token {
+	token := wire.Token{ID: id}
+	if top != wire.NoLogprobs {
 		token.Logprob, token.Rank = -30.5, 31
 		for k := range top {
-			token.Top = append(token.Top, sample.Candidate{ID: int32(letterA + k), Logprob: -float32(k + 1)})
+			token.Top = append(token.Top, wire.Candidate{ID: int32(letterA + k), Logprob: -float32(k + 1)})
 		}
 	}
 	return token

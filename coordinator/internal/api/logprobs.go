@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"unicode/utf8"
 
-	"github.com/lockstep/lockstep/internal/engine/sample"
+	"github.com/lockstep/lockstep/internal/wire"
 )
 
 // lowestLogprob stands for minus infinity, which JSON cannot write.
@@ -35,7 +35,7 @@ func (c *choice) tokenName(id int32) string {
 }
 
 // likeliest cuts a token's candidates to a count, since echo and prompt_logprobs may ask for different ones.
-func likeliest(token sample.Token, count int) []sample.Candidate {
+func likeliest(token wire.Token, count int) []wire.Candidate {
 	return token.Top[:min(count, len(token.Top))]
 }
 
@@ -56,7 +56,7 @@ func (l *textLogprobs) addUnscored(c *choice, id int32, offset int) {
 	l.TokenLogprobs, l.TopLogprobs = append(l.TokenLogprobs, nil), append(l.TopLogprobs, nil)
 }
 
-func (l *textLogprobs) add(c *choice, token sample.Token, offset int) {
+func (l *textLogprobs) add(c *choice, token wire.Token, offset int) {
 	name, logprob := c.tokenName(token.ID), finite(token.Logprob)
 	top := map[string]float32{name: logprob}
 	for _, candidate := range likeliest(token, c.sequence.Logprobs) {
@@ -82,7 +82,7 @@ type chatLogprob struct {
 }
 
 func (c *choice) chatLogprobs() *chatLogprobs {
-	if c.sequence.Logprobs == sample.NoLogprobs {
+	if c.sequence.Logprobs == wire.NoLogprobs {
 		return nil
 	}
 	content := make([]chatLogprob, len(c.tokens))
@@ -124,7 +124,7 @@ func (c *choice) promptReport() (report promptReport) {
 	if c.job.tokenIDs {
 		report.PromptTokenIDs = c.sequence.Prompt
 	}
-	if c.job.promptLogprobs == sample.NoLogprobs {
+	if c.job.promptLogprobs == wire.NoLogprobs {
 		return report
 	}
 	report.PromptLogprobs = make([]map[int32]promptLogprob, 1, len(c.sequence.Prompt))

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api/field"
-	"github.com/lockstep/lockstep/internal/engine/sample"
+	"github.com/lockstep/lockstep/internal/wire"
 )
 
 // responses serves the Responses API without its stored state: a client sends the whole conversation each time.
@@ -32,7 +32,7 @@ func (j *job) refuseForResponses() {
 		"previous_response_id", "conversation", "prompt", "background", "context_management")
 	j.refuseHere(useChat, "logprobs", "top_logprobs", "return_token_ids", "echo")
 	j.refuseHere("use text.format", "response_format")
-	if j.promptLogprobs != sample.NoLogprobs {
+	if j.promptLogprobs != wire.NoLogprobs {
 		j.body.Get("prompt_logprobs").Refuse("is not supported on this route; %s", useChat)
 	}
 	if j.n > 1 {

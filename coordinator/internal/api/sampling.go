@@ -11,7 +11,7 @@ import (
 	"github.com/lockstep/lockstep/coordinator/internal/api/field"
 	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
-	"github.com/lockstep/lockstep/internal/engine/sample"
+	"github.com/lockstep/lockstep/internal/wire"
 )
 
 // job is a request as its fields describe it, whatever the route.
@@ -73,9 +73,9 @@ func (s *server) readJob(x *exchange) (*job, error) {
 		skipSpecial:    body.Get("skip_special_tokens").Bool(true),
 		tokenIDs:       body.Get("return_token_ids").Bool(false),
 		tokensAsIDs:    body.Get("return_tokens_as_token_ids").Bool(false),
-		promptLogprobs: body.Get("prompt_logprobs").Int(sample.NoLogprobs, 0, s.Defaults.maxLogprobs),
+		promptLogprobs: body.Get("prompt_logprobs").Int(wire.NoLogprobs, 0, s.Defaults.maxLogprobs),
 	}
-	j.sequence.Logprobs, j.sequence.PromptLogprobs = sample.NoLogprobs, j.promptLogprobs
+	j.sequence.Logprobs, j.sequence.PromptLogprobs = wire.NoLogprobs, j.promptLogprobs
 	s.readParams(j)
 	s.readStops(j)
 	j.readStreaming()
@@ -90,7 +90,7 @@ func (s *server) readParams(j *job) {
 	body, model := j.body, &s.Generation
 	seed := body.Get("seed").Int64(-1, math.MinInt64, math.MaxInt64)
 	j.seeded = seed != -1
-	j.sequence.Params = sample.Params{
+	j.sequence.Params = wire.Params{
 		Seed:              uint64(seed),
 		Temperature:       float32(body.Get("temperature").Float(orElse(model.Temperature, 1), 0, 2)),
 		TopK:              max(0, body.Get("top_k").Int(int(orElse(model.TopK, 0)), -1, math.MaxInt32)),
@@ -119,7 +119,7 @@ func readPositive(v field.Value, fallback, high float64) float32 {
 	return number
 }
 
-func (s *server) readBias(v field.Value) (bias []sample.Bias) {
+func (s *server) readBias(v field.Value) (bias []wire.Bias) {
 	values := map[int32]float32{}
 	v.Members(maxBiasedTokens, func(name string, member field.Value) {
 		id, err := strconv.Atoi(name)
@@ -130,7 +130,7 @@ func (s *server) readBias(v field.Value) (bias []sample.Bias) {
 		values[int32(id)] = float32(min(100, max(-100, value)))
 	})
 	for _, id := range slices.Sorted(maps.Keys(values)) {
-		bias = append(bias, sample.Bias{Token: id, Value: values[id]})
+		bias = append(bias, wire.Bias{Token: id, Value: values[id]})
 	}
 	return bias
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/lockstep/lockstep/coordinator/internal/drafting"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
 	"github.com/lockstep/lockstep/coordinator/internal/sched"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/engine/model"
 	"github.com/lockstep/lockstep/internal/engine/sample"
 	"github.com/lockstep/lockstep/internal/fault"
@@ -20,6 +21,7 @@ import (
 	"github.com/lockstep/lockstep/internal/modeltest"
 	"github.com/lockstep/lockstep/internal/pages"
 	"github.com/lockstep/lockstep/internal/text/tokenizer"
+	"github.com/lockstep/lockstep/internal/wire"
 )
 
 func must[T any](value T, err error) T {
@@ -71,7 +73,7 @@ const perPosition = 0.001 // as the coordinator has it for this model
 func newEngine(b *testing.B, pool *kernel.Pool) *engine {
 	files := must(checkpoint.Open(modeltest.SmolLM(b)))
 	defer files.Close()
-	spec := model.Spec{Config: files.Config(), Quantization: "q8_0", Layout: layout.Single(), Pages: 1024}
+	spec := arch.Spec{Config: files.Config(), Quantization: "q8_0", Layout: layout.Single(), Pages: 1024}
 	e := &engine{
 		model: must(model.Load(b.Context(), spec, files, pool)), sampler: sample.New(spec.Config, spec.Layout, 0, pool),
 		sched: sched.New(sched.Config{MaxSequences: 1, Pages: spec.Pages, KeepPages: spec.Pages, PrefixCache: true}),
@@ -84,7 +86,7 @@ func (*engine) Enter(int, fault.Phase) error                          { return n
 func (*engine) Exchange(_ int, _ fault.Phase, _, _ [][]float32) error { return nil }
 
 func (e *engine) answer(t turn) {
-	q := sched.NewSequence(&request.Sequence{Prompt: t.prompt, MaxTokens: len(t.answer), PromptLogprobs: sample.NoLogprobs}, 0, pages.Key{})
+	q := sched.NewSequence(&request.Sequence{Prompt: t.prompt, MaxTokens: len(t.answer), PromptLogprobs: wire.NoLogprobs}, 0, pages.Key{})
 	var drafts *drafting.Sequence
 	if e.sched.Add(q); e.policy != nil {
 		drafts = e.policy.Start("", t.prompt, true)
@@ -112,12 +114,12 @@ func (e *engine) answer(t turn) {
 	}
 }
 
-func (e *engine) run(step *sched.Step, forced []int32) []sample.Token {
+func (e *engine) run(step *sched.Step, forced []int32) []wire.Token {
 	c := &step.Chunks[0]
 	must(0, e.model.Forward(e, &model.Batch{Chunks: []model.Chunk{{Tokens: c.Tokens, Start: c.Start, Pages: c.Pages, Logits: c.Draws}}}))
 	logits, stride, err := e.model.Logits(e, layout.Span{To: c.Draws})
 	must(0, err)
-	rows := slices.Repeat([]sample.Row{{Params: &c.Params, Given: sample.Draw, Logprobs: sample.NoLogprobs}}, c.Draws)
+	rows := slices.Repeat([]sample.Row{{Params: &c.Params, Given: sample.Draw, Logprobs: wire.NoLogprobs}}, c.Draws)
 	tokens := must(e.sampler.Sample(e, rows, logits, stride, nil))
 	for i := range tokens {
 		tokens[i].ID = forced[i]

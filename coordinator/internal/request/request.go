@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/coordinator/internal/grammar"
-	"github.com/lockstep/lockstep/internal/engine/sample"
+	"github.com/lockstep/lockstep/internal/wire"
 )
 
 // Engine generates tokens. The step loop implements it and the routes call it.
@@ -31,7 +31,7 @@ type Request struct {
 // Sequence is one choice for one prompt.
 type Sequence struct {
 	Prompt []int32 // not empty, every id in the vocabulary
-	Params sample.Params
+	Params wire.Params
 
 	MaxTokens  int     // with the prompt, at most the context; zero only scores the prompt
 	MinTokens  int     // StopTokens are banned until this many are generated
@@ -39,7 +39,7 @@ type Sequence struct {
 
 	Grammar *grammar.State // the state before the first generated token; nil allows any text
 
-	Logprobs       int // likeliest tokens to report per generated token, or sample.NoLogprobs
+	Logprobs       int // likeliest tokens to report per generated token, or wire.NoLogprobs
 	PromptLogprobs int // the same per prompt token after the first
 }
 
@@ -56,9 +56,9 @@ type Stream interface {
 
 // Event is what one step added to one sequence.
 type Event struct {
-	Index  int            // into Request.Sequences
-	Prompt []sample.Token // in the sequence's first event, if asked for: a score per prompt token after the first
-	Tokens []sample.Token // generated; a stop token is included
+	Index  int          // into Request.Sequences
+	Prompt []wire.Token // in the sequence's first event, if asked for: a score per prompt token after the first
+	Tokens []wire.Token // generated; a stop token is included
 	Finish Finish
 
 	// Totals so far.

@@ -3,7 +3,7 @@ package sched
 import (
 	"slices"
 
-	"github.com/lockstep/lockstep/internal/engine/model"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/wire"
 )
 
@@ -146,7 +146,7 @@ func (p *planner) advance(q *Sequence, othersWant bool) {
 	p.step.Chunks, p.step.Sequences = append(p.step.Chunks, chunk), append(p.step.Sequences, q)
 	p.step.Tokens, p.step.Rows = p.step.Tokens+n, p.step.Rows+chunk.Rows()
 	p.left.Tokens -= n
-	for page := q.planned / model.PageTokens; p.cfg.PrefixCache && page < (q.planned+n)/model.PageTokens; page++ {
+	for page := q.planned / arch.PageTokens; p.cfg.PrefixCache && page < (q.planned+n)/arch.PageTokens; page++ {
 		p.coming[q.key(page)] = struct{}{}
 	}
 	q.planned += n
@@ -183,7 +183,7 @@ func (p *planner) admit(q *Sequence) bool {
 		p.pool.Release(list)
 		return false
 	}
-	q.pages, q.planned, q.computed = list, hits*model.PageTokens, hits*model.PageTokens
+	q.pages, q.planned, q.computed = list, hits*arch.PageTokens, hits*arch.PageTokens
 	p.waiting, p.running = remove(p.waiting, q), insert(p.running, q)
 	if q.admissions++; q.admissions == 1 {
 		q.cached, p.step.Started = q.computed, append(p.step.Started, q)

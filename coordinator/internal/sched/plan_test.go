@@ -7,13 +7,13 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/coordinator/internal/request"
-	"github.com/lockstep/lockstep/internal/engine/sample"
 	"github.com/lockstep/lockstep/internal/pages"
+	"github.com/lockstep/lockstep/internal/wire"
 )
 
 // add queues a prompt that is one token repeated, so that equal tokens make shared prefixes.
 func add(s *Scheduler, id uint64, token int32, length, priority int) *Sequence {
-	q := NewSequence(&request.Sequence{Prompt: slices.Repeat([]int32{token}, length), MaxTokens: 100, PromptLogprobs: sample.NoLogprobs}, priority, pages.Key{})
+	q := NewSequence(&request.Sequence{Prompt: slices.Repeat([]int32{token}, length), MaxTokens: 100, PromptLogprobs: wire.NoLogprobs}, priority, pages.Key{})
 	q.ID = id
 	s.Add(q)
 	return q
@@ -26,7 +26,7 @@ func run(s *Scheduler) (chunks string) {
 	for i, c := range step.Chunks {
 		chunks += fmt.Sprintf(" %d:%d+%d", step.Sequences[i].ID, c.Start, len(c.Tokens))
 	}
-	s.Commit(step, make([]sample.Token, step.Rows))
+	s.Commit(step, make([]wire.Token, step.Rows))
 	return chunks[1:]
 }
 
@@ -102,7 +102,7 @@ func TestBudgetFollowsMeasuredCost(t *testing.T) {
 	if work := pace.Budget(s).Work; work != 300 {
 		t.Errorf("at 2 ms a token, a step without streams may do %v, want 300", work)
 	}
-	s.Commit(step, make([]sample.Token, 1))
+	s.Commit(step, make([]wire.Token, 1))
 	if work := pace.Budget(s).Work; work != 100 {
 		t.Errorf("beside a stream it may do %v, want 100", work)
 	}

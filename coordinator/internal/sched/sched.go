@@ -10,8 +10,7 @@ import (
 	"slices"
 
 	"github.com/lockstep/lockstep/coordinator/internal/request"
-	"github.com/lockstep/lockstep/internal/engine/model"
-	"github.com/lockstep/lockstep/internal/engine/sample"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/pages"
 	"github.com/lockstep/lockstep/internal/wire"
 )
@@ -109,7 +108,7 @@ func (s *Scheduler) release(q *Sequence) {
 }
 
 // Commit applies the result of the oldest step in flight, which must have step.Rows tokens.
-func (s *Scheduler) Commit(step *Step, rows []sample.Token) []Output {
+func (s *Scheduler) Commit(step *Step, rows []wire.Token) []Output {
 	outputs := make([]Output, 0, len(step.Chunks))
 	s.commitLoads(step)
 	for i, q := range step.Sequences {
@@ -131,9 +130,9 @@ func (s *Scheduler) Commit(step *Step, rows []sample.Token) []Output {
 
 // computed moves a sequence on. Only pages below that point are published, so none of them holds a rejected guess.
 func (s *Scheduler) computed(q *Sequence, tokens int, save bool) {
-	first := q.computed / model.PageTokens
+	first := q.computed / arch.PageTokens
 	q.computed += tokens
-	for page := first; s.cfg.PrefixCache && page < q.computed/model.PageTokens; page++ {
+	for page := first; s.cfg.PrefixCache && page < q.computed/arch.PageTokens; page++ {
 		if delete(s.coming, q.key(page)); s.pool.Publish(q.pages[page], q.key(page)) && save {
 			s.saves = append(s.saves, Save{wire.Page{Number: q.pages[page]}, q.key(page), page})
 		}
@@ -163,7 +162,7 @@ func (s *Scheduler) Streams(yield func(*Sequence) bool) {
 }
 
 // CachedTokens is how much of a sequence this group would not have to compute.
-func (s *Scheduler) CachedTokens(q *Sequence) int { return s.cachedPages(q) * model.PageTokens }
+func (s *Scheduler) CachedTokens(q *Sequence) int { return s.cachedPages(q) * arch.PageTokens }
 
 func (s *Scheduler) cachedPages(q *Sequence) (n int) {
 	for s.cfg.PrefixCache && n < q.reusablePages() && s.pool.Has(q.key(n)) {
@@ -182,7 +181,7 @@ func (s *Scheduler) Load() Load { return Load{len(s.running), len(s.waiting), s.
 func (s *Scheduler) Check() error {
 	holders := map[int32]int{}
 	for _, q := range s.running {
-		if q.planned > len(q.pages)*model.PageTokens || q.finished && !q.inFlight() {
+		if q.planned > len(q.pages)*arch.PageTokens || q.finished && !q.inFlight() {
 			return fmt.Errorf("sequence %d (finished: %v) has %d pages for %d tokens", q.ID, q.finished, len(q.pages), q.planned)
 		}
 		for _, page := range q.pages {

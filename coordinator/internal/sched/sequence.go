@@ -4,8 +4,7 @@ import (
 	"slices"
 
 	"github.com/lockstep/lockstep/coordinator/internal/request"
-	"github.com/lockstep/lockstep/internal/engine/model"
-	"github.com/lockstep/lockstep/internal/engine/sample"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/pages"
 	"github.com/lockstep/lockstep/internal/wire"
 )
@@ -27,9 +26,9 @@ type Sequence struct {
 	spec       *request.Sequence
 	priority   int
 	tokens     []int32
-	keys       []pages.Key    // keys[i+1] is that of page i
-	scores     []sample.Token // of the prompt, from its second token
-	admissions int            // how often it has been given pages
+	keys       []pages.Key  // keys[i+1] is that of page i
+	scores     []wire.Token // of the prompt, from its second token
+	admissions int          // how often it has been given pages
 	cached     int
 	finished   bool
 
@@ -100,22 +99,22 @@ func (q *Sequence) gap() int {
 
 func (q *Sequence) key(page int) pages.Key {
 	for n := len(q.keys) - 1; n <= page; n++ {
-		q.keys = append(q.keys, q.keys[n].Next(q.tokens[n*model.PageTokens:(n+1)*model.PageTokens]))
+		q.keys = append(q.keys, q.keys[n].Next(q.tokens[n*arch.PageTokens:(n+1)*arch.PageTokens]))
 	}
 	return q.keys[page+1]
 }
 
 // unscored is the first position whose logits must still score the prompt token after it, if there is one.
 func (q *Sequence) unscored() (position int, ok bool) {
-	return len(q.scores), q.spec.PromptLogprobs != sample.NoLogprobs && len(q.scores) < len(q.spec.Prompt)-1
+	return len(q.scores), q.spec.PromptLogprobs != wire.NoLogprobs && len(q.scores) < len(q.spec.Prompt)-1
 }
 
 // reusablePages is how many leading pages may come from the cache: all that hold no position whose logits are needed.
 func (q *Sequence) reusablePages() int {
 	if position, ok := q.unscored(); ok {
-		return position / model.PageTokens
+		return position / arch.PageTokens
 	}
-	return (len(q.tokens) - 1) / model.PageTokens
+	return (len(q.tokens) - 1) / arch.PageTokens
 }
 
 // chunk describes the next n tokens to the ranks.
@@ -163,7 +162,7 @@ func (d Draft) end(q *Sequence) int {
 }
 
 // accept takes a chunk's rows: the first draw, and each further one that follows a right guess.
-func (q *Sequence) accept(c *wire.Chunk, rows []sample.Token) Output {
+func (q *Sequence) accept(c *wire.Chunk, rows []wire.Token) Output {
 	out := Output{Sequence: q, Drafted: c.Drafted()}
 	q.scores = append(q.scores, rows[:len(c.Given)]...)
 	if c.Draws == 0 {
@@ -189,4 +188,4 @@ func (q *Sequence) accept(c *wire.Chunk, rows []sample.Token) Output {
 	return out
 }
 
-func pagesFor(tokens int) int { return (tokens + model.PageTokens - 1) / model.PageTokens }
+func pagesFor(tokens int) int { return (tokens + arch.PageTokens - 1) / arch.PageTokens }

@@ -8,8 +8,7 @@ import (
 	"testing"
 
 	"github.com/lockstep/lockstep/coordinator/internal/request"
-	"github.com/lockstep/lockstep/internal/engine/model"
-	"github.com/lockstep/lockstep/internal/engine/sample"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/pages"
 	"github.com/lockstep/lockstep/internal/wire"
 )
@@ -44,22 +43,22 @@ func answer(spec *request.Sequence) []int32 {
 }
 
 // rank keeps a token where a real one keeps its KV, so that a wrong page gives a wrong answer.
-type rank map[int32]*[model.PageTokens]int32
+type rank map[int32]*[arch.PageTokens]int32
 
-func (r rank) run(chunks []wire.Chunk) (rows []sample.Token) {
+func (r rank) run(chunks []wire.Chunk) (rows []wire.Token) {
 	for _, c := range chunks {
 		var seen []int32
 		for position := range c.Start + len(c.Tokens) {
-			page := c.Pages[position/model.PageTokens]
+			page := c.Pages[position/arch.PageTokens]
 			if r[page] == nil {
-				r[page] = new([model.PageTokens]int32)
+				r[page] = new([arch.PageTokens]int32)
 			}
 			if position >= c.Start {
-				r[page][position%model.PageTokens] = c.Tokens[position-c.Start]
+				r[page][position%arch.PageTokens] = c.Tokens[position-c.Start]
 			}
-			seen = append(seen, r[page][position%model.PageTokens])
+			seen = append(seen, r[page][position%arch.PageTokens])
 			if position >= c.Start+len(c.Tokens)-c.Rows() {
-				rows = append(rows, sample.Token{ID: next(seen)})
+				rows = append(rows, wire.Token{ID: next(seen)})
 			}
 		}
 	}
@@ -68,7 +67,7 @@ func (r rank) run(chunks []wire.Chunk) (rows []sample.Token) {
 
 type flight struct {
 	step *Step
-	rows []sample.Token
+	rows []wire.Token
 }
 
 type sim struct {
@@ -94,7 +93,7 @@ func newSim(seed uint64) *sim {
 }
 
 func (w *sim) arrive() {
-	spec := &request.Sequence{StopTokens: []int32{simStop}, Logprobs: sample.NoLogprobs, PromptLogprobs: w.IntN(5)/4 - 1}
+	spec := &request.Sequence{StopTokens: []int32{simStop}, Logprobs: wire.NoLogprobs, PromptLogprobs: w.IntN(5)/4 - 1}
 	family := rand.New(rand.NewPCG(uint64(w.IntN(3)), 0)) // so that prompts share beginnings
 	for range 1 + w.IntN(simLength/2) {
 		spec.Prompt = append(spec.Prompt, family.Int32N(simStop))
@@ -141,7 +140,7 @@ func (w *sim) movePages(step *Step) {
 	}
 	for _, page := range step.Loads {
 		if !page.Draft {
-			w.rank[page.Number] = new([model.PageTokens]int32)
+			w.rank[page.Number] = new([arch.PageTokens]int32)
 			_, _ = binary.Decode(page.Data, binary.LittleEndian, w.rank[page.Number])
 		}
 	}

@@ -1,7 +1,7 @@
 package sched
 
 import (
-	"github.com/lockstep/lockstep/internal/engine/model"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/pages"
 	"github.com/lockstep/lockstep/internal/wire"
 )
@@ -31,7 +31,7 @@ type load struct {
 }
 
 // CachedKeys are those of the pages that it found computed.
-func (q *Sequence) CachedKeys() []pages.Key { return q.keys[1 : 1+q.cached/model.PageTokens] }
+func (q *Sequence) CachedKeys() []pages.Key { return q.keys[1 : 1+q.cached/arch.PageTokens] }
 
 // wantsRestore reports whether a sequence that was just admitted should look in the stores before it computes.
 func (p *planner) wantsRestore(q *Sequence, present int) bool {
@@ -48,7 +48,7 @@ func (p *planner) startRestore(q *Sequence, present int) {
 func (s *Scheduler) endRestore(q *Sequence) {
 	if q.restoring {
 		q.restoring = false
-		delete(s.coming, q.key(q.computed/model.PageTokens))
+		delete(s.coming, q.key(q.computed/arch.PageTokens))
 	}
 }
 
@@ -74,10 +74,10 @@ func (p *planner) movePages() {
 		start := q.planned
 		for ; len(q.stored) > 0 && len(p.step.Loads) < p.left.Loads && !q.finished; q.stored[0], q.stored = (wire.Page{}), q.stored[1:] {
 			if p.step.Loads = append(p.step.Loads, q.stored[0]); q.stored[0].Draft {
-				q.seen += model.PageTokens
+				q.seen += arch.PageTokens
 			} else {
-				p.coming[q.key(q.planned/model.PageTokens)] = struct{}{}
-				q.planned += model.PageTokens
+				p.coming[q.key(q.planned/arch.PageTokens)] = struct{}{}
+				q.planned += arch.PageTokens
 			}
 		}
 		if q.planned > start {
@@ -99,9 +99,9 @@ func (s *Scheduler) commitLoads(step *Step) {
 
 // drafted notes that a draft model has computed a sequence up to a position.
 func (s *Scheduler) drafted(q *Sequence, position int) {
-	first := q.seen / model.PageTokens
+	first := q.seen / arch.PageTokens
 	q.seen = position
-	for page := first; s.cfg.Saves && page < position/model.PageTokens; page++ {
+	for page := first; s.cfg.Saves && page < position/arch.PageTokens; page++ {
 		s.saves = append(s.saves, Save{wire.Page{Number: q.pages[page], Draft: true}, q.key(page), page})
 	}
 }

@@ -3,15 +3,14 @@ package served
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 
 	"github.com/lockstep/lockstep/coordinator/internal/drafting"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/files/hub"
 	"github.com/lockstep/lockstep/internal/pages"
-	"github.com/lockstep/lockstep/internal/speculator"
 	"github.com/lockstep/lockstep/internal/text/tokenizer"
 	"github.com/lockstep/lockstep/internal/wire"
 )
@@ -60,12 +59,12 @@ func (m *Model) openDrafter(ctx context.Context, s *Settings) error {
 
 func (m *Model) openSpeculator(dummy bool) error {
 	d, limits := m.Drafter, &m.Speculation
-	config, err := speculator.ReadConfig(d.Dir)
+	config, err := checkpoint.ReadSpeculatorConfig(d.Dir)
 	if err != nil {
 		return err
 	}
 	if d.Speculator = &config; !dummy {
-		files, err := speculator.Open(d.Dir)
+		files, err := checkpoint.OpenSpeculator(d.Dir)
 		if err != nil {
 			return err
 		}
@@ -107,8 +106,7 @@ func (m *Model) openDraftModel(dummy bool) error {
 
 // DraftKey is that of the draft model's page for the same tokens as a page of the model.
 func (m *Model) DraftKey(page pages.Key) pages.Key {
-	identity, _ := json.Marshal([]any{m.Drafter.Digest, m.Drafter.Model, m.Drafter.Quantization}) // plain data
-	return page.Salted(string(identity))
+	return page.Salted(arch.DraftIdentityV1(m.Drafter.Digest, *m.Drafter.Model, m.Drafter.Quantization))
 }
 
 // sameTokens refuses a draft model whose ids mean other text than the model's.

@@ -4,17 +4,14 @@ package served
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
 
 	"github.com/lockstep/lockstep/coordinator/internal/drafting"
-	"github.com/lockstep/lockstep/internal/engine/model"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/files/hub"
-	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/layout"
 	"github.com/lockstep/lockstep/internal/pages"
 	"github.com/lockstep/lockstep/internal/wire"
@@ -45,7 +42,7 @@ type Settings struct {
 // Model is what the coordinator knows of the model. It computes on no tensor, and does not change once it is open.
 type Model struct {
 	Path           string // A folder or a GGUF file.
-	Config         checkpoint.Config
+	Config         arch.Config
 	Quantization   string // What ranks quantize the weights to as they load; empty keeps their precision.
 	Digest, Stamp  string
 	WholePageBytes int
@@ -100,7 +97,7 @@ func (m *Model) identify(s *Settings) (err error) {
 }
 
 func (m *Model) check(s *Settings) (err error) {
-	if m.Config, err = m.Config.Override(s.Overrides); err != nil {
+	if m.Config, err = checkpoint.Override(m.Config, s.Overrides); err != nil {
 		return fmt.Errorf("--hf-overrides: %w", err)
 	}
 	if m.Quantization, err = quantizationAtLoad(s.Quantization, m.Path, m.Config); err != nil {
@@ -119,7 +116,7 @@ func (m *Model) check(s *Settings) (err error) {
 	return spec.Check()
 }
 
-func openCheckpoint(path string, dummy bool) (files *checkpoint.Checkpoint, config checkpoint.Config, err error) {
+func openCheckpoint(path string, dummy bool) (files *checkpoint.Checkpoint, config arch.Config, err error) {
 	if dummy {
 		config, err = checkpoint.ReadConfig(path)
 	} else if files, err = checkpoint.Open(path); err == nil {
@@ -178,8 +175,8 @@ func (m *Model) Bytes(l layout.Layout, rank int) (weights, page int64) {
 func (m *Model) IsOutsideVocabulary(id int32) bool { return id < 0 || int(id) >= m.Config.Vocab }
 
 // Spec describes one rank's share of the model, with one page.
-func (m *Model) Spec(l layout.Layout, rank int) model.Spec {
-	return model.Spec{Config: m.Config, Quantization: m.Quantization, Layout: l, Rank: rank, Pages: 1}
+func (m *Model) Spec(l layout.Layout, rank int) arch.Spec {
+	return arch.Spec{Config: m.Config, Quantization: m.Quantization, Layout: l, Rank: rank, Pages: 1}
 }
 
 // MissingTypes is what a worker must compute with, and does not.
@@ -189,8 +186,7 @@ func (m *Model) MissingTypes(known []string) []string {
 
 // RootKey starts every page key. It covers all that decides a page's contents, and never the layout.
 func (m *Model) RootKey() pages.Key {
-	identity, _ := json.Marshal([]any{m.Digest, m.Config, m.Quantization, kernel.ArithmeticVersion}) // plain data
-	return sha256.Sum256(identity)
+	return arch.IdentityV1(m.Digest, m.Config, m.Quantization)
 }
 
 // AttentionCost is the cost of attending to one position, as a fraction of the cost of a token's matrices.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lockstep/lockstep/internal/engine/model"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/files/gguf"
 )
@@ -14,21 +14,21 @@ import (
 const ggufMethod = "gguf"
 
 func checkQuantization(name string) error {
-	if name == "" || name == ggufMethod || name == checkpoint.CompressedTensorsMethod || slices.Contains(model.Quantizations(), name) {
+	if name == "" || name == ggufMethod || name == checkpoint.CompressedTensorsMethod || slices.Contains(arch.Quantizations(), name) {
 		return nil
 	}
 	return fmt.Errorf("--quantization %q is not supported: use %s, or leave it out to keep the weights' precision",
-		name, strings.Join(model.Quantizations(), " or "))
+		name, strings.Join(arch.Quantizations(), " or "))
 }
 
-func isQuantized(config checkpoint.Config) bool {
-	return slices.ContainsFunc(config.StoredTypes(), checkpoint.DType.Quantized)
+func isQuantized(config arch.Config) bool {
+	return slices.ContainsFunc(config.StoredTypes(), arch.DType.Quantized)
 }
 
 // quantizationAtLoad is what is left to do when a quantization is asked of the model at path.
 // Weights are never quantized twice, which would add the losses of both.
-func quantizationAtLoad(asked, path string, config checkpoint.Config) (string, error) {
-	isFP8 := slices.Contains(config.StoredTypes(), checkpoint.F8_E4M3)
+func quantizationAtLoad(asked, path string, config arch.Config) (string, error) {
+	isFP8 := slices.Contains(config.StoredTypes(), arch.F8_E4M3)
 	switch {
 	case asked == "",
 		asked == ggufMethod && gguf.IsFile(path),
@@ -40,7 +40,7 @@ func quantizationAtLoad(asked, path string, config checkpoint.Config) (string, e
 			asked, path, config.DType)
 	case asked == ggufMethod || asked == checkpoint.CompressedTensorsMethod:
 		return "", fmt.Errorf("quantization %s is for a model that is stored so, and %s is not: use %s, or leave it out",
-			asked, path, strings.Join(model.Quantizations(), " or "))
+			asked, path, strings.Join(arch.Quantizations(), " or "))
 	}
 	return asked, nil
 }

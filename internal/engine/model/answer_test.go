@@ -10,78 +10,78 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/lockstep/lockstep/internal/files/checkpoint"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
-func configs() map[string]checkpoint.Config {
-	return map[string]checkpoint.Config{
+func configs() map[string]arch.Config {
+	return map[string]arch.Config{
 		"llama": {
-			Layers: 3, Hidden: 96, Heads: 9, KVHeads: 3, HeadDim: 32, MLP: 544, Vocab: 320, Context: 2048, DType: checkpoint.BF16,
+			Layers: 3, Hidden: 96, Heads: 9, KVHeads: 3, HeadDim: 32, MLP: 544, Vocab: 320, Context: 2048, DType: arch.BF16,
 			NormEpsilon: 1e-5, GatedMLP: true, TiedEmbedding: true, RopeTheta: 10000,
-			RopeScaling: checkpoint.RopeScaling{Factor: 8, LowFreqFactor: 1, HighFreqFactor: 4, OriginalContext: 64},
+			RopeScaling: arch.RopeScaling{Factor: 8, LowFreqFactor: 1, HighFreqFactor: 4, OriginalContext: 64},
 		},
 		"gpt2": {
-			Layers: 2, Hidden: 64, Heads: 4, KVHeads: 4, HeadDim: 16, MLP: 256, Vocab: 257, Context: 700, DType: checkpoint.F32,
+			Layers: 2, Hidden: 64, Heads: 4, KVHeads: 4, HeadDim: 16, MLP: 256, Vocab: 257, Context: 700, DType: arch.F32,
 			NormEpsilon: 1e-5, LayerNorm: true, QKVBias: true, OutputBias: true, MLPBias: true, TiedEmbedding: true,
 		},
 		// No size is whole blocks, and four ranks outnumber both its MLP slices and its vocabulary slices.
 		"ragged": {
-			Layers: 2, Hidden: 50, Heads: 6, KVHeads: 2, HeadDim: 42, MLP: 70, Vocab: 45, Context: 2048, DType: checkpoint.F16,
+			Layers: 2, Hidden: 50, Heads: 6, KVHeads: 2, HeadDim: 42, MLP: 70, Vocab: 45, Context: 2048, DType: arch.F16,
 			NormEpsilon: 1e-6, LayerNorm: true, GatedMLP: true, QKVBias: true, MLPBias: true, RopeTheta: 500000,
-			RopeScaling: checkpoint.RopeScaling{Factor: 2},
+			RopeScaling: arch.RopeScaling{Factor: 2},
 		},
 		"experts": {
-			Layers: 3, Hidden: 64, Heads: 4, KVHeads: 2, HeadDim: 24, MLP: 96, Vocab: 100, Context: 2048, DType: checkpoint.BF16,
+			Layers: 3, Hidden: 64, Heads: 4, KVHeads: 2, HeadDim: 24, MLP: 96, Vocab: 100, Context: 2048, DType: arch.BF16,
 			NormEpsilon: 1e-6, GatedMLP: true, HeadNorm: true, Window: 21, FullLayers: []int{1}, RopeTheta: 10000,
 			Experts: 11, ActiveExperts: 4, ExpertMLP: 40, NormalizeRouting: true, DenseLayers: []int{1},
 			RopeDivisors: []float32{1, 1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 6},
 		},
 		// Its pipeline stages start at the first late layer, and within the late layers.
 		"swiftkv": {
-			Layers: 4, Hidden: 64, Heads: 4, KVHeads: 2, HeadDim: 16, MLP: 96, Vocab: 100, Context: 2048, DType: checkpoint.BF16,
+			Layers: 4, Hidden: 64, Heads: 4, KVHeads: 2, HeadDim: 16, MLP: 96, Vocab: 100, Context: 2048, DType: arch.BF16,
 			NormEpsilon: 1e-6, GatedMLP: true, QKVBias: true, RopeTheta: 10000, LateLayers: 3,
 		},
 		"mixed": mixed(),
 		// Its heads cut the stored blocks, and its biases belong to a gate and an up of different types.
 		"cut": {
-			Layers: 1, Hidden: 64, Heads: 4, KVHeads: 4, HeadDim: 24, MLP: 128, Vocab: 40, Context: 2048, DType: checkpoint.Q8_0,
-			NormEpsilon: 1e-6, GatedMLP: true, MLPBias: true, RopeTheta: 10000, Types: map[string]checkpoint.DType{"up.0": checkpoint.F16},
+			Layers: 1, Hidden: 64, Heads: 4, KVHeads: 4, HeadDim: 24, MLP: 128, Vocab: 40, Context: 2048, DType: arch.Q8_0,
+			NormEpsilon: 1e-6, GatedMLP: true, MLPBias: true, RopeTheta: 10000, Types: map[string]arch.DType{"up.0": arch.F16},
 		},
 	}
 }
 
 // mixed has every stored type, matrices that cannot be fused, and superblocks that ranks split.
-func mixed() checkpoint.Config {
-	c := checkpoint.Config{
-		Layers: 2, Hidden: 256, Heads: 8, KVHeads: 2, HeadDim: 32, MLP: 512, Vocab: 70, Context: 2048, DType: checkpoint.Q4_K,
+func mixed() arch.Config {
+	c := arch.Config{
+		Layers: 2, Hidden: 256, Heads: 8, KVHeads: 2, HeadDim: 32, MLP: 512, Vocab: 70, Context: 2048, DType: arch.Q4_K,
 		NormEpsilon: 1e-6, GatedMLP: true, QKVBias: true, RopeTheta: 10000,
 		Experts: 2, ActiveExperts: 2, ExpertMLP: 32, DenseLayers: []int{0}, // all, so that rounding cannot change a route
 	}
-	for layer, types := range []map[checkpoint.Role]checkpoint.DType{{
-		checkpoint.Embedding: checkpoint.Q5_K, checkpoint.Head: checkpoint.Q6_K, checkpoint.Value: checkpoint.Q6_K,
-		checkpoint.Output: checkpoint.F8_E4M3, checkpoint.Gate: checkpoint.IQ4_XS, checkpoint.Down: checkpoint.Q5_K,
+	for layer, types := range []map[arch.Role]arch.DType{{
+		arch.Embedding: arch.Q5_K, arch.Head: arch.Q6_K, arch.Value: arch.Q6_K,
+		arch.Output: arch.F8_E4M3, arch.Gate: arch.IQ4_XS, arch.Down: arch.Q5_K,
 	}, {
-		checkpoint.Query: checkpoint.Q5_0, checkpoint.Key: checkpoint.F8_E4M3, checkpoint.Value: checkpoint.Q8_0, checkpoint.Router: checkpoint.F32,
-		checkpoint.ExpertGate: checkpoint.IQ4_NL, checkpoint.ExpertUp: checkpoint.Q5_1, checkpoint.ExpertDown: checkpoint.Q4_0,
+		arch.Query: arch.Q5_0, arch.Key: arch.F8_E4M3, arch.Value: arch.Q8_0, arch.Router: arch.F32,
+		arch.ExpertGate: arch.IQ4_NL, arch.ExpertUp: arch.Q5_1, arch.ExpertDown: arch.Q4_0,
 	}} {
 		for role, dtype := range types {
-			c.SetType(checkpoint.Tensor{Role: role, Layer: layer}, dtype)
+			c.SetType(arch.Tensor{Role: role, Layer: layer}, dtype)
 		}
 	}
 	return c
 }
 
 // changing leaves out the quantizations of a model whose matrices already have theirs.
-func changing(c checkpoint.Config, quantizations ...string) []string {
+func changing(c arch.Config, quantizations ...string) []string {
 	if c.DType.Quantized() {
 		return []string{""}
 	}
 	return quantizations
 }
 
-func randomTokens(c checkpoint.Config, seed uint64, n int) []int32 {
+func randomTokens(c arch.Config, seed uint64, n int) []int32 {
 	random, tokens := rand.NewPCG(seed, 0), make([]int32, n)
 	for i := range tokens {
 		tokens[i] = int32(random.Uint64() % uint64(c.Vocab))
@@ -90,7 +90,7 @@ func randomTokens(c checkpoint.Config, seed uint64, n int) []int32 {
 }
 
 func pageRun(from, tokens int) []int32 {
-	pages := make([]int32, (tokens+PageTokens-1)/PageTokens)
+	pages := make([]int32, (tokens+arch.PageTokens-1)/arch.PageTokens)
 	for i := range pages {
 		pages[i] = int32(from + i)
 	}
@@ -115,13 +115,13 @@ func useISA(t testing.TB, name string) {
 
 // workload is some sequences and their logits at every position, each from one step on one rank.
 type workload struct {
-	spec   Spec
+	spec   arch.Spec
 	tokens [][]int32
 	want   [][][]float32
 }
 
-func newWorkload(t *testing.T, config checkpoint.Config, quantization string, lengths ...int) *workload {
-	w := &workload{spec: Spec{Config: config, Quantization: quantization, Layout: layout.Single()}}
+func newWorkload(t *testing.T, config arch.Config, quantization string, lengths ...int) *workload {
+	w := &workload{spec: arch.Spec{Config: config, Quantization: quantization, Layout: layout.Single()}}
 	for i, n := range lengths {
 		w.tokens = append(w.tokens, randomTokens(config, uint64(i), n))
 		w.spec.Pages += len(pageRun(0, n))
@@ -137,7 +137,7 @@ func newWorkload(t *testing.T, config checkpoint.Config, quantization string, le
 func (w *workload) replay(t *testing.T, c *cluster, seed uint64) {
 	t.Helper()
 	random := rand.New(rand.NewPCG(seed, 1))
-	free := pageRun(0, w.spec.Pages*PageTokens)
+	free := pageRun(0, w.spec.Pages*arch.PageTokens)
 	random.Shuffle(len(free), func(i, j int) { free[i], free[j] = free[j], free[i] })
 	pages, done := make([][]int32, len(w.tokens)), make([]int, len(w.tokens))
 	for i, tokens := range w.tokens {
@@ -197,7 +197,7 @@ func TestEveryLayoutGivesOneRanksBits(t *testing.T) {
 
 func TestBatchThreadsAndInstructionSetChangeNoBit(t *testing.T) {
 	for name, config := range configs() {
-		for _, quantization := range changing(config, append(Quantizations(), "")...) {
+		for _, quantization := range changing(config, append(arch.Quantizations(), "")...) {
 			w := newWorkload(t, config, quantization, 1, 16, 17, 110)
 			for i, isa := range kernel.ISAs() {
 				t.Run(fmt.Sprintf("%s/%s/%s", name, quantization, isa), func(t *testing.T) {
@@ -244,16 +244,16 @@ func TestStalePagesNeverShow(t *testing.T) {
 	c := newCluster(t, w.spec, 2)
 	m := c.ranks[0]
 	poison := slices.Repeat([]float32{float32(math.NaN())}, m.headDim)
-	for position := range w.spec.Pages * PageTokens {
+	for position := range w.spec.Pages * arch.PageTokens {
 		for i := range m.owned.Layers.Len() * m.owned.KVHeads.Len() {
-			at := kernel.Slot{Page: int32(position / PageTokens), Layer: i / len(m.groups), Head: i % len(m.groups), Position: position}
+			at := kernel.Slot{Page: int32(position / arch.PageTokens), Layer: i / len(m.groups), Head: i % len(m.groups), Position: position}
 			m.device.Store(0, m.cache, at, poison, poison)
 		}
 	}
 	w.replay(t, c, 0)
 }
 
-// Whoever has to change a hash has changed the arithmetic, and so must raise kernel.ArithmeticVersion.
+// Whoever has to change a hash has changed the arithmetic, and so must raise arch.ArithmeticVersion.
 func TestLogitsAreThoseOfThisArithmeticVersion(t *testing.T) {
 	want := map[int]map[string]string{1: {
 		"llama/": "b9bf859087e4", "llama/q8_0": "2d56db4e56f9", "llama/q4_0": "bb17b6f98fd5",
@@ -262,9 +262,9 @@ func TestLogitsAreThoseOfThisArithmeticVersion(t *testing.T) {
 		"experts/": "17caa9645e25", "experts/fp8": "427d861f892c", "experts/q4_0": "313854a67e20", "experts/q8_0": "bb4202cd5c4a",
 		"gpt2/fp8": "d83f56a620a3", "llama/fp8": "3b6fe3bb9e90", "cut/": "c5f5bcfe3761", "mixed/": "0e22e548b68e", "ragged/fp8": "50fd2199b923",
 		"swiftkv/": "9a7b264b04da", "swiftkv/fp8": "7d521a1343aa", "swiftkv/q4_0": "3b7f1105bb1f", "swiftkv/q8_0": "12c696e10dde",
-	}}[kernel.ArithmeticVersion]
+	}}[arch.ArithmeticVersion]
 	for name, config := range configs() {
-		for _, quantization := range changing(config, append(Quantizations(), "")...) {
+		for _, quantization := range changing(config, append(arch.Quantizations(), "")...) {
 			length := cmp.Or(map[string]int{"ragged": 530}[name], 40) // one spans two attention segments
 			hash := sha256.New()
 			for _, row := range newWorkload(t, config, quantization, length).want[0] {
@@ -282,7 +282,7 @@ func TestLogitsAreThoseOfThisArithmeticVersion(t *testing.T) {
 func TestAWarmStepAllocatesNothing(t *testing.T) {
 	for name, config := range configs() {
 		for _, quantization := range changing(config, "", "q8_0", "fp8") {
-			m := load(t, Spec{Config: config, Quantization: quantization, Layout: layout.Single(), Pages: 40}, seeded{config}, 2)
+			m := load(t, arch.Spec{Config: config, Quantization: quantization, Layout: layout.Single(), Pages: 40}, seeded{config}, 2)
 			// The second batch's attention is split by segment, and the first's is not.
 			batches := []*Batch{
 				{Chunks: []Chunk{{Tokens: randomTokens(config, 0, 20), Pages: pageRun(0, 20), Logits: 2}}},

@@ -1,12 +1,12 @@
 package model
 
 import (
-	"github.com/lockstep/lockstep/internal/files/checkpoint"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/kernel"
 )
 
-func (p *projection) hasQueries() bool { return p.roles[0] == checkpoint.Query }
-func (p *projection) hasKeys() bool    { return p.roles[len(p.roles)-1] == checkpoint.Value }
+func (p *projection) hasQueries() bool { return p.roles[0] == arch.Query }
+func (p *projection) hasKeys() bool    { return p.roles[len(p.roles)-1] == arch.Value }
 
 // project computes the heads of this shard's tokens: its own heads in qkv, and each other shard's in inbox, to be sent.
 func (m *Model) project(shards [][]*kernel.View, tokens *selection) {
@@ -67,7 +67,7 @@ func (m *Model) attend() {
 	}
 	m.attended.reset(m.step.live.count, m.owned.Heads.Len()*m.headDim)
 	m.device.Attend(&kernel.Attention{
-		Cache: m.cache, Layer: m.layerIndex, HeadDim: c.HeadDim, Groups: m.groups, Runs: m.step.live.runs, Window: c.WindowOf(m.number()),
+		Cache: m.cache, Layer: m.layerIndex, HeadDim: c.HeadDim, Groups: m.groups, Runs: m.step.live.runs, Window: c.Layer(m.number()).Window,
 		Queries: m.qkv.data, QueryStride: m.qkv.width, Out: m.attended.data, OutStride: m.attended.width,
 	})
 }

@@ -5,8 +5,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/fault"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
+	"github.com/lockstep/lockstep/internal/host"
 	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/layout"
 	"github.com/lockstep/lockstep/internal/modeltest"
@@ -14,13 +16,13 @@ import (
 
 // The shapes of SmolLM2-135M and Llama-3.2-1B.
 var (
-	shape135M = checkpoint.Config{
+	shape135M = arch.Config{
 		Layers: 30, Hidden: 576, Heads: 9, KVHeads: 3, HeadDim: 64, MLP: 1536, Vocab: 49152, Context: 8192,
-		NormEpsilon: 1e-5, GatedMLP: true, TiedEmbedding: true, RopeTheta: 100000, DType: checkpoint.BF16,
+		NormEpsilon: 1e-5, GatedMLP: true, TiedEmbedding: true, RopeTheta: 100000, DType: arch.BF16,
 	}
-	shape1B = checkpoint.Config{
+	shape1B = arch.Config{
 		Layers: 16, Hidden: 2048, Heads: 32, KVHeads: 8, HeadDim: 64, MLP: 8192, Vocab: 128256, Context: 131072,
-		NormEpsilon: 1e-5, GatedMLP: true, TiedEmbedding: true, RopeTheta: 500000, DType: checkpoint.BF16,
+		NormEpsilon: 1e-5, GatedMLP: true, TiedEmbedding: true, RopeTheta: 500000, DType: arch.BF16,
 	}
 )
 
@@ -30,16 +32,16 @@ var steps = []struct{ sequences, tokens, context int }{
 }
 
 func forEachForm(b *testing.B, run func(b *testing.B, quantization string)) {
-	for _, quantization := range Quantizations() {
+	for _, quantization := range arch.Quantizations() {
 		b.Run(quantization, func(b *testing.B) { run(b, quantization) })
 	}
 	b.Run("bf16", func(b *testing.B) { run(b, "") })
 }
 
 // benchmarkSteps times one rank, with exchanges that take no time.
-func benchmarkSteps(b *testing.B, config checkpoint.Config, l layout.Layout, threads int) {
+func benchmarkSteps(b *testing.B, config arch.Config, l layout.Layout, threads int) {
 	forEachForm(b, func(b *testing.B, quantization string) {
-		m := load(b, Spec{Config: config, Quantization: quantization, Layout: l, Pages: 256}, checkpoint.Dummy(config), threads)
+		m := load(b, arch.Spec{Config: config, Quantization: quantization, Layout: l, Pages: 256}, checkpoint.Dummy(config), threads)
 		// Pages that were never written would all be the system's one page of zeros, and always in cache.
 		for page := range int32(m.spec.Pages) {
 			for layer := range config.Layers {
@@ -70,8 +72,8 @@ func benchmarkSteps(b *testing.B, config checkpoint.Config, l layout.Layout, thr
 }
 
 func BenchmarkStep(b *testing.B) {
-	b.Run("135M", func(b *testing.B) { benchmarkSteps(b, shape135M, layout.Single(), kernel.DefaultThreads()) })
-	b.Run("1B", func(b *testing.B) { benchmarkSteps(b, shape1B, layout.Single(), kernel.DefaultThreads()) })
+	b.Run("135M", func(b *testing.B) { benchmarkSteps(b, shape135M, layout.Single(), host.DefaultThreads()) })
+	b.Run("1B", func(b *testing.B) { benchmarkSteps(b, shape1B, layout.Single(), host.DefaultThreads()) })
 }
 
 // BenchmarkSwiftKV prefills by turns with and without skipping half of the layers.
@@ -82,8 +84,8 @@ func BenchmarkSwiftKV(b *testing.B) {
 		for i := range models {
 			config := shape1B
 			config.LateLayers = i * config.Layers / 2
-			spec := Spec{Config: config, Quantization: quantization, Layout: layout.Single(), Pages: tokens / PageTokens}
-			models[i] = load(b, spec, checkpoint.Dummy(config), kernel.DefaultThreads())
+			spec := arch.Spec{Config: config, Quantization: quantization, Layout: layout.Single(), Pages: tokens / arch.PageTokens}
+			models[i] = load(b, spec, checkpoint.Dummy(config), host.DefaultThreads())
 		}
 		batch := &Batch{Chunks: []Chunk{{Tokens: randomTokens(shape1B, 0, tokens), Pages: pageRun(0, tokens), Logits: 1}}}
 		best := [2]time.Duration{time.Hour, time.Hour}
@@ -101,11 +103,11 @@ func BenchmarkSwiftKV(b *testing.B) {
 // BenchmarkExperts has two layers of Qwen3-30B-A3B. A token uses 8 experts, however many there are.
 func BenchmarkExperts(b *testing.B) {
 	for _, experts := range []int{8, 128} {
-		config := checkpoint.Config{
-			Layers: 2, Hidden: 2048, Heads: 32, KVHeads: 4, HeadDim: 128, Vocab: 1024, Context: 8192, DType: checkpoint.Q4_K,
+		config := arch.Config{
+			Layers: 2, Hidden: 2048, Heads: 32, KVHeads: 4, HeadDim: 128, Vocab: 1024, Context: 8192, DType: arch.Q4_K,
 			NormEpsilon: 1e-6, GatedMLP: true, HeadNorm: true, RopeTheta: 1e6, Experts: experts, ActiveExperts: 8, ExpertMLP: 768,
 		}
-		m := load(b, Spec{Config: config, Layout: layout.Single(), Pages: 32}, checkpoint.Dummy(config), kernel.DefaultThreads())
+		m := load(b, arch.Spec{Config: config, Layout: layout.Single(), Pages: 32}, checkpoint.Dummy(config), host.DefaultThreads())
 		for _, tokens := range []int{1, 512} {
 			b.Run(fmt.Sprintf("%d/%d", experts, tokens), func(b *testing.B) {
 				for seed := uint64(0); b.Loop(); seed++ {
@@ -157,7 +159,7 @@ func (w *stopwatch) report(b *testing.B) {
 }
 
 // reportRates gives what a lone rank must read and multiply in a step, to set against kernel's BenchmarkRoofline.
-func reportRates(b *testing.B, s Spec, batch *Batch, rows int, took time.Duration) {
+func reportRates(b *testing.B, s arch.Spec, batch *Batch, rows int, took time.Duration) {
 	if s.Layout.Ranks() > 1 {
 		return
 	}
@@ -183,11 +185,11 @@ func BenchmarkLoad(b *testing.B) {
 		b.Fatal(err)
 	}
 	defer files.Close()
-	pool := kernel.NewPool(kernel.DefaultThreads())
+	pool := kernel.NewPool(host.DefaultThreads())
 	defer pool.Close()
 	forEachForm(b, func(b *testing.B, quantization string) {
 		for b.Loop() {
-			m, err := Load(b.Context(), Spec{Config: files.Config(), Quantization: quantization, Layout: layout.Single()}, files, pool)
+			m, err := Load(b.Context(), arch.Spec{Config: files.Config(), Quantization: quantization, Layout: layout.Single()}, files, pool)
 			if err != nil {
 				b.Fatal(err)
 			}

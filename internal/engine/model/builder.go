@@ -1,7 +1,7 @@
 package model
 
 import (
-	"github.com/lockstep/lockstep/internal/files/checkpoint"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/layout"
 )
@@ -25,8 +25,8 @@ func (a axis) end() int { return a.start + (a.run.Len()+a.group-1)/a.group*a.int
 
 // piece is a part of a tensor and its place in a matrix or, without one, in a vector.
 type piece struct {
-	tensor     checkpoint.Tensor
-	stored     checkpoint.DType
+	tensor     arch.Tensor
+	stored     arch.DType
 	verbatim   bool // the matrix takes the stored blocks as they are
 	rows, cols axis
 	matrix     *kernel.Matrix
@@ -36,25 +36,25 @@ type piece struct {
 // builder makes a rank's weights and lists the pieces that fill them. Without an arena it only counts bytes.
 // Its methods take the layer and the expert as a tensor that has no role yet.
 type builder struct {
-	Spec
+	arch.Spec
 	arena                    *kernel.Arena
 	pieces                   []piece
 	matrixBytes, vectorBytes int64
 }
 
-func as(at checkpoint.Tensor, role checkpoint.Role) checkpoint.Tensor {
+func as(at arch.Tensor, role arch.Role) arch.Tensor {
 	at.Role = role
 	return at
 }
 
 // part is a tensor's rows within a matrix or vector.
 type part struct {
-	role checkpoint.Role
+	role arch.Role
 	rows axis
 }
 
 // matrix joins parts that have one form.
-func (b *builder) matrix(at checkpoint.Tensor, cols axis, parts ...part) *kernel.Matrix {
+func (b *builder) matrix(at arch.Tensor, cols axis, parts ...part) *kernel.Matrix {
 	form, rows := b.form(as(at, parts[0].role)), extent(parts)
 	padded := shift(first(cols.end()), -cols.run.From)
 	b.matrixBytes += kernel.ShardBytes(form, rows, padded)
@@ -71,7 +71,7 @@ func (b *builder) matrix(at checkpoint.Tensor, cols axis, parts ...part) *kernel
 	return m
 }
 
-func (b *builder) vector(at checkpoint.Tensor, bias bool, parts ...part) []float32 {
+func (b *builder) vector(at arch.Tensor, bias bool, parts ...part) []float32 {
 	size := extent(parts)
 	b.vectorBytes += 4 * int64(size)
 	if b.arena == nil {
@@ -81,7 +81,7 @@ func (b *builder) vector(at checkpoint.Tensor, bias bool, parts ...part) []float
 	clear(v)
 	at.Bias = bias
 	for _, p := range parts {
-		b.pieces = append(b.pieces, piece{tensor: as(at, p.role), stored: checkpoint.F32, rows: p.rows, cols: dense(first(1)), vector: v})
+		b.pieces = append(b.pieces, piece{tensor: as(at, p.role), stored: arch.F32, rows: p.rows, cols: dense(first(1)), vector: v})
 	}
 	return v
 }
@@ -96,7 +96,7 @@ func extent(parts []part) (rows int) {
 	return rows
 }
 
-func (b *builder) norm(at checkpoint.Tensor, role checkpoint.Role) kernel.Norm {
+func (b *builder) norm(at arch.Tensor, role arch.Role) kernel.Norm {
 	c, tensor := b.Config, as(at, role)
 	all := part{role, dense(c.Whole(tensor).Rows)}
 	norm := kernel.Norm{Size: all.rows.run.Len(), Epsilon: c.NormEpsilon, Weight: b.vector(at, false, all)}

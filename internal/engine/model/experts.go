@@ -144,7 +144,7 @@ func (m *Model) sumOf(chosen []choice, node layout.Span) []float32 {
 		kernel.Scale(output, chosen[0].weight)
 		return output
 	}
-	left, right := kernel.Halve(node)
+	left, right := layout.Halve(node)
 	switch n := len(within(chosen, left)); n {
 	case 0:
 		return m.sumOf(chosen, right)

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/fault"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/kernel"
@@ -16,9 +17,9 @@ import (
 
 // seeded gives every element a value of its own, the same on every CPU, and of a size at which every part
 // of the model affects the logits. Each value is exact in all three float types. Quantized tensors are Dummy's.
-type seeded struct{ checkpoint.Config }
+type seeded struct{ arch.Config }
 
-func (s seeded) value(t checkpoint.Tensor, row, col int) float32 {
+func (s seeded) value(t arch.Tensor, row, col int) float32 {
 	key := uint64(t.Layer + 100*t.Expert)
 	for _, c := range []byte(t.Role) {
 		key = key*131 + uint64(c)
@@ -28,17 +29,17 @@ func (s seeded) value(t checkpoint.Tensor, row, col int) float32 {
 	}
 	n := float32(int8(rand.NewPCG(key, uint64(row)<<32|uint64(col)).Uint64()))
 	switch t.Role {
-	case checkpoint.AttentionNorm, checkpoint.MLPNorm, checkpoint.FinalNorm, checkpoint.QueryNorm, checkpoint.KeyNorm, checkpoint.LateNorm:
+	case arch.AttentionNorm, arch.MLPNorm, arch.FinalNorm, arch.QueryNorm, arch.KeyNorm, arch.LateNorm:
 		if !t.Bias {
 			return 1 + float32(int(n)/4)/128
 		}
-	case checkpoint.Embedding, checkpoint.Positions:
+	case arch.Embedding, arch.Positions:
 		return n / 256
 	}
 	return n / 512
 }
 
-func (s seeded) Read(ctx context.Context, r checkpoint.Region, buf []byte) (checkpoint.DType, []byte, error) {
+func (s seeded) Read(ctx context.Context, r arch.Region, buf []byte) (arch.DType, []byte, error) {
 	dtype := s.TypeOf(r.Tensor)
 	if dtype.Quantized() {
 		return checkpoint.Dummy(s.Config).Read(ctx, r, buf)
@@ -48,9 +49,9 @@ func (s seeded) Read(ctx context.Context, r checkpoint.Region, buf []byte) (chec
 		for col := r.Cols.From; col < r.Cols.To; col++ {
 			bits := math.Float32bits(s.value(r.Tensor, row, col))
 			switch {
-			case dtype == checkpoint.F32:
+			case dtype == arch.F32:
 				buf = append(buf, byte(bits), byte(bits>>8), byte(bits>>16), byte(bits>>24))
-			case dtype == checkpoint.BF16 || bits == 0:
+			case dtype == arch.BF16 || bits == 0:
 				buf = append(buf, byte(bits>>16), byte(bits>>24))
 			default:
 				half := bits>>31<<15 | (bits<<1>>14 - (127-15)<<10)
@@ -123,12 +124,12 @@ func (alone) Exchange(_ int, _ fault.Phase, _, _ [][]float32) error { return nil
 // cluster is all the ranks of a layout.
 type cluster struct {
 	t     testing.TB
-	spec  Spec
+	spec  arch.Spec
 	ranks []*Model
 	links []*link // of the last step
 }
 
-func load(t testing.TB, spec Spec, source checkpoint.Source, threads int) *Model {
+func load(t testing.TB, spec arch.Spec, source checkpoint.Source, threads int) *Model {
 	t.Helper()
 	pool := kernel.NewPool(threads)
 	t.Cleanup(pool.Close)
@@ -140,7 +141,7 @@ func load(t testing.TB, spec Spec, source checkpoint.Source, threads int) *Model
 	return m
 }
 
-func newCluster(t testing.TB, spec Spec, threads int) *cluster {
+func newCluster(t testing.TB, spec arch.Spec, threads int) *cluster {
 	t.Helper()
 	c := &cluster{t: t, spec: spec}
 	for spec.Rank = range spec.Layout.Ranks() {
@@ -193,7 +194,7 @@ func (c *cluster) logits(b *Batch) (rows [][]float32) {
 	const atOnce = 7
 	last := c.spec.Layout.StageRanks(c.spec.Layout.Stages - 1)
 	for rank := last.From; rank < last.To; rank++ {
-		vocab := c.spec.Config.VocabRun(c.spec.owned(rank).VocabSlices)
+		vocab := c.spec.Config.VocabRun(c.spec.Layout.Owned(c.spec.Config.Shape(), rank).VocabSlices)
 		for from := 0; from < len(rows); from += atOnce {
 			run := layout.Span{From: from, To: min(from+atOnce, len(rows))}
 			logits, stride, err := c.ranks[rank].Logits(alone{}, run)

@@ -4,13 +4,13 @@ import (
 	"math"
 	"testing"
 
-	"github.com/lockstep/lockstep/internal/files/checkpoint"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
 // hiddenStates runs one step in a layout, and gives its logits and the sampling rank's states.
-func hiddenStates(t *testing.T, config checkpoint.Config, l layout.Layout, ulysses bool) (logits, states [][]float32, c *cluster) {
-	c = newCluster(t, Spec{Config: config, Layout: l, Pages: 3}, 1)
+func hiddenStates(t *testing.T, config arch.Config, l layout.Layout, ulysses bool) (logits, states [][]float32, c *cluster) {
+	c = newCluster(t, arch.Spec{Config: config, Layout: l, Pages: 3}, 1)
 	logits = c.step(&Batch{Ulysses: ulysses, Chunks: []Chunk{
 		{Tokens: randomTokens(config, 1, 9), Pages: []int32{0}, Logits: 2},
 		{Tokens: randomTokens(config, 2, 5), Pages: []int32{1}},
@@ -32,7 +32,7 @@ func TestHiddenTimesTheHeadIsTheLogits(t *testing.T) {
 		for token, want := range logits[row] {
 			var got float64
 			for i, x := range state {
-				got += float64(x) * float64(seeded{config}.value(checkpoint.Tensor{Role: checkpoint.Head}, token, i))
+				got += float64(x) * float64(seeded{config}.value(arch.Tensor{Role: arch.Head}, token, i))
 			}
 			if math.Abs(got-float64(want)) > 1e-4 {
 				t.Fatalf("row %d gives token %d the logit %v, want %v", row, token, got, want)

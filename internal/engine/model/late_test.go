@@ -3,6 +3,7 @@ package model
 import (
 	"testing"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
@@ -10,7 +11,7 @@ import (
 func TestLateLayersComputeOnlyRowsThatNeedLogits(t *testing.T) {
 	config := configs()["swiftkv"]
 	config.MLP = 128 // so that each rank has one subtree
-	c := newCluster(t, Spec{Config: config, Layout: layout.Layout{Stages: 1, Tensor: 2, Sequence: 1}, Pages: 3}, 1)
+	c := newCluster(t, arch.Spec{Config: config, Layout: layout.Layout{Stages: 1, Tensor: 2, Sequence: 1}, Pages: 3}, 1)
 	const tokens, wanted = 40, 3
 	c.step(&Batch{Chunks: []Chunk{{Tokens: randomTokens(config, 0, tokens), Pages: pageRun(0, tokens), Logits: wanted}}})
 	const embeddings = tokens

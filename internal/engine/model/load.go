@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/layout"
@@ -20,7 +21,7 @@ const (
 
 // Load reads the rank's share of the weights, in regions that the spec alone fixes, and reserves its pages.
 // The pool's progress moves with every region.
-func Load(ctx context.Context, spec Spec, source checkpoint.Source, pool *kernel.Pool) (*Model, error) {
+func Load(ctx context.Context, spec arch.Spec, source checkpoint.Source, pool *kernel.Pool) (*Model, error) {
 	if err := spec.Check(); err != nil {
 		return nil, err
 	}
@@ -90,8 +91,8 @@ func fill(ctx context.Context, list []region, source checkpoint.Source, pool *ke
 	return context.Cause(ctx)
 }
 
-func (r region) read(ctx context.Context, source checkpoint.Source, buf []byte) (checkpoint.DType, []byte, error) {
-	dtype, data, err := source.Read(ctx, checkpoint.Region{Tensor: r.tensor, Rows: r.run, Cols: r.cols.run}, buf)
+func (r region) read(ctx context.Context, source checkpoint.Source, buf []byte) (arch.DType, []byte, error) {
+	dtype, data, err := source.Read(ctx, arch.Region{Tensor: r.tensor, Rows: r.run, Cols: r.cols.run}, buf)
 	if err != nil {
 		return "", nil, err
 	}
@@ -105,7 +106,7 @@ func (r region) read(ctx context.Context, source checkpoint.Source, buf []byte) 
 }
 
 // pack puts the region in its place, and returns the scratch memory for reuse.
-func (r region) pack(dtype checkpoint.DType, data []byte, scratch []float32) []float32 {
+func (r region) pack(dtype arch.DType, data []byte, scratch []float32) []float32 {
 	stored, rowBytes := storedForm(dtype), dtype.RowBytes(r.cols.run)
 	if r.matrix == nil {
 		scratch = kernel.Resize(scratch, r.run.Len())

@@ -3,7 +3,7 @@ package model
 import (
 	"slices"
 
-	"github.com/lockstep/lockstep/internal/files/checkpoint"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/layout"
 )
@@ -36,18 +36,18 @@ type views struct {
 	experts []mlpViews
 }
 
-func newMode(s Spec, layers []layer, ulysses bool) *mode {
+func newMode(s arch.Spec, layers []layer, ulysses bool) *mode {
 	shape := s.Config.Shape()
 	stage, tensor, sequence := s.Layout.Place(s.Rank)
-	m, share := &mode{}, s.owned
+	m, share := &mode{}, func(rank int) layout.Share { return owned(s, rank) }
 	if ulysses {
-		m.shard, share = sequence, s.held
+		m.shard, share = sequence, func(rank int) layout.Share { return s.Layout.Held(shape, rank) }
 	}
 	var partners []peer
 	for ranks, rank := s.Layout.StageRanks(stage), 0; rank < s.Layout.Ranks(); rank++ {
 		_, t, sq := s.Layout.Place(rank)
 		if ranks.Has(rank) && (rank == s.Rank || ulysses && t == tensor) {
-			m.shards = append(m.shards, peer{rank, s.owned(rank)})
+			m.shards = append(m.shards, peer{rank, owned(s, rank)})
 		}
 		if ranks.Has(rank) && (!ulysses || sq == sequence) {
 			partners = append(partners, peer{rank, share(rank)})
@@ -56,18 +56,18 @@ func newMode(s Spec, layers []layer, ulysses bool) *mode {
 	m.attentionSum = newReduction(shape.Heads, partners, s.Rank, func(p peer) layout.Span { return p.Heads })
 	m.mlpSum = newReduction(shape.MLPSlices, partners, s.Rank, func(p peer) layout.Span { return p.MLPSlices })
 	m.expertSum = newReduction(shape.Experts, partners, s.Rank, func(p peer) layout.Span { return p.Experts })
-	own, held := share(s.Rank), s.held(s.Rank)
-	m.experts, m.expertSubtrees = own.Experts, kernel.Subtrees(shape.Experts, own.Experts)
+	own, held := share(s.Rank), s.Held()
+	m.experts, m.expertSubtrees = own.Experts, layout.Subtrees(shape.Experts, own.Experts)
 	for i := range layers {
 		m.layers = append(m.layers, m.view(&layers[i], s.Config, own, held))
 	}
 	return m
 }
 
-func (m *mode) view(l *layer, c checkpoint.Config, own, held layout.Share) views {
+func (m *mode) view(l *layer, c arch.Config, own, held layout.Share) views {
 	shape, dim := c.Shape(), kernel.Padded(c.HeadDim)
 	headEdge := func(head int) int { return (head - held.Heads.From) * dim }
-	v := views{output: l.output.Rows(first(c.Hidden)).Sliced(kernel.Subtrees(shape.Heads, own.Heads), headEdge)}
+	v := views{output: l.output.Rows(first(c.Hidden)).Sliced(layout.Subtrees(shape.Heads, own.Heads), headEdge)}
 	for _, p := range l.projections {
 		var shards [][]*kernel.View
 		for _, shard := range m.shards {
@@ -84,7 +84,7 @@ func (m *mode) view(l *layer, c checkpoint.Config, own, held layout.Share) views
 	}
 	edge := func(slice int) int { return c.MLPRun(layout.Span{From: held.MLPSlices.From, To: slice}).Len() }
 	v.mlp = l.mlp.views(layout.Span{From: kernel.Padded(edge(own.MLPSlices.From)), To: kernel.Padded(edge(own.MLPSlices.To))}, c.Hidden, c.GatedMLP)
-	v.mlp.down = v.mlp.down.Sliced(kernel.Subtrees(shape.MLPSlices, own.MLPSlices), edge)
+	v.mlp.down = v.mlp.down.Sliced(layout.Subtrees(shape.MLPSlices, own.MLPSlices), edge)
 	return v
 }
 
@@ -120,7 +120,7 @@ func newReduction(count int, peers []peer, rank int, run func(peer) layout.Span)
 	r := reduction{self: slices.IndexFunc(peers, func(p peer) bool { return p.rank == rank })}
 	terms := map[layout.Span]term{}
 	for i, p := range peers {
-		subtrees := kernel.Subtrees(count, run(p))
+		subtrees := layout.Subtrees(count, run(p))
 		r.partners = append(r.partners, partner{p.rank, len(subtrees)})
 		for j, node := range subtrees {
 			terms[node] = term{i, j}
@@ -137,7 +137,7 @@ func (r *reduction) climb(node layout.Span, terms map[layout.Span]term) term {
 	if t, ok := terms[node]; ok {
 		return t
 	}
-	left, right := kernel.Halve(node)
+	left, right := layout.Halve(node)
 	merge := [2]term{r.climb(left, terms), r.climb(right, terms)}
 	r.merges = append(r.merges, merge)
 	return merge[0]

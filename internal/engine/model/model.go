@@ -1,13 +1,14 @@
 package model
 
 import (
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
 // Model is one rank's part of the decoder, with its pages. It runs one call at a time.
 type Model struct {
-	spec  Spec
+	spec  arch.Spec
 	owned layout.Share
 	weights
 	arena           *kernel.Arena
@@ -58,13 +59,13 @@ type args struct {
 	lookups    []int32
 }
 
-func newModel(s Spec, w weights, arena *kernel.Arena, pool *kernel.Pool) *Model {
-	c, owned := s.Config, s.owned(s.Rank)
+func newModel(s arch.Spec, w weights, arena *kernel.Arena, pool *kernel.Pool) *Model {
+	c, mine := s.Config, s.Owned()
 	stage, _, _ := s.Layout.Place(s.Rank)
 	ranks := s.Layout.StageRanks(stage)
 	m := &Model{
-		spec: s, owned: owned, weights: w, arena: arena,
-		cache:  arena.Cache(s.Pages, owned.Layers.Len(), owned.KVHeads.Len(), c.HeadDim),
+		spec: s, owned: mine, weights: w, arena: arena,
+		cache:  arena.Cache(s.Pages, mine.Layers.Len(), mine.KVHeads.Len(), c.HeadDim),
 		device: kernel.NewDevice(pool),
 		tensor: newMode(s, w.layers, false), ulysses: newMode(s, w.layers, true),
 		frequencies: frequencies(c), hidden: kernel.Padded(c.Hidden), headDim: kernel.Padded(c.HeadDim),
@@ -76,14 +77,14 @@ func newModel(s Spec, w weights, arena *kernel.Arena, pool *kernel.Pool) *Model 
 	m.bodies = bodies{m.lookUp, m.addPosition, m.turn, m.normalize, m.store, m.setHeads, m.gate, m.route, m.addExperts, m.addSum}
 	m.normed.reset(pool.Threads(), m.hidden)
 	for rank := ranks.From; rank < ranks.To; rank++ {
-		m.vocabs = append(m.vocabs, c.VocabRun(s.owned(rank).VocabSlices))
+		m.vocabs = append(m.vocabs, c.VocabRun(owned(s, rank).VocabSlices))
 	}
 	if w.head != nil {
-		m.headView = []*kernel.View{w.head.Rows(first(c.VocabRun(owned.VocabSlices).Len()))}
+		m.headView = []*kernel.View{w.head.Rows(first(c.VocabRun(mine.VocabSlices).Len()))}
 	}
-	for head, per := owned.KVHeads.From, c.Heads/c.KVHeads; head < owned.KVHeads.To; head++ {
-		group := layout.Span{From: max(head*per, owned.Heads.From), To: min((head+1)*per, owned.Heads.To)}
-		m.groups = append(m.groups, shift(group, owned.Heads.From))
+	for head, per := mine.KVHeads.From, c.Heads/c.KVHeads; head < mine.KVHeads.To; head++ {
+		group := layout.Span{From: max(head*per, mine.Heads.From), To: min((head+1)*per, mine.Heads.To)}
+		m.groups = append(m.groups, shift(group, mine.Heads.From))
 	}
 	return m
 }

@@ -3,24 +3,7 @@ package model
 import (
 	"fmt"
 	"slices"
-
-	"github.com/lockstep/lockstep/internal/kernel"
-	"github.com/lockstep/lockstep/internal/layout"
 )
-
-// WholePageBytes is the size of a page as it is stored: every layer's every KV head, whatever the layout.
-func (s Spec) WholePageBytes() int {
-	return s.Config.Layers * s.Config.KVHeads * kernel.HeadBytes(s.Config.HeadDim)
-}
-
-// PageRuns is where this rank's part lies in a whole page: a run of bytes for each of its layers.
-func (s Spec) PageRuns() (runs []layout.Span) {
-	owned := s.owned(s.Rank)
-	for layer := owned.Layers.From; layer < owned.Layers.To; layer++ {
-		runs = append(runs, shift(owned.KVHeads, -layer*s.Config.KVHeads).Times(kernel.HeadBytes(s.Config.HeadDim)))
-	}
-	return runs
-}
 
 // ExportPage copies this rank's part of a page, which is its PageRuns joined. It reuses dst's memory.
 func (m *Model) ExportPage(dst []byte, page int32) ([]byte, error) {

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/lockstep/lockstep/internal/files/checkpoint"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/layout"
 )
@@ -17,14 +17,14 @@ type plain struct {
 	seeded
 	layer, expert int
 	early         []float64 // the input of the late layers' keys and values
-	widened       map[checkpoint.Tensor][]float32
+	widened       map[arch.Tensor][]float32
 	keys, values  [][][]float64 // [layer][position]
 }
 
 // tensor is the current layer's and expert's, row after row.
-func (p *plain) tensor(role checkpoint.Role, bias bool) []float32 {
-	t := checkpoint.Tensor{Role: role, Layer: p.layer, Bias: bias, Expert: p.expert}
-	if role == checkpoint.LateNorm {
+func (p *plain) tensor(role arch.Role, bias bool) []float32 {
+	t := arch.Tensor{Role: role, Layer: p.layer, Bias: bias, Expert: p.expert}
+	if role == arch.LateNorm {
 		t.Layer = 0
 	}
 	if p.widened[t] == nil {
@@ -36,7 +36,7 @@ func (p *plain) tensor(role checkpoint.Role, bias bool) []float32 {
 	return p.widened[t]
 }
 
-func (p *plain) linear(role checkpoint.Role, rows int, bias bool, x []float64) []float64 {
+func (p *plain) linear(role arch.Role, rows int, bias bool, x []float64) []float64 {
 	y, weights := make([]float64, rows), p.tensor(role, false)
 	for row := range y {
 		for col, v := range x {
@@ -49,11 +49,11 @@ func (p *plain) linear(role checkpoint.Role, rows int, bias bool, x []float64) [
 	return y
 }
 
-func (p *plain) at(role checkpoint.Role, bias bool, i int) float64 {
+func (p *plain) at(role arch.Role, bias bool, i int) float64 {
 	return float64(p.tensor(role, bias)[i])
 }
 
-func (p *plain) norm(role checkpoint.Role, x []float64) []float64 {
+func (p *plain) norm(role arch.Role, x []float64) []float64 {
 	var mean, variance float64
 	for _, v := range x {
 		if p.LayerNorm {
@@ -95,7 +95,7 @@ func (p *plain) rope(x []float64, position int) []float64 {
 	return x
 }
 
-func (p *plain) normHeads(role checkpoint.Role, x []float64) []float64 {
+func (p *plain) normHeads(role arch.Role, x []float64) []float64 {
 	for head := range slices.Chunk(x, p.HeadDim) {
 		if p.HeadNorm {
 			copy(head, p.norm(role, head))
@@ -106,18 +106,18 @@ func (p *plain) normHeads(role checkpoint.Role, x []float64) []float64 {
 
 func (p *plain) attention(h []float64, position int) []float64 {
 	dim := p.HeadDim
-	q := p.rope(p.normHeads(checkpoint.QueryNorm, p.linear(checkpoint.Query, p.Heads*dim, p.QKVBias, h)), position)
+	q := p.rope(p.normHeads(arch.QueryNorm, p.linear(arch.Query, p.Heads*dim, p.QKVBias, h)), position)
 	if p.layer >= p.Layers-p.LateLayers {
 		h = p.early
 	}
-	k := p.normHeads(checkpoint.KeyNorm, p.linear(checkpoint.Key, p.KVHeads*dim, p.QKVBias, h))
+	k := p.normHeads(arch.KeyNorm, p.linear(arch.Key, p.KVHeads*dim, p.QKVBias, h))
 	p.keys[p.layer] = append(p.keys[p.layer], p.rope(k, position))
-	p.values[p.layer] = append(p.values[p.layer], p.linear(checkpoint.Value, p.KVHeads*dim, p.QKVBias, h))
+	p.values[p.layer] = append(p.values[p.layer], p.linear(arch.Value, p.KVHeads*dim, p.QKVBias, h))
 	out := make([]float64, len(q))
 	for head := range p.Heads {
 		kv, total := head/(p.Heads/p.KVHeads)*dim, 0.0
 		for j, key := range p.keys[p.layer] {
-			if window := p.WindowOf(p.layer); window > 0 && position-j >= window {
+			if window := p.Layer(p.layer).Window; window > 0 && position-j >= window {
 				continue
 			}
 			var score float64
@@ -134,10 +134,10 @@ func (p *plain) attention(h []float64, position int) []float64 {
 			out[head*dim+i] /= total
 		}
 	}
-	return p.linear(checkpoint.Output, p.Hidden, p.OutputBias, out)
+	return p.linear(arch.Output, p.Hidden, p.OutputBias, out)
 }
 
-func (p *plain) mlp(h []float64, size int, gateRole, upRole, downRole checkpoint.Role) []float64 {
+func (p *plain) mlp(h []float64, size int, gateRole, upRole, downRole arch.Role) []float64 {
 	up := p.linear(upRole, size, p.MLPBias, h)
 	if p.GatedMLP {
 		for i, g := range p.linear(gateRole, size, p.MLPBias, h) {
@@ -153,9 +153,9 @@ func (p *plain) mlp(h []float64, size int, gateRole, upRole, downRole checkpoint
 
 func (p *plain) mix(h []float64) []float64 {
 	if !p.HasExperts(p.layer) {
-		return p.mlp(h, p.MLP, checkpoint.Gate, checkpoint.Up, checkpoint.Down)
+		return p.mlp(h, p.MLP, arch.Gate, arch.Up, arch.Down)
 	}
-	scores, ranked := p.linear(checkpoint.Router, p.Experts, false, h), make([]int, p.Experts)
+	scores, ranked := p.linear(arch.Router, p.Experts, false, h), make([]int, p.Experts)
 	for i := range ranked {
 		ranked[i] = i
 	}
@@ -167,7 +167,7 @@ func (p *plain) mix(h []float64) []float64 {
 		}
 	}
 	for _, p.expert = range ranked[:p.ActiveExperts] {
-		for i, v := range p.mlp(h, p.ExpertMLP, checkpoint.ExpertGate, checkpoint.ExpertUp, checkpoint.ExpertDown) {
+		for i, v := range p.mlp(h, p.ExpertMLP, arch.ExpertGate, arch.ExpertUp, arch.ExpertDown) {
 			y[i] += v * math.Exp(scores[p.expert]) / total
 		}
 	}
@@ -178,27 +178,27 @@ func (p *plain) mix(h []float64) []float64 {
 func (p *plain) logits(token int32, position int) []float64 {
 	x := make([]float64, p.Hidden)
 	for i := range x {
-		x[i] = p.at(checkpoint.Embedding, false, int(token)*p.Hidden+i)
+		x[i] = p.at(arch.Embedding, false, int(token)*p.Hidden+i)
 		if p.RopeTheta == 0 {
-			x[i] += p.at(checkpoint.Positions, false, position*p.Hidden+i)
+			x[i] += p.at(arch.Positions, false, position*p.Hidden+i)
 		}
 	}
 	for p.layer = range p.Layers {
 		if p.layer == p.Layers-p.LateLayers {
-			p.early = p.norm(checkpoint.LateNorm, x)
+			p.early = p.norm(arch.LateNorm, x)
 		}
-		for i, v := range p.attention(p.norm(checkpoint.AttentionNorm, x), position) {
+		for i, v := range p.attention(p.norm(arch.AttentionNorm, x), position) {
 			x[i] += v
 		}
-		for i, v := range p.mix(p.norm(checkpoint.MLPNorm, x)) {
+		for i, v := range p.mix(p.norm(arch.MLPNorm, x)) {
 			x[i] += v
 		}
 	}
 	p.layer = 0
 	if p.TiedEmbedding {
-		return p.linear(checkpoint.Embedding, p.Vocab, false, p.norm(checkpoint.FinalNorm, x))
+		return p.linear(arch.Embedding, p.Vocab, false, p.norm(arch.FinalNorm, x))
 	}
-	return p.linear(checkpoint.Head, p.Vocab, false, p.norm(checkpoint.FinalNorm, x))
+	return p.linear(arch.Head, p.Vocab, false, p.norm(arch.FinalNorm, x))
 }
 
 func TestLogitsAreThoseOfAPlainDecoder(t *testing.T) {
@@ -207,18 +207,18 @@ func TestLogitsAreThoseOfAPlainDecoder(t *testing.T) {
 	for name, config := range configs() {
 		t.Run(name, func(t *testing.T) {
 			tokens := randomTokens(config, 1, 40)
-			p := &plain{seeded: seeded{config}, widened: map[checkpoint.Tensor][]float32{}}
+			p := &plain{seeded: seeded{config}, widened: map[arch.Tensor][]float32{}}
 			p.keys, p.values = make([][][]float64, config.Layers), make([][][]float64, config.Layers)
 			var want [][]float64
 			for position, token := range tokens {
 				want = append(want, p.logits(token, position))
 			}
-			for _, quantization := range changing(config, append(Quantizations(), "")...) {
+			for _, quantization := range changing(config, append(arch.Quantizations(), "")...) {
 				bound := bounds[quantization]
 				if config.DType.Quantized() {
 					bound = bounds["q8_0"] // its activations are rounded alike
 				}
-				c := newCluster(t, Spec{Config: config, Quantization: quantization, Layout: layout.Single(), Pages: 3}, 1)
+				c := newCluster(t, arch.Spec{Config: config, Quantization: quantization, Layout: layout.Single(), Pages: 3}, 1)
 				var wrong, size float64
 				for i, row := range c.step(&Batch{Chunks: []Chunk{{Tokens: tokens, Pages: []int32{2, 0, 1}, Logits: len(tokens)}}}) {
 					for j, w := range want[i] {

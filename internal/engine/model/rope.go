@@ -3,13 +3,13 @@ package model
 import (
 	"math"
 
-	"github.com/lockstep/lockstep/internal/files/checkpoint"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/kernel"
 )
 
 // frequencies gives each rotary pair's angle per position, or nil without RoPE.
 // It rounds to float32 where transformers does: far into a context, the last bit of a frequency shows.
-func frequencies(c checkpoint.Config) []float32 {
+func frequencies(c arch.Config) []float32 {
 	if c.RopeTheta == 0 {
 		return nil
 	}
@@ -30,7 +30,7 @@ func frequencies(c checkpoint.Config) []float32 {
 }
 
 // yarnRamp is how much of YaRN's scaling a pair gets, from 0 to 1.
-func yarnRamp(c checkpoint.Config, pair int) float32 {
+func yarnRamp(c arch.Config, pair int) float32 {
 	s := c.RopeScaling
 	pairThatTurns := func(times float64) float64 {
 		period := float32(float64(s.OriginalContext) / (times * 2 * math.Pi))
@@ -46,7 +46,7 @@ func yarnRamp(c checkpoint.Config, pair int) float32 {
 	return min(max((float32(pair)-float32(from))/float32(to-from), 0), 1)
 }
 
-func stretch(frequency float32, s checkpoint.RopeScaling) float32 {
+func stretch(frequency float32, s arch.RopeScaling) float32 {
 	factor, original := float32(s.Factor), float64(s.OriginalContext)
 	wavelength := 1 / frequency * (2 * math.Pi)
 	switch {

@@ -3,6 +3,7 @@ package model
 import (
 	"fmt"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/layout"
 )
@@ -41,7 +42,7 @@ func (m *Model) check(b *Batch) error {
 			return fmt.Errorf("chunk %d has %d tokens from position %d, outside the context of %d", i, n, chunk.Start, c.Context)
 		case chunk.Logits < 0 || chunk.Logits > n:
 			return fmt.Errorf("chunk %d asks for logits of %d of its %d tokens", i, chunk.Logits, n)
-		case chunk.Start+n > len(chunk.Pages)*PageTokens:
+		case chunk.Start+n > len(chunk.Pages)*arch.PageTokens:
 			return fmt.Errorf("chunk %d has %d pages, too few for %d positions", i, len(chunk.Pages), chunk.Start+n)
 		}
 		for _, token := range chunk.Tokens {
@@ -68,7 +69,7 @@ func (s *step) plan(b *Batch, l layout.Layout, shards int, late bool) {
 		skipped := n - chunk.Logits
 		for i, token := range chunk.Tokens {
 			position := chunk.Start + i
-			s.slots = append(s.slots, slot{token, chunk.Pages[position/PageTokens], position, i >= skipped})
+			s.slots = append(s.slots, slot{token, chunk.Pages[position/arch.PageTokens], position, i >= skipped})
 			if i >= skipped {
 				s.wantedRows = append(s.wantedRows, all.count+i)
 			}

@@ -1,7 +1,7 @@
 package model
 
 import (
-	"github.com/lockstep/lockstep/internal/files/checkpoint"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/layout"
 )
@@ -27,7 +27,7 @@ type layer struct {
 
 // projection turns one input into heads, role after role.
 type projection struct {
-	roles    []checkpoint.Role
+	roles    []arch.Role
 	matrices []fused
 	bias     []float32 // of the owned heads only: it is added after the all-to-all
 }
@@ -35,7 +35,7 @@ type projection struct {
 // fused is the heads of consecutive roles that have one form.
 type fused struct {
 	*kernel.Matrix
-	roles []checkpoint.Role
+	roles []arch.Role
 }
 
 type mlp struct {
@@ -46,29 +46,29 @@ type mlp struct {
 
 func (b *builder) weights() weights {
 	var w weights
-	c, held := b.Config, b.held(b.Rank)
+	c, held := b.Config, b.Held()
 	hidden, vocab := dense(first(c.Hidden)), dense(c.VocabRun(held.VocabSlices))
-	var outer checkpoint.Tensor
+	var outer arch.Tensor
 	firstStage := held.Layers.From == 0
 	if firstStage && c.RopeTheta == 0 {
-		w.positions = b.matrix(outer, hidden, part{checkpoint.Positions, dense(first(c.Context))})
+		w.positions = b.matrix(outer, hidden, part{arch.Positions, dense(first(c.Context))})
 	}
 	if firstStage && (!c.TiedEmbedding || held.Layers.To != c.Layers) {
-		w.embedding = b.matrix(outer, hidden, part{checkpoint.Embedding, vocab})
+		w.embedding = b.matrix(outer, hidden, part{arch.Embedding, vocab})
 	}
 	if held.Layers.To > c.EarlyLayers() {
-		w.lateNorm = b.norm(outer, checkpoint.LateNorm)
+		w.lateNorm = b.norm(outer, arch.LateNorm)
 	}
 	// Matrices lie in the order of their use, so prefetching past the end of one fetches the next.
 	for index := held.Layers.From; index < held.Layers.To; index++ {
-		w.layers = append(w.layers, b.layer(checkpoint.Tensor{Layer: index}, held))
+		w.layers = append(w.layers, b.layer(arch.Tensor{Layer: index}, held))
 	}
 	if held.Layers.To == c.Layers {
-		role := checkpoint.Head
+		role := arch.Head
 		if c.TiedEmbedding {
-			role = checkpoint.Embedding
+			role = arch.Embedding
 		}
-		w.finalNorm, w.head = b.norm(outer, checkpoint.FinalNorm), b.matrix(outer, hidden, part{role, vocab})
+		w.finalNorm, w.head = b.norm(outer, arch.FinalNorm), b.matrix(outer, hidden, part{role, vocab})
 		if firstStage && c.TiedEmbedding {
 			w.embedding = w.head
 		}
@@ -76,37 +76,37 @@ func (b *builder) weights() weights {
 	return w
 }
 
-func (b *builder) layer(at checkpoint.Tensor, held layout.Share) layer {
+func (b *builder) layer(at arch.Tensor, held layout.Share) layer {
 	c, hidden := b.Config, dense(first(b.Config.Hidden))
-	l := layer{attentionNorm: b.norm(at, checkpoint.AttentionNorm), mlpNorm: b.norm(at, checkpoint.MLPNorm)}
+	l := layer{attentionNorm: b.norm(at, arch.AttentionNorm), mlpNorm: b.norm(at, arch.MLPNorm)}
 	if c.HeadNorm {
-		l.queryNorm, l.keyNorm = b.norm(at, checkpoint.QueryNorm), b.norm(at, checkpoint.KeyNorm)
+		l.queryNorm, l.keyNorm = b.norm(at, arch.QueryNorm), b.norm(at, arch.KeyNorm)
 	}
 	if at.Layer < c.EarlyLayers() {
-		l.projections = []projection{b.projection(at, held, checkpoint.Query, checkpoint.Key, checkpoint.Value)}
+		l.projections = []projection{b.projection(at, held, arch.Query, arch.Key, arch.Value)}
 	} else {
-		l.projections = []projection{b.projection(at, held, checkpoint.Key, checkpoint.Value), b.projection(at, held, checkpoint.Query)}
+		l.projections = []projection{b.projection(at, held, arch.Key, arch.Value), b.projection(at, held, arch.Query)}
 	}
-	l.output = b.matrix(at, headAxis(c, held.Heads, 0), part{checkpoint.Output, hidden})
+	l.output = b.matrix(at, headAxis(c, held.Heads, 0), part{arch.Output, hidden})
 	if c.OutputBias {
-		l.outputBias = b.vector(at, true, part{checkpoint.Output, hidden})
+		l.outputBias = b.vector(at, true, part{arch.Output, hidden})
 	}
 	if c.HasExperts(at.Layer) {
-		l.router = b.matrix(at, hidden, part{checkpoint.Router, dense(first(c.Experts))})
+		l.router = b.matrix(at, hidden, part{arch.Router, dense(first(c.Experts))})
 		l.experts = b.experts(at, held.Experts)
 		return l
 	}
-	l.mlp = b.mlp(at, c.MLPRun(held.MLPSlices), checkpoint.Gate, checkpoint.Up, checkpoint.Down)
+	l.mlp = b.mlp(at, c.MLPRun(held.MLPSlices), arch.Gate, arch.Up, arch.Down)
 	if c.MLPBias {
-		l.downBias = b.vector(at, true, part{checkpoint.Down, hidden})
+		l.downBias = b.vector(at, true, part{arch.Down, hidden})
 	}
 	return l
 }
 
-func (b *builder) experts(at checkpoint.Tensor, held layout.Span) (list []mlp) {
+func (b *builder) experts(at arch.Tensor, held layout.Span) (list []mlp) {
 	before := b.matrixBytes
 	for at.Expert = held.From; at.Expert < held.To; at.Expert++ {
-		list = append(list, b.mlp(at, first(b.Config.ExpertMLP), checkpoint.ExpertGate, checkpoint.ExpertUp, checkpoint.ExpertDown))
+		list = append(list, b.mlp(at, first(b.Config.ExpertMLP), arch.ExpertGate, arch.ExpertUp, arch.ExpertDown))
 		if b.arena == nil { // the coordinator's loop counts, and a model has thousands of experts, all alike
 			b.matrixBytes = before + (b.matrixBytes-before)*int64(held.Len())
 			break
@@ -115,7 +115,7 @@ func (b *builder) experts(at checkpoint.Tensor, held layout.Span) (list []mlp) {
 	return list
 }
 
-func (b *builder) projection(at checkpoint.Tensor, held layout.Share, roles ...checkpoint.Role) projection {
+func (b *builder) projection(at arch.Tensor, held layout.Share, roles ...arch.Role) projection {
 	c, p := b.Config, projection{roles: roles}
 	for from, to := 0, 1; from < len(roles); to++ {
 		if to == len(roles) || b.form(as(at, roles[to])) != b.form(as(at, roles[from])) {
@@ -124,12 +124,12 @@ func (b *builder) projection(at checkpoint.Tensor, held layout.Share, roles ...c
 		}
 	}
 	if c.QKVBias {
-		p.bias = b.vector(at, true, headParts(c, b.owned(b.Rank), roles)...)
+		p.bias = b.vector(at, true, headParts(c, b.Owned(), roles)...)
 	}
 	return p
 }
 
-func (b *builder) mlp(at checkpoint.Tensor, inner layout.Span, gate, up, down checkpoint.Role) (m mlp) {
+func (b *builder) mlp(at arch.Tensor, inner layout.Span, gate, up, down arch.Role) (m mlp) {
 	c, hidden := b.Config, dense(first(b.Config.Hidden))
 	biased := func(parts ...part) (matrix *kernel.Matrix, bias []float32) {
 		if c.MLPBias {
@@ -152,19 +152,19 @@ func (b *builder) mlp(at checkpoint.Tensor, inner layout.Span, gate, up, down ch
 }
 
 // headsOf is a share's heads of the queries, the keys or the values.
-func headsOf(share layout.Share, role checkpoint.Role) layout.Span {
-	if role == checkpoint.Query {
+func headsOf(share layout.Share, role arch.Role) layout.Span {
+	if role == arch.Query {
 		return share.Heads
 	}
 	return share.KVHeads
 }
 
 // headAxis pads each head to whole blocks.
-func headAxis(c checkpoint.Config, heads layout.Span, start int) axis {
+func headAxis(c arch.Config, heads layout.Span, start int) axis {
 	return axis{run: heads.Times(c.HeadDim), start: start, group: c.HeadDim, interval: kernel.Padded(c.HeadDim)}
 }
 
-func headParts(c checkpoint.Config, share layout.Share, roles []checkpoint.Role) (parts []part) {
+func headParts(c arch.Config, share layout.Share, roles []arch.Role) (parts []part) {
 	start := 0
 	for _, role := range roles {
 		rows := headAxis(c, headsOf(share, role), start)

@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/lockstep/lockstep/internal/kernel"
+	"github.com/lockstep/lockstep/internal/layout"
 )
 
 // purpose keeps apart the random numbers that one draw uses.
@@ -45,7 +46,7 @@ func (e entry) pace(scale float32) float64 {
 // noise is greatest wins with exactly its probability. That takes no sum across ranks, and no
 // exponentials for the slices that could not win even if all their tokens equalled their best.
 func (w *scratch) race(v view, row *Row) entry {
-	scale, assured := row.Params.scale(), math.Inf(-1)
+	scale, assured := logitScale(row.Params), math.Inf(-1)
 	for slice, largest := range v.maxes {
 		w.noise[slice] = row.gumbel(v.firstSlice + slice)
 		assured = max(assured, entry{logit: largest, extra: w.noise[slice]}.pace(scale))
@@ -119,29 +120,29 @@ func (w *scratch) drawNucleus(v view, row *Row) int {
 	if largest == minusInfinity {
 		return noToken
 	}
-	if p.cutsAtK(v.ids.Len()) {
+	if cutsAtK(p, v.ids.Len()) {
 		v = w.dropBelow(v, v.kthLargest(p.TopK))
 	}
 	for slice := range v.slices {
-		w.sums[slice] = v.weigh(w.weights, slice, largest, p.scale())
+		w.sums[slice] = v.weigh(w.weights, slice, largest, logitScale(p))
 	}
 	admitted := everything
 	if p.MinP > 0 {
 		admitted = bound{min(p.MinP, 1), v.ids.Len()} // the likeliest token weighs 1
 		w.narrow(v, admitted)
 	}
-	mass := kernel.TreeSum(w.sums)
+	mass := layout.TreeSum(w.sums)
 	target := float64(p.TopP) * float64(mass)
 	for round := 0; ; round++ {
 		slice := pick(w.sums, everything, mass, row.uniform(whichSlice, round))
 		from := v.slices[slice].From
 		id := from + pick(v.of(w.weights, slice), admitted.from(from), w.sums[slice], row.uniform(whichToken, round))
-		if !p.cutsAtP() {
+		if !cutsAtP(p) {
 			return id
 		}
 		admitted = bound{w.weights[id], id}
 		w.narrow(v, admitted)
-		if mass = kernel.TreeSum(w.sums); float64(mass) < target {
+		if mass = layout.TreeSum(w.sums); float64(mass) < target {
 			return id
 		}
 	}
@@ -201,7 +202,7 @@ func (w *scratch) drawListed(row *Row, listed []entry, ties entry) entry {
 	for i, e := range listed {
 		weights[i] = e.logit
 	}
-	kernel.ExpSum(weights, weights, listed[0].logit, p.scale())
+	kernel.ExpSum(weights, weights, listed[0].logit, logitScale(p))
 	for len(weights) > 1 && weights[len(weights)-1] < p.MinP {
 		weights = weights[:len(weights)-1]
 	}
@@ -213,7 +214,7 @@ func (w *scratch) drawListed(row *Row, listed []entry, ties entry) entry {
 		total += float64(weight)
 	}
 	n := 0
-	for ; n < len(weights) && (!p.cutsAtP() || kept < float64(p.TopP)*total); n++ {
+	for ; n < len(weights) && (!cutsAtP(p) || kept < float64(p.TopP)*total); n++ {
 		kept += float64(weights[n])
 	}
 	if i := pick(weights[:n], everything, float32(kept), row.uniform(whichToken, 0)); i < len(listed) {

@@ -8,14 +8,15 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/fault"
-	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/layout"
+	"github.com/lockstep/lockstep/internal/wire"
 )
 
-func configOf(vocab int) checkpoint.Config {
-	return checkpoint.Config{Layers: 4, Heads: 9, KVHeads: 3, MLP: 512, Vocab: vocab}
+func configOf(vocab int) arch.Config {
+	return arch.Config{Layers: 4, Heads: 9, KVHeads: 3, MLP: 512, Vocab: vocab}
 }
 
 // alone is the group of one.
@@ -61,7 +62,7 @@ func (m member) Exchange(_ int, _ fault.Phase, out, in [][]float32) error {
 }
 
 // sampleIn runs the last stage of a layout on whole rows of logits, and counts the floats that cross ranks.
-func sampleIn(t testing.TB, l layout.Layout, threads int, rows []Row, logits [][]float32) (tokens []Token, floats int) {
+func sampleIn(t testing.TB, l layout.Layout, threads int, rows []Row, logits [][]float32) (tokens []wire.Token, floats int) {
 	t.Helper()
 	config, stage := configOf(len(logits[0])), l.StageRanks(l.Stages-1)
 	net := &network{links: map[[2]int]chan []float32{}}
@@ -106,10 +107,10 @@ func sampleIn(t testing.TB, l layout.Layout, threads int, rows []Row, logits [][
 	return tokens, int(net.floats.Load())
 }
 
-func sampleOne(t testing.TB, row Row, logits []float32) Token {
+func sampleOne(t testing.TB, row Row, logits []float32) wire.Token {
 	t.Helper()
 	tokens, _ := sampleIn(t, layout.Single(), 1, []Row{row}, [][]float32{logits})
 	return tokens[0]
 }
 
-func drawRow(p Params) Row { return Row{Params: &p, Given: Draw, Logprobs: NoLogprobs} }
+func drawRow(p wire.Params) Row { return Row{Params: &p, Given: Draw, Logprobs: wire.NoLogprobs} }

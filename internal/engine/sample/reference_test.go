@@ -9,6 +9,7 @@ import (
 
 	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/layout"
+	"github.com/lockstep/lockstep/internal/wire"
 )
 
 func normalLogits(r *rand.Rand, vocab int, deviation float64) []float32 {
@@ -120,9 +121,9 @@ func TestDrawsFollowTheReferenceDistribution(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 0))
 	smooth, tied, wide := normalLogits(r, 203, 2), rounded(normalLogits(r, 203, 1)), normalLogits(r, 2500, 0.5)
 	flat := make([]float32, 203)
-	penalized := drawRow(Params{
+	penalized := drawRow(wire.Params{
 		Temperature: 1.2, TopP: 0.95, RepetitionPenalty: 1.5, FrequencyPenalty: 0.3, PresencePenalty: -1,
-		Bias: []Bias{{3, 4}, {200, 2}, {64, -100}},
+		Bias: []wire.Bias{{Token: 3, Value: 4}, {Token: 200, Value: 2}, {Token: 64, Value: -100}},
 	})
 	penalized.History, penalized.PromptLen = []int32{3, 5, 7, 200, 7, 7, 9, 9, 9, 40}, 4
 	penalized.Banned, penalized.Allowed = []int32{int32(likeliestFirst(smooth)[0])}, slices.Repeat([]byte{0xfb, 0xff, 0}, 8)
@@ -130,24 +131,24 @@ func TestDrawsFollowTheReferenceDistribution(t *testing.T) {
 		row    Row
 		logits []float32
 	}{
-		"temperature 1":                         {drawRow(Params{Temperature: 1}), smooth},
-		"a low temperature":                     {drawRow(Params{Temperature: 0.3}), smooth},
-		"a high temperature over 64 slices":     {drawRow(Params{Temperature: 2}), wide},
-		"equal logits, with a short last slice": {drawRow(Params{Temperature: 1}), flat},
-		"top_k":                                 {drawRow(Params{Temperature: 1.5, TopK: 10}), smooth},
-		"top_k keeps ties":                      {drawRow(Params{Temperature: 1, TopK: 20}), tied},
-		"top_k 1 keeps ties":                    {drawRow(Params{Temperature: 1, TopK: 1}), flat},
-		"a large top_k":                         {drawRow(Params{Temperature: 2, TopK: 1100, TopP: 0.9}), wide},
-		"a large top_k keeps ties":              {drawRow(Params{Temperature: 2, TopK: 1100}), rounded(slices.Clone(wide))},
-		"top_k past the vocabulary":             {drawRow(Params{Temperature: 1, TopK: 1000}), smooth},
-		"top_p":                                 {drawRow(Params{Temperature: 1, TopP: 0.8}), smooth},
-		"a small top_p":                         {drawRow(Params{Temperature: 2, TopP: 0.1}), smooth},
-		"top_p cuts ties at the lower ids":      {drawRow(Params{Temperature: 1, TopP: 0.3}), flat},
-		"top_p counts the ties of top_k":        {drawRow(Params{Temperature: 1, TopK: 100, TopP: 0.3}), flat},
-		"min_p":                                 {drawRow(Params{Temperature: 1.5, MinP: 0.1}), smooth},
-		"min_p 1 keeps the best":                {drawRow(Params{Temperature: 1, MinP: 1}), tied},
-		"top_p follows min_p":                   {drawRow(Params{Temperature: 1.5, MinP: 0.1, TopP: 0.7}), smooth},
-		"top_p follows top_k and min_p":         {drawRow(Params{Temperature: 1.5, TopK: 40, MinP: 0.15, TopP: 0.7}), smooth},
+		"temperature 1":                         {drawRow(wire.Params{Temperature: 1}), smooth},
+		"a low temperature":                     {drawRow(wire.Params{Temperature: 0.3}), smooth},
+		"a high temperature over 64 slices":     {drawRow(wire.Params{Temperature: 2}), wide},
+		"equal logits, with a short last slice": {drawRow(wire.Params{Temperature: 1}), flat},
+		"top_k":                                 {drawRow(wire.Params{Temperature: 1.5, TopK: 10}), smooth},
+		"top_k keeps ties":                      {drawRow(wire.Params{Temperature: 1, TopK: 20}), tied},
+		"top_k 1 keeps ties":                    {drawRow(wire.Params{Temperature: 1, TopK: 1}), flat},
+		"a large top_k":                         {drawRow(wire.Params{Temperature: 2, TopK: 1100, TopP: 0.9}), wide},
+		"a large top_k keeps ties":              {drawRow(wire.Params{Temperature: 2, TopK: 1100}), rounded(slices.Clone(wide))},
+		"top_k past the vocabulary":             {drawRow(wire.Params{Temperature: 1, TopK: 1000}), smooth},
+		"top_p":                                 {drawRow(wire.Params{Temperature: 1, TopP: 0.8}), smooth},
+		"a small top_p":                         {drawRow(wire.Params{Temperature: 2, TopP: 0.1}), smooth},
+		"top_p cuts ties at the lower ids":      {drawRow(wire.Params{Temperature: 1, TopP: 0.3}), flat},
+		"top_p counts the ties of top_k":        {drawRow(wire.Params{Temperature: 1, TopK: 100, TopP: 0.3}), flat},
+		"min_p":                                 {drawRow(wire.Params{Temperature: 1.5, MinP: 0.1}), smooth},
+		"min_p 1 keeps the best":                {drawRow(wire.Params{Temperature: 1, MinP: 1}), tied},
+		"top_p follows min_p":                   {drawRow(wire.Params{Temperature: 1.5, MinP: 0.1, TopP: 0.7}), smooth},
+		"top_p follows top_k and min_p":         {drawRow(wire.Params{Temperature: 1.5, TopK: 40, MinP: 0.15, TopP: 0.7}), smooth},
 		"masks, bias and penalties come first":  {penalized, smooth},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -173,7 +174,7 @@ func TestSeedsAndChoicesDrawIndependently(t *testing.T) {
 	logits := normalLogits(rand.New(rand.NewPCG(2, 0)), 100, 1)
 	var rows []Row
 	for i := range 30 * 30 * 30 {
-		row := drawRow(Params{Temperature: 1, Seed: uint64(i % 30), Choice: i / 30 % 30})
+		row := drawRow(wire.Params{Temperature: 1, Seed: uint64(i % 30), Choice: i / 30 % 30})
 		row.Position = i / 900
 		rows = append(rows, row)
 	}
@@ -206,12 +207,12 @@ func TestLogprobsAreTheLogSoftmaxOfTheRawLogits(t *testing.T) {
 		}
 		row := randomRow(r, len(logits))
 		row.Logprobs = r.IntN(21)
-		want, order := probabilities(drawRow(Params{Temperature: 1}), logits), likeliestFirst(logits)
+		want, order := probabilities(drawRow(wire.Params{Temperature: 1}), logits), likeliestFirst(logits)
 		token := sampleOne(t, row, logits)
 		if len(token.Top) != row.Logprobs {
 			t.Fatalf("seed %d: got %d top tokens, want %d", seed, len(token.Top), row.Logprobs)
 		}
-		for i, c := range append(token.Top, Candidate{token.ID, token.Logprob}) {
+		for i, c := range append(token.Top, wire.Candidate{ID: token.ID, Logprob: token.Logprob}) {
 			if i < row.Logprobs && int(c.ID) != order[i] || math.Abs(float64(c.Logprob)-math.Log(want[c.ID])) > 1e-5 {
 				t.Fatalf("seed %d: entry %d is %v; token %d belongs there, and the logprob is %v", seed, i, c, order[i], math.Log(want[c.ID]))
 			}

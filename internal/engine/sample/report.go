@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/lockstep/lockstep/internal/kernel"
+	"github.com/lockstep/lockstep/internal/wire"
 )
 
 // method is how a row's token is found. It depends on the row alone, never on the layout.
@@ -32,20 +33,20 @@ func (s *Sampler) method(row *Row) method {
 		return given
 	case !(p.Temperature >= minTemperature):
 		return greedy
-	case p.cutsAtK(s.whole.ids.Len()) && p.TopK <= maxShortlist:
+	case cutsAtK(p, s.whole.ids.Len()) && p.TopK <= maxShortlist:
 		return shortlist
-	case p.cutsAtK(s.whole.ids.Len()) || p.cutsAtP() || p.MinP > 0:
+	case cutsAtK(p, s.whole.ids.Len()) || cutsAtP(p) || p.MinP > 0:
 		return nucleus
 	}
 	return race
 }
 
-func (p *Params) cutsAtK(vocab int) bool { return 0 < p.TopK && p.TopK < vocab }
+func cutsAtK(p *wire.Params, vocab int) bool { return 0 < p.TopK && p.TopK < vocab }
 
-func (p *Params) cutsAtP() bool { return 0 < p.TopP && p.TopP < 1 }
+func cutsAtP(p *wire.Params) bool { return 0 < p.TopP && p.TopP < 1 }
 
-// scale multiplies logits. It stays above zero, so that a masked token's product is not NaN.
-func (p *Params) scale() float32 { return 1 / min(p.Temperature, 1e30) }
+// logitScale multiplies logits. It stays above zero, so that a masked token's product is not NaN.
+func logitScale(p *wire.Params) float32 { return 1 / min(p.Temperature, 1e30) }
 
 func (r *Row) scored() bool { return r.Given != Draw || r.Logprobs >= 0 }
 
@@ -160,7 +161,7 @@ func (s *Sampler) report(i, thread int) {
 // decide answers a row from all ranks' reports.
 func (s *Sampler) decide(i, thread int) {
 	w, row := &s.scratch[thread], &s.rows[i]
-	var token Token
+	var token wire.Token
 	var chosen entry
 	switch method := s.method(row); method {
 	case given:
@@ -188,7 +189,7 @@ func (s *Sampler) decide(i, thread int) {
 func (s *Sampler) winner(row int, m method) entry {
 	var scale float32 = 1
 	if m == race {
-		scale = s.rows[row].Params.scale()
+		scale = logitScale(s.rows[row].Params)
 	}
 	best := nothing
 	for p := range s.peers {
@@ -255,7 +256,7 @@ func (s *Sampler) drawFromLogits(w *scratch, i int) entry {
 // lowestLogprob stands for a probability of zero, as in vLLM's replies.
 const lowestLogprob = -9999
 
-func (s *Sampler) score(w *scratch, i int, token *Token, raw float32) {
+func (s *Sampler) score(w *scratch, i int, token *wire.Token, raw float32) {
 	for p := range s.peers {
 		report, first := s.sections(&s.peers[p], i), s.peers[p].firstSlice
 		copy(w.maxes[first:], report[maxesSection])
@@ -272,9 +273,9 @@ func (s *Sampler) score(w *scratch, i int, token *Token, raw float32) {
 	token.Logprob = logprob(raw)
 	top := s.merge(w, i, topSection, 0)
 	if n := min(s.rows[i].Logprobs, len(top)); n > 0 {
-		token.Top = make([]Candidate, n)
+		token.Top = make([]wire.Candidate, n)
 		for j, e := range top[:n] {
-			token.Top[j] = Candidate{ID: int32(e.id), Logprob: logprob(e.logit)}
+			token.Top[j] = wire.Candidate{ID: int32(e.id), Logprob: logprob(e.logit)}
 		}
 	}
 }

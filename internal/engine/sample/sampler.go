@@ -4,10 +4,11 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/fault"
-	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/layout"
+	"github.com/lockstep/lockstep/internal/wire"
 )
 
 // Group is a rank's view of the other ranks during one step, as model.Group describes it.
@@ -31,7 +32,7 @@ type Sampler struct {
 	logits                 []float32
 	stride                 int
 	givenLogits            []float32 // by row
-	tokens                 []Token
+	tokens                 []wire.Token
 	reportTask, decideTask func(row, thread int)
 }
 
@@ -42,7 +43,7 @@ type run struct {
 	slices     []layout.Span // counted from ids.From
 }
 
-func newRun(config checkpoint.Config, vocabSlices layout.Span) run {
+func newRun(config arch.Config, vocabSlices layout.Span) run {
 	r := run{ids: config.VocabRun(vocabSlices), firstSlice: vocabSlices.From}
 	for i := vocabSlices.From; i < vocabSlices.To; i++ {
 		ids := config.VocabRun(layout.Span{From: i, To: i + 1})
@@ -70,7 +71,7 @@ type scratch struct {
 }
 
 // New prepares a rank to sample, with its rows in parallel on the pool.
-func New(config checkpoint.Config, l layout.Layout, rank int, pool *kernel.Pool) *Sampler {
+func New(config arch.Config, l layout.Layout, rank int, pool *kernel.Pool) *Sampler {
 	shape, stage := config.Shape(), l.StageRanks(l.Stages-1)
 	s := &Sampler{
 		pool: pool, whole: newRun(config, layout.Span{To: shape.VocabSlices}),
@@ -104,7 +105,7 @@ func (s *Sampler) samples() bool { return s.self == &s.peers[len(s.peers)-1] }
 //
 // A NaN logit counts as -Inf and +Inf as the largest float. Where no token can be drawn, the answer is the
 // lowest id that the masks allow, or 0. A logprob is never below -9999, so that it is always a JSON number.
-func (s *Sampler) Sample(g Group, rows []Row, logits []float32, stride int, dst []Token) ([]Token, error) {
+func (s *Sampler) Sample(g Group, rows []Row, logits []float32, stride int, dst []wire.Token) ([]wire.Token, error) {
 	if s.self == nil || len(rows) == 0 {
 		return dst, nil
 	}

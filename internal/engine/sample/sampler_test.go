@@ -13,24 +13,25 @@ import (
 	"github.com/lockstep/lockstep/internal/fault"
 	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/layout"
+	"github.com/lockstep/lockstep/internal/wire"
 )
 
 func oneOf[T any](r *rand.Rand, values ...T) T { return values[r.IntN(len(values))] }
 
 func randomRow(r *rand.Rand, vocab int) Row {
 	id := func() int32 { return int32(r.IntN(vocab)) }
-	row := drawRow(Params{
+	row := drawRow(wire.Params{
 		Temperature: oneOf[float32](r, 0, 1e-4, 0.6, 1, 2), TopK: oneOf(r, 0, 0, 0, 1, 5, 70, 1500),
 		TopP: oneOf[float32](r, 0, 1, 1e-9, 0.9), MinP: oneOf[float32](r, 0, 0, 0, 0.05), Seed: r.Uint64(), Choice: r.IntN(3),
 	})
-	row.Position, row.Logprobs, row.Given = r.IntN(1000), oneOf(r, NoLogprobs, 0, 3, 40), oneOf(r, Draw, Draw, Draw, id())
+	row.Position, row.Logprobs, row.Given = r.IntN(1000), oneOf(r, wire.NoLogprobs, 0, 3, 40), oneOf(r, Draw, Draw, Draw, id())
 	if r.IntN(2) == 0 {
 		p := row.Params
 		p.RepetitionPenalty, p.FrequencyPenalty, p.PresencePenalty = oneOf[float32](r, 0, 0.5, 2), oneOf[float32](r, 0, -0.7, 1), oneOf[float32](r, 0, -2, 1)
 		for range 50 {
 			row.History = append(row.History, id(), id()%20)
 		}
-		row.PromptLen, row.Banned, p.Bias = r.IntN(100), []int32{id(), id()}, []Bias{{id(), 2}, {id(), -100}}
+		row.PromptLen, row.Banned, p.Bias = r.IntN(100), []int32{id(), id()}, []wire.Bias{{Token: id(), Value: 2}, {Token: id(), Value: -100}}
 	}
 	if r.IntN(3) == 0 {
 		for range max(1, vocab/8-1+r.IntN(3)) {
@@ -69,7 +70,7 @@ func awkwardStep(seed uint64) (rows []Row, logits [][]float32) {
 }
 
 // spell shows a token's every bit, and fails on a number that JSON cannot carry.
-func spell(t *testing.T, token Token) string {
+func spell(t *testing.T, token wire.Token) string {
 	t.Helper()
 	text, err := json.Marshal(token)
 	if err != nil {
@@ -78,7 +79,7 @@ func spell(t *testing.T, token Token) string {
 	return string(text)
 }
 
-func checkSame(t *testing.T, seed uint64, where string, rows []Row, got, want []Token) {
+func checkSame(t *testing.T, seed uint64, where string, rows []Row, got, want []wire.Token) {
 	t.Helper()
 	for i, row := range rows {
 		if got, want := spell(t, got[i]), spell(t, want[i]); got != want {
@@ -97,7 +98,7 @@ func TestEveryLayoutAndBatchGivesTheSameBits(t *testing.T) {
 	}
 	for seed := range uint64(60) {
 		rows, logits := awkwardStep(seed)
-		var want []Token
+		var want []wire.Token
 		for i, row := range rows {
 			want = append(want, sampleOne(t, row, logits[i]))
 		}
@@ -132,19 +133,19 @@ func useISA(t *testing.T, isa string) {
 	}
 }
 
-// A change here changes every seeded reply, so it needs a new kernel.ArithmeticVersion.
+// A change here changes every seeded reply, so it needs a new arch.ArithmeticVersion.
 func TestSeededDrawsAreFixed(t *testing.T) {
 	logits := make([]float32, 3000)
 	for i := range logits {
 		logits[i] = float32(i*7919%1009) / 128
 	}
-	var got []Candidate
-	for _, p := range []Params{{}, {Temperature: 1}, {Temperature: 0.7, TopK: 50}, {Temperature: 1, TopP: 0.5}, {Temperature: 2, MinP: 0.2}} {
+	var got []wire.Candidate
+	for _, p := range []wire.Params{{}, {Temperature: 1}, {Temperature: 0.7, TopK: 50}, {Temperature: 1, TopP: 0.5}, {Temperature: 2, MinP: 0.2}} {
 		p.Seed = 42
 		token := sampleOne(t, Row{Params: &p, Position: 7, Given: Draw}, logits)
-		got = append(got, Candidate{token.ID, token.Logprob})
+		got = append(got, wire.Candidate{ID: token.ID, Logprob: token.Logprob})
 	}
-	if want := []Candidate{{765, -5.9454484}, {1888, -8.20326}, {1840, -6.0079484}, {1563, -5.984511}, {2975, -6.843886}}; !slices.Equal(got, want) {
+	if want := []wire.Candidate{{ID: 765, Logprob: -5.9454484}, {ID: 1888, Logprob: -8.20326}, {ID: 1840, Logprob: -6.0079484}, {ID: 1563, Logprob: -5.984511}, {ID: 2975, Logprob: -6.843886}}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }
@@ -153,15 +154,15 @@ func TestOddLogitsGiveADefinedToken(t *testing.T) {
 	for name, c := range map[string]struct {
 		logits  []float32
 		allowed []byte
-		want    Token
+		want    wire.Token
 	}{
-		"NaN is never drawn":                    {[]float32{nan, -5, nan}, nil, Token{ID: 1}},
-		"+Inf is always drawn":                  {[]float32{1, 2, infinity}, nil, Token{ID: 2}},
-		"a mask beats +Inf":                     {[]float32{1, 2, infinity}, []byte{0b010}, Token{ID: 1, Logprob: -9999}},
-		"all NaN gives the first allowed token": {[]float32{nan, nan, nan}, []byte{0b110}, Token{ID: 1, Logprob: -9999}},
-		"nothing allowed gives token 0":         {[]float32{1, 2, 3}, []byte{}, Token{Logprob: -9999}},
+		"NaN is never drawn":                    {[]float32{nan, -5, nan}, nil, wire.Token{ID: 1}},
+		"+Inf is always drawn":                  {[]float32{1, 2, infinity}, nil, wire.Token{ID: 2}},
+		"a mask beats +Inf":                     {[]float32{1, 2, infinity}, []byte{0b010}, wire.Token{ID: 1, Logprob: -9999}},
+		"all NaN gives the first allowed token": {[]float32{nan, nan, nan}, []byte{0b110}, wire.Token{ID: 1, Logprob: -9999}},
+		"nothing allowed gives token 0":         {[]float32{1, 2, 3}, []byte{}, wire.Token{Logprob: -9999}},
 	} {
-		for _, p := range []Params{{}, {Temperature: 1}, {Temperature: 1, TopK: 2}, {Temperature: 1, TopP: 0.9}, {Temperature: infinity, MinP: 0.5}} {
+		for _, p := range []wire.Params{{}, {Temperature: 1}, {Temperature: 1, TopK: 2}, {Temperature: 1, TopP: 0.9}, {Temperature: infinity, MinP: 0.5}} {
 			if got := sampleOne(t, Row{Params: &p, Given: Draw, Allowed: c.allowed}, c.logits); !reflect.DeepEqual(got, c.want) {
 				t.Errorf("%s, with %+v: got %+v, want %+v", name, p, got, c.want)
 			}
@@ -172,7 +173,7 @@ func TestOddLogitsGiveADefinedToken(t *testing.T) {
 func TestGreedyTiesGoToTheLowerID(t *testing.T) {
 	logits := make([]float32, 1000)
 	logits[41], logits[42], logits[900] = 3, 3, 3
-	tokens, _ := sampleIn(t, layout.Layout{Stages: 1, Tensor: 3, Sequence: 1}, 1, []Row{drawRow(Params{})}, [][]float32{logits})
+	tokens, _ := sampleIn(t, layout.Layout{Stages: 1, Tensor: 3, Sequence: 1}, 1, []Row{drawRow(wire.Params{})}, [][]float32{logits})
 	if tokens[0].ID != 41 {
 		t.Errorf("got token %d, want 41", tokens[0].ID)
 	}
@@ -184,9 +185,9 @@ func TestRanksSendCandidatesInsteadOfLogits(t *testing.T) {
 		row  Row
 		most int
 	}{
-		"greedy":      {drawRow(Params{TopP: 0.9}), 4},
-		"temperature": {drawRow(Params{Temperature: 1}), 4},
-		"top_k":       {drawRow(Params{Temperature: 1, TopK: 50, TopP: 0.9}), 204},
+		"greedy":      {drawRow(wire.Params{TopP: 0.9}), 4},
+		"temperature": {drawRow(wire.Params{Temperature: 1}), 4},
+		"top_k":       {drawRow(wire.Params{Temperature: 1, TopK: 50, TopP: 0.9}), 204},
 		"given":       {Row{Given: 7, Logprobs: 5}, 89},
 	} {
 		if _, floats := sampleIn(t, layout.Layout{Stages: 1, Tensor: 2, Sequence: 1}, 1, []Row{c.row}, logits); floats > c.most {
@@ -206,7 +207,7 @@ func TestAWarmStepAllocatesNothingAndLeavesItsInputAlone(t *testing.T) {
 		rows, logits = append(rows, row), append(logits, normalLogits(r, vocab, 2)...)
 	}
 	s, before := New(configOf(vocab), layout.Single(), 0, kernel.NewPool(1)), slices.Clone(logits)
-	tokens := []Token{{ID: 99}}
+	tokens := []wire.Token{{ID: 99}}
 	allocations := testing.AllocsPerRun(3, func() {
 		var err error
 		if tokens, err = s.Sample(alone{}, rows, logits, vocab, tokens[:1]); err != nil {
@@ -233,7 +234,7 @@ func TestBadCallsAreErrors(t *testing.T) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
-	if tokens, err := s.Sample(abandoned{}, []Row{drawRow(Params{})}, logits, 100, nil); !errors.Is(err, fault.LinkLost) || len(tokens) > 0 {
+	if tokens, err := s.Sample(abandoned{}, []Row{drawRow(wire.Params{})}, logits, 100, nil); !errors.Is(err, fault.LinkLost) || len(tokens) > 0 {
 		t.Errorf("got %v and %v, want the exchange's error", tokens, err)
 	}
 }
@@ -244,7 +245,7 @@ func BenchmarkSample(b *testing.B) {
 	const vocab, batch = 49152, 64
 	r := rand.New(rand.NewPCG(5, 0))
 	logits := normalLogits(r, batch*vocab, 3)
-	penalized, masked := drawRow(Params{RepetitionPenalty: 1.1}), drawRow(Params{})
+	penalized, masked := drawRow(wire.Params{RepetitionPenalty: 1.1}), drawRow(wire.Params{})
 	for range 1000 {
 		penalized.History = append(penalized.History, int32(r.IntN(vocab)))
 	}
@@ -253,20 +254,20 @@ func BenchmarkSample(b *testing.B) {
 		name string
 		row  Row
 	}{
-		{"greedy", drawRow(Params{})},
-		{"temperature", drawRow(Params{Temperature: 1})},
-		{"top_p", drawRow(Params{Temperature: 1, TopP: 0.9})},
-		{"min_p", drawRow(Params{Temperature: 1, MinP: 0.05})},
-		{"top_k", drawRow(Params{Temperature: 1, TopK: 50, TopP: 0.9})},
-		{"large_top_k", drawRow(Params{Temperature: 1, TopK: 10000})},
+		{"greedy", drawRow(wire.Params{})},
+		{"temperature", drawRow(wire.Params{Temperature: 1})},
+		{"top_p", drawRow(wire.Params{Temperature: 1, TopP: 0.9})},
+		{"min_p", drawRow(wire.Params{Temperature: 1, MinP: 0.05})},
+		{"top_k", drawRow(wire.Params{Temperature: 1, TopK: 50, TopP: 0.9})},
+		{"large_top_k", drawRow(wire.Params{Temperature: 1, TopK: 10000})},
 		{"penalized", penalized},
 		{"masked", masked},
-		{"logprobs", Row{Params: &Params{}, Given: Draw, Logprobs: 5}},
+		{"logprobs", Row{Params: &wire.Params{}, Given: Draw, Logprobs: 5}},
 		{"given", Row{Given: 7}},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			s, rows := New(configOf(vocab), layout.Single(), 0, kernel.NewPool(1)), slices.Repeat([]Row{c.row}, batch)
-			tokens := make([]Token, 0, batch)
+			tokens := make([]wire.Token, 0, batch)
 			for position := 0; b.Loop(); position++ {
 				for i := range rows {
 					rows[i].Position = position*batch + i

@@ -64,7 +64,7 @@ func joinSlices(maxes, sums []float32) (largest, sum float32) {
 	if len(maxes) == 1 {
 		return maxes[0], sums[0]
 	}
-	half, _ := kernel.Halve(layout.Span{To: len(maxes)})
+	half, _ := layout.Halve(layout.Span{To: len(maxes)})
 	left, leftSum := joinSlices(maxes[:half.To], sums[:half.To])
 	right, rightSum := joinSlices(maxes[half.To:], sums[half.To:])
 	switch {

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/gguf"
 )
 
@@ -19,20 +20,20 @@ const ConfigFile = "config.json"
 
 // architecture is how one family of checkpoints spells the decoder.
 type architecture struct {
-	class    string          // transformers' name for the model with its language head
-	settings func() settings // with transformers' defaults
-	prefix   string          // on every tensor's name but the head's, unless the bare model was saved
-	names    map[Role]string // %d is the layer, %e the expert
-	conv1D   bool            // layer matrices are stored [inputs, outputs], with Q, K and V side by side in one
+	class    string               // transformers' name for the model with its language head
+	settings func() settings      // with transformers' defaults
+	prefix   string               // on every tensor's name but the head's, unless the bare model was saved
+	names    map[arch.Role]string // %d is the layer, %e the expert
+	conv1D   bool                 // layer matrices are stored [inputs, outputs], with Q, K and V side by side in one
 
 	quantization *quantizationSettings // of the model at hand, if it has any
 }
 
 // name is that of the stored tensor that holds t, without the prefix.
-func (a architecture) name(c Config, t Tensor) string {
-	t = c.untie(t)
+func (a architecture) name(c arch.Config, t arch.Tensor) string {
+	t = c.Untie(t)
 	name := strings.NewReplacer("%d", strconv.Itoa(t.Layer), "%e", strconv.Itoa(t.Expert)).Replace(a.names[t.Role])
-	if t.Layer >= c.EarlyLayers() && (t.Role == Query || t.Role == Key || t.Role == Value) {
+	if t.Layer >= c.EarlyLayers() && (t.Role == arch.Query || t.Role == arch.Key || t.Role == arch.Value) {
 		name += "_swiftkv"
 	}
 	if t.Bias {
@@ -42,7 +43,7 @@ func (a architecture) name(c Config, t Tensor) string {
 }
 
 // settings is the part of config.json that belongs to one architecture.
-type settings interface{ config() (Config, error) }
+type settings interface{ config() (arch.Config, error) }
 
 // architectures is keyed by config.json's model_type.
 var architectures = map[string]architecture{
@@ -64,25 +65,25 @@ var architectures = map[string]architecture{
 				Epsilon: 1e-5, Activation: "gelu_new", Scaled: true, Tied: true,
 			}
 		},
-		names: map[Role]string{
-			Embedding: "wte", Positions: "wpe", FinalNorm: "ln_f", Head: "lm_head",
-			AttentionNorm: "h.%d.ln_1", MLPNorm: "h.%d.ln_2",
-			Query: "h.%d.attn.c_attn", Key: "h.%d.attn.c_attn", Value: "h.%d.attn.c_attn", Output: "h.%d.attn.c_proj",
-			Up: "h.%d.mlp.c_fc", Down: "h.%d.mlp.c_proj",
+		names: map[arch.Role]string{
+			arch.Embedding: "wte", arch.Positions: "wpe", arch.FinalNorm: "ln_f", arch.Head: "lm_head",
+			arch.AttentionNorm: "h.%d.ln_1", arch.MLPNorm: "h.%d.ln_2",
+			arch.Query: "h.%d.attn.c_attn", arch.Key: "h.%d.attn.c_attn", arch.Value: "h.%d.attn.c_attn", arch.Output: "h.%d.attn.c_proj",
+			arch.Up: "h.%d.mlp.c_fc", arch.Down: "h.%d.mlp.c_proj",
 		},
 	},
 }
 
 func likeLlama(class string, defaults func() settings) architecture {
-	return architecture{class: class, prefix: "model.", settings: defaults, names: map[Role]string{
-		Embedding: "embed_tokens", LateNorm: "norm_swiftkv", FinalNorm: "norm", Head: "lm_head",
-		AttentionNorm: "layers.%d.input_layernorm", MLPNorm: "layers.%d.post_attention_layernorm",
-		Query: "layers.%d.self_attn.q_proj", Key: "layers.%d.self_attn.k_proj",
-		Value: "layers.%d.self_attn.v_proj", Output: "layers.%d.self_attn.o_proj",
-		QueryNorm: "layers.%d.self_attn.q_norm", KeyNorm: "layers.%d.self_attn.k_norm",
-		Gate: "layers.%d.mlp.gate_proj", Up: "layers.%d.mlp.up_proj", Down: "layers.%d.mlp.down_proj",
-		Router: "layers.%d.mlp.gate", ExpertGate: "layers.%d.mlp.experts.%e.gate_proj",
-		ExpertUp: "layers.%d.mlp.experts.%e.up_proj", ExpertDown: "layers.%d.mlp.experts.%e.down_proj",
+	return architecture{class: class, prefix: "model.", settings: defaults, names: map[arch.Role]string{
+		arch.Embedding: "embed_tokens", arch.LateNorm: "norm_swiftkv", arch.FinalNorm: "norm", arch.Head: "lm_head",
+		arch.AttentionNorm: "layers.%d.input_layernorm", arch.MLPNorm: "layers.%d.post_attention_layernorm",
+		arch.Query: "layers.%d.self_attn.q_proj", arch.Key: "layers.%d.self_attn.k_proj",
+		arch.Value: "layers.%d.self_attn.v_proj", arch.Output: "layers.%d.self_attn.o_proj",
+		arch.QueryNorm: "layers.%d.self_attn.q_norm", arch.KeyNorm: "layers.%d.self_attn.k_norm",
+		arch.Gate: "layers.%d.mlp.gate_proj", arch.Up: "layers.%d.mlp.up_proj", arch.Down: "layers.%d.mlp.down_proj",
+		arch.Router: "layers.%d.mlp.gate", arch.ExpertGate: "layers.%d.mlp.experts.%e.gate_proj",
+		arch.ExpertUp: "layers.%d.mlp.experts.%e.up_proj", arch.ExpertDown: "layers.%d.mlp.experts.%e.down_proj",
 	}}
 }
 
@@ -97,7 +98,7 @@ type identity struct {
 
 // ReadConfig reads a GGUF model's headers or a folder's config.json, and refuses a model that the decoder would not
 // compute faithfully. The types and TiedEmbedding are what config.json claims; Open corrects them from the weights.
-func ReadConfig(model string) (Config, error) {
+func ReadConfig(model string) (arch.Config, error) {
 	if gguf.IsFile(model) {
 		return readGGUFConfig(model)
 	}
@@ -105,30 +106,30 @@ func ReadConfig(model string) (Config, error) {
 	return config, err
 }
 
-func readConfig(dir string) (Config, architecture, error) {
+func readConfig(dir string) (arch.Config, architecture, error) {
 	path := filepath.Join(dir, ConfigFile)
 	var id identity
 	if err := readJSON(path, &id); errors.Is(err, fs.ErrNotExist) {
-		return Config{}, architecture{}, fmt.Errorf("%s has no %s: give the folder that holds a model's %[2]s and weights", dir, ConfigFile)
+		return arch.Config{}, architecture{}, fmt.Errorf("%s has no %s: give the folder that holds a model's %[2]s and weights", dir, ConfigFile)
 	} else if err != nil {
-		return Config{}, architecture{}, err
+		return arch.Config{}, architecture{}, err
 	}
-	arch, err := id.architecture()
+	family, err := id.architecture()
 	if err != nil {
-		return Config{}, arch, fmt.Errorf("%s: %w", path, err)
+		return arch.Config{}, family, fmt.Errorf("%s: %w", path, err)
 	}
-	settings := arch.settings()
+	settings := family.settings()
 	if err := readJSON(path, settings); err != nil {
-		return Config{}, arch, err
+		return arch.Config{}, family, err
 	}
 	config, err := settings.config()
 	if err != nil {
-		return Config{}, arch, fmt.Errorf("%s: %w", path, err)
+		return arch.Config{}, family, fmt.Errorf("%s: %w", path, err)
 	}
-	config.Architecture = arch.class
-	config.DType = cmp.Or(map[string]DType{"float16": F16, "bfloat16": BF16}[cmp.Or(id.DType, id.TorchDType)], F32)
-	id.Quantization.claimTypes(&config, arch)
-	return config, arch, nil
+	config.Architecture = family.class
+	config.DType = cmp.Or(map[string]arch.DType{"float16": arch.F16, "bfloat16": arch.BF16}[cmp.Or(id.DType, id.TorchDType)], arch.F32)
+	id.Quantization.claimTypes(&config, family)
+	return config, family, nil
 }
 
 const useUnquantized = "use the model's unquantized checkpoint with --quantization, or one in fp8 or GGUF"
@@ -136,15 +137,15 @@ const useUnquantized = "use the model's unquantized checkpoint with --quantizati
 func (id identity) architecture() (architecture, error) {
 	var supported []string
 	for _, modelType := range slices.Sorted(maps.Keys(architectures)) {
-		arch := architectures[modelType]
-		supported = append(supported, arch.class)
+		family := architectures[modelType]
+		supported = append(supported, family.class)
 		// The first Llama conversions spell the class LLaMAForCausalLM.
-		named := slices.ContainsFunc(id.Classes, func(class string) bool { return strings.EqualFold(class, arch.class) })
+		named := slices.ContainsFunc(id.Classes, func(class string) bool { return strings.EqualFold(class, family.class) })
 		if matches := id.ModelType == modelType && (named || len(id.Classes) == 0) || id.ModelType == "" && named; !matches {
 			continue
 		}
-		arch.quantization = id.Quantization
-		return arch, id.Quantization.check()
+		family.quantization = id.Quantization
+		return family, id.Quantization.check()
 	}
 	return architecture{}, fmt.Errorf("the architecture %q (model_type %q) is not supported: use a model of one of %s",
 		strings.Join(id.Classes, ", "), id.ModelType, strings.Join(supported, ", "))

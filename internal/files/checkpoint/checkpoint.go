@@ -5,15 +5,16 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/gguf"
 )
 
 // Checkpoint is a model's files, opened and checked. It is a Source.
 type Checkpoint struct {
-	config Config
+	config arch.Config
 	files  []*os.File
 	// tensors has only the first expert where one stored tensor holds them all, one after another.
-	tensors map[Tensor]placement
+	tensors map[arch.Tensor]placement
 }
 
 // stored is a tensor as its file has it.
@@ -33,7 +34,7 @@ func Open(model string) (*Checkpoint, error) {
 }
 
 // Config describes the model as its weights are stored.
-func (c *Checkpoint) Config() Config { return c.config }
+func (c *Checkpoint) Config() arch.Config { return c.config }
 
 // Close releases the files.
 func (c *Checkpoint) Close() error {
@@ -45,18 +46,18 @@ func (c *Checkpoint) Close() error {
 }
 
 // firstExpertTensors is Tensors with each layer's first expert standing for all.
-func (c Config) firstExpertTensors() []Tensor {
+func firstExpertTensors(c arch.Config) []arch.Tensor {
 	c.Experts = min(c.Experts, 1)
 	return c.Tensors()
 }
 
 // recordTypes puts the types of the placed tensors in the config, whose DType becomes that of most of the layers' weights.
 func (c *Checkpoint) recordTypes() error {
-	tensors, weights := c.config.firstExpertTensors(), map[DType]int{}
+	tensors, weights := firstExpertTensors(c.config), map[arch.DType]int{}
 	c.config.DType, c.config.Types = "", nil
 	for _, t := range tensors {
-		if dtype, whole := c.tensors[t].dtype, c.config.Whole(t); t.Role.inLayer() && !t.isVector() {
-			if weights[dtype] += whole.Rows.Len() * whole.Cols.Len() * c.config.copies(t.Role); weights[dtype] > weights[c.config.DType] {
+		if dtype, whole := c.tensors[t].dtype, c.config.Whole(t); t.Role.InLayer() && !t.IsVector() {
+			if weights[dtype] += whole.Rows.Len() * whole.Cols.Len() * c.config.Copies(t.Role); weights[dtype] > weights[c.config.DType] {
 				c.config.DType = dtype
 			}
 		}
@@ -64,7 +65,7 @@ func (c *Checkpoint) recordTypes() error {
 	for _, t := range tensors {
 		dtype := c.tensors[t].dtype
 		c.config.SetType(t, dtype)
-		for t.Expert = 1; t.Expert < c.config.copies(t.Role); t.Expert++ {
+		for t.Expert = 1; t.Expert < c.config.Copies(t.Role); t.Expert++ {
 			if p, apart := c.tensors[t]; apart && p.dtype != dtype {
 				return fmt.Errorf("in layer %d, %s is %s for expert 0 but %s for expert %d: save a layer's experts in one type",
 					t.Layer, t.Role, dtype, p.dtype, t.Expert)

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/layout"
 	"github.com/lockstep/lockstep/internal/modeltest"
@@ -28,7 +29,7 @@ func open(t testing.TB, dir string) *checkpoint.Checkpoint {
 	return c
 }
 
-func read(t testing.TB, source checkpoint.Source, region checkpoint.Region) []byte {
+func read(t testing.TB, source checkpoint.Source, region arch.Region) []byte {
 	t.Helper()
 	_, data, err := source.Read(t.Context(), region, nil)
 	if err != nil {
@@ -37,16 +38,16 @@ func read(t testing.TB, source checkpoint.Source, region checkpoint.Region) []by
 	return data
 }
 
-func randomRegion(r *rand.Rand, whole checkpoint.Region) checkpoint.Region {
+func randomRegion(r *rand.Rand, whole arch.Region) arch.Region {
 	part := func(s layout.Span) layout.Span {
 		a, b := r.IntN(s.To+1), r.IntN(s.To+1)
 		return layout.Span{From: min(a, b), To: max(a, b)}
 	}
-	return checkpoint.Region{Tensor: whole.Tensor, Rows: part(whole.Rows), Cols: part(whole.Cols)}
+	return arch.Region{Tensor: whole.Tensor, Rows: part(whole.Rows), Cols: part(whole.Cols)}
 }
 
 // crop cuts a region out of a whole tensor, one element at a time.
-func crop(r checkpoint.Region, size int, element func(row, col int) []byte) (data []byte) {
+func crop(r arch.Region, size int, element func(row, col int) []byte) (data []byte) {
 	for row := r.Rows.From; row < r.Rows.To; row++ {
 		for col := r.Cols.From; col < r.Cols.To; col++ {
 			data = append(data, element(row, col)[:size]...)
@@ -74,15 +75,15 @@ func TestAnyRegionIsThatPartOfTheWholeTensor(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 0))
 	for _, shape := range []modeltest.Shape{
 		{Layers: 2, Hidden: 50},
-		{Layers: 2, DType: checkpoint.F16, Shards: 3, Untied: true},
-		{Layers: 1, DType: checkpoint.F32, Biases: true},
+		{Layers: 2, DType: arch.F16, Shards: 3, Untied: true},
+		{Layers: 1, DType: arch.F32, Biases: true},
 	} {
 		c := open(t, modeltest.Tiny(t, shape))
 		config := c.Config()
 		for _, tensor := range config.Tensors() {
 			whole, size := config.Whole(tensor), config.DType.BlockBytes()
 			all := read(t, checkpoint.Dummy(config), whole)
-			for _, region := range []checkpoint.Region{whole, randomRegion(r, whole), randomRegion(r, whole)} {
+			for _, region := range []arch.Region{whole, randomRegion(r, whole), randomRegion(r, whole)} {
 				want := crop(region, size, func(row, col int) []byte { return all[(row*whole.Cols.To+col)*size:] })
 				if !bytes.Equal(read(t, c, region), want) || !bytes.Equal(read(t, checkpoint.Dummy(config), region), want) {
 					t.Fatalf("%+v: %+v differs", shape, region)
@@ -111,22 +112,22 @@ func storedTensor(dir, name string) []byte {
 func TestGPT2MatricesAreTransposedAndSplit(t *testing.T) {
 	dir, r := modeltest.GPT2(t), rand.New(rand.NewPCG(2, 0))
 	c := open(t, dir)
-	for tensor, in := range map[checkpoint.Tensor]struct {
+	for tensor, in := range map[arch.Tensor]struct {
 		name                    string
 		first, rowStep, colStep int
 	}{
-		{Role: checkpoint.Query, Layer: 3}:             {"h.3.attn.c_attn.weight", 0, 1, 2304},
-		{Role: checkpoint.Key, Layer: 3}:               {"h.3.attn.c_attn.weight", 768, 1, 2304},
-		{Role: checkpoint.Value, Layer: 11}:            {"h.11.attn.c_attn.weight", 1536, 1, 2304},
-		{Role: checkpoint.Value, Layer: 1, Bias: true}: {"h.1.attn.c_attn.bias", 1536, 1, 0},
-		{Role: checkpoint.Output}:                      {"h.0.attn.c_proj.weight", 0, 1, 768},
-		{Role: checkpoint.Up}:                          {"h.0.mlp.c_fc.weight", 0, 1, 3072},
-		{Role: checkpoint.Down}:                        {"h.0.mlp.c_proj.weight", 0, 1, 768},
-		{Role: checkpoint.Positions}:                   {"wpe.weight", 0, 768, 1},
-		{Role: checkpoint.FinalNorm, Bias: true}:       {"ln_f.bias", 0, 1, 0},
+		{Role: arch.Query, Layer: 3}:             {"h.3.attn.c_attn.weight", 0, 1, 2304},
+		{Role: arch.Key, Layer: 3}:               {"h.3.attn.c_attn.weight", 768, 1, 2304},
+		{Role: arch.Value, Layer: 11}:            {"h.11.attn.c_attn.weight", 1536, 1, 2304},
+		{Role: arch.Value, Layer: 1, Bias: true}: {"h.1.attn.c_attn.bias", 1536, 1, 0},
+		{Role: arch.Output}:                      {"h.0.attn.c_proj.weight", 0, 1, 768},
+		{Role: arch.Up}:                          {"h.0.mlp.c_fc.weight", 0, 1, 3072},
+		{Role: arch.Down}:                        {"h.0.mlp.c_proj.weight", 0, 1, 768},
+		{Role: arch.Positions}:                   {"wpe.weight", 0, 768, 1},
+		{Role: arch.FinalNorm, Bias: true}:       {"ln_f.bias", 0, 1, 0},
 	} {
 		stored, whole := storedTensor(dir, in.name), c.Config().Whole(tensor)
-		for _, region := range []checkpoint.Region{whole, randomRegion(r, whole), randomRegion(r, whole)} {
+		for _, region := range []arch.Region{whole, randomRegion(r, whole), randomRegion(r, whole)} {
 			want := crop(region, 4, func(row, col int) []byte { return stored[4*(in.first+row*in.rowStep+col*in.colStep):] })
 			if !bytes.Equal(read(t, c, region), want) {
 				t.Errorf("%+v differs from %s", region, in.name)
@@ -136,18 +137,18 @@ func TestGPT2MatricesAreTransposedAndSplit(t *testing.T) {
 }
 
 func TestReadRefusesARegionOutsideTheModel(t *testing.T) {
-	type tensor = checkpoint.Tensor
-	c, one, up := open(t, modeltest.Tiny(t, modeltest.Shape{})), layout.Span{To: 1}, tensor{Role: checkpoint.Up}
+	type tensor = arch.Tensor
+	c, one, up := open(t, modeltest.Tiny(t, modeltest.Shape{})), layout.Span{To: 1}, tensor{Role: arch.Up}
 	for _, source := range []checkpoint.Source{c, checkpoint.Dummy(c.Config())} {
 		for _, absent := range []tensor{
-			{Role: "other\n"}, {Role: checkpoint.Positions}, {Role: checkpoint.Up, Bias: true},
-			{Role: checkpoint.Up, Layer: 4}, {Role: checkpoint.Up, Layer: -1}, {Role: checkpoint.Head, Layer: 1},
+			{Role: "other\n"}, {Role: arch.Positions}, {Role: arch.Up, Bias: true},
+			{Role: arch.Up, Layer: 4}, {Role: arch.Up, Layer: -1}, {Role: arch.Head, Layer: 1},
 		} {
-			_, _, err := source.Read(t.Context(), checkpoint.Region{Tensor: absent, Rows: one, Cols: one}, nil)
+			_, _, err := source.Read(t.Context(), arch.Region{Tensor: absent, Rows: one, Cols: one}, nil)
 			wantError(t, err, "the model has no tensor")
 		}
 		for _, span := range []layout.Span{{From: -1, To: 1}, {From: 2, To: 1}, {To: 513}, {From: math.MinInt, To: math.MaxInt}} {
-			for _, region := range []checkpoint.Region{{Tensor: up, Rows: span, Cols: one}, {Tensor: up, Rows: one, Cols: span}} {
+			for _, region := range []arch.Region{{Tensor: up, Rows: span, Cols: one}, {Tensor: up, Rows: one, Cols: span}} {
 				_, _, err := source.Read(t.Context(), region, nil)
 				wantError(t, err, "not within the 512 × 96 up tensor")
 			}
@@ -164,26 +165,26 @@ func TestAFileCutShortAfterOpeningIsAnError(t *testing.T) {
 	dir := modeltest.Tiny(t, modeltest.Shape{})
 	c := open(t, dir)
 	write(t, dir, weights, "")
-	_, _, err := c.Read(t.Context(), c.Config().Whole(checkpoint.Tensor{Role: checkpoint.Down}), nil)
+	_, _, err := c.Read(t.Context(), c.Config().Whole(arch.Tensor{Role: arch.Down}), nil)
 	wantError(t, err, "cut short after it was opened")
 }
 
 func TestOpenBelievesTheWeightsOverTheConfig(t *testing.T) {
-	dir := modeltest.Tiny(t, modeltest.Shape{Untied: true, DType: checkpoint.F16})
+	dir := modeltest.Tiny(t, modeltest.Shape{Untied: true, DType: arch.F16})
 	replace(t, dir, "config.json", `"tie_word_embeddings":false`, `"tie_word_embeddings":true`)
 	replace(t, dir, "config.json", "float16", "float32")
-	if got := open(t, dir).Config(); got.TiedEmbedding || got.DType != checkpoint.F16 {
+	if got := open(t, dir).Config(); got.TiedEmbedding || got.DType != arch.F16 {
 		t.Errorf("got %+v, want untied F16", got)
 	}
 }
 
 func TestLayersMayMixFloatTypes(t *testing.T) {
-	dir, down := modeltest.Tiny(t, modeltest.Shape{Layers: 2}), checkpoint.Tensor{Role: checkpoint.Down}
+	dir, down := modeltest.Tiny(t, modeltest.Shape{Layers: 2}), arch.Tensor{Role: arch.Down}
 	replace(t, dir, weights, `"BF16","shape":[96,512]`, `"F16" ,"shape":[96,512]`)
 	c := open(t, dir)
 	config := c.Config()
 	dtype, _, err := c.Read(t.Context(), config.Whole(down), nil)
-	if config.DType != checkpoint.BF16 || len(config.Types) != 1 || config.TypeOf(down) != checkpoint.F16 || dtype != checkpoint.F16 {
+	if config.DType != arch.BF16 || len(config.Types) != 1 || config.TypeOf(down) != arch.F16 || dtype != arch.F16 {
 		t.Errorf("got %s and %v, with %s and %v", dtype, err, config.DType, config.Types)
 	}
 }
@@ -192,7 +193,7 @@ func TestATiedMatrixMayBeStoredAsTheHead(t *testing.T) {
 	dir := modeltest.Tiny(t, modeltest.Shape{})
 	replace(t, dir, weights, `"model.embed_tokens.weight"`, `"lm_head.weight"           `)
 	c := open(t, dir)
-	whole := c.Config().Whole(checkpoint.Tensor{Role: checkpoint.Embedding})
+	whole := c.Config().Whole(arch.Tensor{Role: arch.Embedding})
 	if !c.Config().TiedEmbedding || !bytes.Equal(read(t, c, whole), storedTensor(dir, "lm_head.weight")) {
 		t.Error("the embedding is not the stored head")
 	}
@@ -249,13 +250,13 @@ func TestOpenRefuses(t *testing.T) {
 }
 
 func BenchmarkReadAll(b *testing.B) {
-	llama1B := checkpoint.Config{
+	llama1B := arch.Config{
 		Layers: 16, Hidden: 2048, Heads: 32, KVHeads: 8, HeadDim: 64, MLP: 8192, Vocab: 128256,
-		GatedMLP: true, TiedEmbedding: true, RopeTheta: 5e5, DType: checkpoint.BF16,
+		GatedMLP: true, TiedEmbedding: true, RopeTheta: 5e5, DType: arch.BF16,
 	}
 	smol, gpt2 := open(b, modeltest.SmolLM(b)), open(b, modeltest.GPT2(b))
 	for name, c := range map[string]struct {
-		config checkpoint.Config
+		config arch.Config
 		source checkpoint.Source
 	}{"SmolLM": {smol.Config(), smol}, "GPT2": {gpt2.Config(), gpt2}, "dummy1B": {llama1B, checkpoint.Dummy(llama1B)}} {
 		b.Run(name, func(b *testing.B) {
@@ -263,8 +264,8 @@ func BenchmarkReadAll(b *testing.B) {
 			for b.Loop() {
 				for _, tensor := range c.config.Tensors() {
 					whole := c.config.Whole(tensor)
-					for from := 0; from < whole.Rows.To && tensor.Role != checkpoint.Head; from += 256 {
-						strip := checkpoint.Region{Tensor: tensor, Rows: layout.Span{From: from, To: min(from+256, whole.Rows.To)}, Cols: whole.Cols}
+					for from := 0; from < whole.Rows.To && tensor.Role != arch.Head; from += 256 {
+						strip := arch.Region{Tensor: tensor, Rows: layout.Span{From: from, To: min(from+256, whole.Rows.To)}, Cols: whole.Cols}
 						var err error
 						if _, buf, err = c.source.Read(b.Context(), strip, buf); err != nil {
 							b.Fatal(err)

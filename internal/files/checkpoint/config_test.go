@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 )
 
@@ -48,10 +49,10 @@ func kin(modelType, more string) string {
 }
 
 func TestReadConfig(t *testing.T) {
-	type config = checkpoint.Config
+	type config = arch.Config
 	const scaling = `"rope_type": "llama3", "factor": 32.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 8192`
 	llama3 := func(c *config) {
-		c.RopeTheta, c.RopeScaling = 500000, checkpoint.RopeScaling{Factor: 32, LowFreqFactor: 1, HighFreqFactor: 4, OriginalContext: 8192}
+		c.RopeTheta, c.RopeScaling = 500000, arch.RopeScaling{Factor: 32, LowFreqFactor: 1, HighFreqFactor: 4, OriginalContext: 8192}
 	}
 	for name, c := range map[string]struct {
 		text   string
@@ -66,13 +67,13 @@ func TestReadConfig(t *testing.T) {
 		"tied":                   {llama(`, "tie_word_embeddings": true`), func(c *config) { c.TiedEmbedding = true }},
 		"attention biases":       {llama(`, "attention_bias": true`), func(c *config) { c.QKVBias, c.OutputBias = true, true }},
 		"MLP biases":             {llama(`, "mlp_bias": true`), func(c *config) { c.MLPBias = true }},
-		"torch_dtype":            {llama(`, "torch_dtype": "bfloat16"`), func(c *config) { c.DType = checkpoint.BF16 }},
-		"dtype":                  {llama(`, "dtype": "float16"`), func(c *config) { c.DType = checkpoint.F16 }},
+		"torch_dtype":            {llama(`, "torch_dtype": "bfloat16"`), func(c *config) { c.DType = arch.BF16 }},
+		"dtype":                  {llama(`, "dtype": "float16"`), func(c *config) { c.DType = arch.F16 }},
 		"rope_scaling":           {llama(`, "rope_theta": 5e5, "rope_scaling": {` + scaling + "}"), llama3},
 		"rope_parameters":        {llama(`, "rope_parameters": {"rope_theta": 5e5, ` + scaling + "}"), llama3},
 		"linear scaling":         {llama(`, "rope_scaling": {"type": "linear", "factor": 4}`), func(c *config) { c.RopeScaling.Factor = 4 }},
 		"YaRN lengthens the context": {llama(`, "rope_scaling": {"type": "yarn", "factor": 4, "attention_factor": 1.5}`), func(c *config) {
-			c.Context, c.RopeScaling = 8192, checkpoint.RopeScaling{Factor: 4, OriginalContext: 2048, FastTurns: 32, SlowTurns: 1, Magnitude: 1.5}
+			c.Context, c.RopeScaling = 8192, arch.RopeScaling{Factor: 4, OriginalContext: 2048, FastTurns: 32, SlowTurns: 1, Magnitude: 1.5}
 		}},
 		"Mistral's own window": {kin("mistral", ""), func(c *config) { c.Architecture, c.Window = "MistralForCausalLM", 4096 }},
 		"Mistral without one":  {kin("mistral", `, "sliding_window": null`), func(c *config) { c.Architecture = "MistralForCausalLM" }},
@@ -94,7 +95,7 @@ func TestReadConfig(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			want := config{
 				Architecture: "LlamaForCausalLM", Layers: 2, Hidden: 64, Heads: 4, KVHeads: 4, HeadDim: 16, MLP: 96, Vocab: 100,
-				Context: 2048, NormEpsilon: 1e-6, GatedMLP: true, RopeTheta: 10000, DType: checkpoint.F32,
+				Context: 2048, NormEpsilon: 1e-6, GatedMLP: true, RopeTheta: 10000, DType: arch.F32,
 			}
 			c.change(&want)
 			if got, err := checkpoint.ReadConfig(write(t, t.TempDir(), "config.json", c.text)); !reflect.DeepEqual(got, want) || err != nil {

@@ -8,27 +8,28 @@ import (
 	"math"
 	"math/bits"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
 // Dummy is a Source of random weights, each tensor in its stored type. An element depends only on its tensor and
 // its position there, so every shard on every CPU sees one model. Its value is the same in all three float types.
-func Dummy(config Config) Source { return dummy{config} }
+func Dummy(config arch.Config) Source { return dummy{config} }
 
-type dummy struct{ config Config }
+type dummy struct{ config arch.Config }
 
-func (d dummy) Read(ctx context.Context, region Region, buf []byte) (DType, []byte, error) {
+func (d dummy) Read(ctx context.Context, region arch.Region, buf []byte) (arch.DType, []byte, error) {
 	if err := ctx.Err(); err != nil {
 		return "", nil, err
 	}
-	if err := d.config.checkRegion(region); err != nil {
+	if err := d.config.CheckRegion(region); err != nil {
 		return "", nil, err
 	}
-	t := d.config.untie(region.Tensor)
+	t := d.config.Untie(region.Tensor)
 	dtype, width := d.config.TypeOf(t), d.config.Whole(t).Cols.Len()
 	name := fnv.New64a()
 	fmt.Fprintf(name, "%s %d %t", t.Role, t.Layer+t.Expert*d.config.Layers, t.Bias)
-	buf = region.buffer(buf, dtype)
+	buf = regionBuffer(region, buf, dtype)
 	rowBytes := dtype.RowBytes(region.Cols)
 	if dtype.Quantized() {
 		b := randomBlocks{dtype, name.Sum64(), width, level(t, width, 255) * 0.58} // the deviation of an even spread
@@ -50,7 +51,7 @@ func (d dummy) Read(ctx context.Context, region Region, buf []byte) (DType, []by
 
 // randomBlocks makes a quantized tensor out of random bytes, with scales that give its weights a deviation.
 type randomBlocks struct {
-	dtype     DType
+	dtype     arch.DType
 	seed      uint64
 	width     int
 	deviation float32
@@ -58,9 +59,9 @@ type randomBlocks struct {
 
 // blockSpreads has, for each type, the deviation of a block of random bytes whose scale is 1, and the second
 // scale, if there is one, that then makes its mean zero.
-var blockSpreads = map[DType]struct{ deviation, minimum float32 }{
-	Q8_0: {74, 0}, Q4_0: {4.6, 0}, Q5_0: {9.2, 0}, Q5_1: {9.2, -15.5}, IQ4_NL: {68, 0}, F8_E4M3: {0.6, 0},
-	Q4_K: {258, 7.5}, Q5_K: {527, 15.5}, Q6_K: {1370, 0}, IQ4_XS: {1260, 0},
+var blockSpreads = map[arch.DType]struct{ deviation, minimum float32 }{
+	arch.Q8_0: {74, 0}, arch.Q4_0: {4.6, 0}, arch.Q5_0: {9.2, 0}, arch.Q5_1: {9.2, -15.5}, arch.IQ4_NL: {68, 0}, arch.F8_E4M3: {0.6, 0},
+	arch.Q4_K: {258, 7.5}, arch.Q5_K: {527, 15.5}, arch.Q6_K: {1370, 0}, arch.IQ4_XS: {1260, 0},
 }
 
 func (b randomBlocks) fill(dst []byte, row int, blocks layout.Span) {
@@ -76,7 +77,7 @@ func (b randomBlocks) fill(dst []byte, row int, blocks layout.Span) {
 		}
 		pick := splitMix(^b.seed, uint64(row)<<32|uint64(col/scaleRun))
 		scale := b.deviation / spread.deviation * float32(96+pick%64) / 128
-		if b.dtype == F8_E4M3 {
+		if b.dtype == arch.F8_E4M3 {
 			le.PutUint32(block, math.Float32bits(scale))
 			for at := 4; at < size; at += 8 {
 				le.PutUint64(block[at:], le.Uint64(block[at:])&^0x4040404040404040) // below 2, and so never NaN
@@ -90,46 +91,46 @@ func (b randomBlocks) fill(dst []byte, row int, blocks layout.Span) {
 }
 
 func (b randomBlocks) putScales(block []byte, scale, minimum float32) {
-	if b.dtype == Q6_K {
+	if b.dtype == arch.Q6_K {
 		block = block[len(block)-2:]
 	}
-	binary.LittleEndian.PutUint16(block, uint16(encodeExact(scale, F16)))
+	binary.LittleEndian.PutUint16(block, uint16(encodeExact(scale, arch.F16)))
 	if minimum != 0 {
-		binary.LittleEndian.PutUint16(block[2:], uint16(encodeExact(scale*minimum, F16)))
+		binary.LittleEndian.PutUint16(block[2:], uint16(encodeExact(scale*minimum, arch.F16)))
 	}
 }
 
 // level is the i-th of the 256 values that a tensor's elements take. Each has at most 8 significant bits.
-func level(t Tensor, width, i int) float32 {
+func level(t arch.Tensor, width, i int) float32 {
 	odd := float64(2*i - 255) // its deviation is about 2⁷
 	switch {
 	case t.Bias:
 		return float32(math.Ldexp(odd, -12))
-	case t.Role == QueryNorm:
+	case t.Role == arch.QueryNorm:
 		return float32(112+i/8) / 32 // sharp attention, as for Query
-	case t.Role.isNorm():
+	case t.Role.IsNorm():
 		return float32(112+i/8) / 128
 	}
 	// Dividing by about √width keeps a product's elements as large as its input's.
 	exponent := -7 - bits.Len(uint(width))/2
 	switch t.Role {
-	case Embedding, Head:
+	case arch.Embedding, arch.Head:
 		exponent++ // logits that differ enough to sample from
-	case Query:
+	case arch.Query:
 		exponent += 2 // sharp attention; an even one averages all tokens into one, and greedy output repeats
-	case Output:
+	case arch.Output:
 		exponent--
 	}
 	return float32(math.Ldexp(odd, exponent))
 }
 
 // encodeExact gives the bits of a nonzero value in a float type, and drops those that do not fit.
-func encodeExact(value float32, dtype DType) uint32 {
+func encodeExact(value float32, dtype arch.DType) uint32 {
 	all := math.Float32bits(value)
 	switch dtype {
-	case BF16:
+	case arch.BF16:
 		return all >> 16
-	case F16:
+	case arch.F16:
 		// Scaling by the difference of the exponents' biases lines up the fields, subnormal numbers too.
 		return all>>16&0x8000 | math.Float32bits(value*0x1p-112)>>13&0x7fff
 	}

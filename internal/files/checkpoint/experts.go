@@ -3,18 +3,21 @@ package checkpoint
 import (
 	"fmt"
 	"slices"
+
+	"github.com/lockstep/lockstep/internal/arch"
 )
 
 // unfuseExperts names each expert's matrices where a layer's are stored as transformers holds them in memory:
 // one tensor with every expert's gate and up, and one with every down.
-func (a architecture) unfuseExperts(c Config, all map[string]stored) error {
+func (a architecture) unfuseExperts(c arch.Config, all map[string]stored) error {
 	for layer := range c.Layers {
-		for name, roles := range map[string][]Role{"gate_up_proj": {ExpertGate, ExpertUp}, "down_proj": {ExpertDown}} {
+		for name, roles := range map[string][]arch.Role{"gate_up_proj": {arch.ExpertGate, arch.ExpertUp}, "down_proj": {arch.ExpertDown}} {
 			s, ok := all[fmt.Sprintf("layers.%d.mlp.experts.%s", layer, name)]
 			if !ok || !c.HasExperts(layer) {
 				continue
 			}
-			rows, cols, _ := c.size(roles[0])
+			whole := c.Whole(arch.Tensor{Role: roles[0], Layer: layer})
+			rows, cols := whole.Rows.Len(), whole.Cols.Len()
 			if want := []int64{int64(c.Experts), int64(len(roles) * rows), int64(cols)}; !s.isFloat() || !slices.Equal(s.Shape, want) {
 				return fmt.Errorf("%s: %s is %.20q of the shape %v, but %s calls for F32, F16 or BF16 of %v: "+
 					"save the model with transformers' save_pretrained", s.file.Name(), s.name, s.DType, s.Shape[:min(len(s.Shape), 8)], ConfigFile, want)
@@ -23,7 +26,7 @@ func (a architecture) unfuseExperts(c Config, all map[string]stored) error {
 			s.Shape, s.Offsets[1] = []int64{int64(rows), int64(cols)}, s.Offsets[0]
 			for i := range c.Experts * len(roles) {
 				s.Offsets = [2]int64{s.Offsets[1], s.Offsets[1] + size}
-				all[a.name(c, Tensor{Role: roles[i%len(roles)], Layer: layer, Expert: i / len(roles)})] = s
+				all[a.name(c, arch.Tensor{Role: roles[i%len(roles)], Layer: layer, Expert: i / len(roles)})] = s
 			}
 		}
 	}

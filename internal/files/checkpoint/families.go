@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+
+	"github.com/lockstep/lockstep/internal/arch"
 )
 
 // These architectures are Llama with a few more settings. Their defaults are transformers'.
@@ -21,7 +23,7 @@ type windowSettings struct {
 func windowDefaults() windowSettings { return windowSettings{Window: new(4096)} }
 
 // apply gives the window to the layers that layer_types names or, without it, to those from a layer on.
-func (s windowSettings) apply(c *Config, from int) error {
+func (s windowSettings) apply(c *arch.Config, from int) error {
 	if s.LayerTypes != nil && len(s.LayerTypes) != c.Layers {
 		return fmt.Errorf("layer_types has %d entries for %d layers: give one for each", len(s.LayerTypes), c.Layers)
 	}
@@ -47,7 +49,7 @@ type mistralSettings struct {
 	windowSettings
 }
 
-func (s *mistralSettings) config() (Config, error) {
+func (s *mistralSettings) config() (arch.Config, error) {
 	c, err := s.llamaSettings.config()
 	if err != nil {
 		return c, err
@@ -72,7 +74,7 @@ func qwenDefaults(generation, headDim int) qwenSettings {
 	return s
 }
 
-func (s *qwenSettings) config() (Config, error) {
+func (s *qwenSettings) config() (arch.Config, error) {
 	c, err := s.llamaSettings.config()
 	if err != nil {
 		return c, err
@@ -101,7 +103,7 @@ type qwenMoESettings struct {
 
 const maxExperts = 1 << 10
 
-func (s *qwenMoESettings) config() (Config, error) {
+func (s *qwenMoESettings) config() (arch.Config, error) {
 	s.FirstWindow, s.LayerTypes = 0, nil // here a window is every layer's, whatever these say
 	experts := *cmp.Or(s.LocalExperts, &s.Experts)
 	c, err := s.qwenSettings.config()
@@ -129,7 +131,7 @@ type swiftKVSettings struct {
 	Group       int  `json:"key_value_group_size"`
 }
 
-func (s *swiftKVSettings) config() (Config, error) {
+func (s *swiftKVSettings) config() (arch.Config, error) {
 	c, err := s.llamaSettings.config()
 	if err != nil {
 		return c, err

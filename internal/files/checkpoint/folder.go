@@ -9,18 +9,20 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/lockstep/lockstep/internal/arch"
 )
 
 // openFolder opens a model as transformers saves it.
 func openFolder(dir string) (*Checkpoint, error) {
-	config, arch, err := readConfig(dir)
+	config, family, err := readConfig(dir)
 	if err != nil {
 		return nil, err
 	}
-	c := &Checkpoint{config: config, tensors: map[Tensor]placement{}}
-	all, err := c.openFiles(dir, arch)
+	c := &Checkpoint{config: config, tensors: map[arch.Tensor]placement{}}
+	all, err := c.openFiles(dir, family)
 	if err == nil {
-		err = c.placeAll(dir, arch, all)
+		err = c.placeAll(dir, family, all)
 	}
 	if err != nil {
 		c.Close()
@@ -30,7 +32,7 @@ func openFolder(dir string) (*Checkpoint, error) {
 }
 
 // openFiles gives the tensors of all shards, by their names without the architecture's prefix.
-func (c *Checkpoint) openFiles(dir string, arch architecture) (map[string]stored, error) {
+func (c *Checkpoint) openFiles(dir string, family architecture) (map[string]stored, error) {
 	names, err := WeightFiles(dir)
 	if err != nil {
 		return nil, err
@@ -53,7 +55,7 @@ func (c *Checkpoint) openFiles(dir string, arch architecture) (map[string]stored
 			return nil, fmt.Errorf("%s %w", file.Name(), err)
 		}
 		for name, e := range entries {
-			key := strings.TrimPrefix(name, arch.prefix)
+			key := strings.TrimPrefix(name, family.prefix)
 			if first, twice := all[key]; twice {
 				return nil, fmt.Errorf("%.100q is in both %s and %s: download the model again, into an empty folder", name, first.file.Name(), file.Name())
 			}
@@ -63,28 +65,28 @@ func (c *Checkpoint) openFiles(dir string, arch architecture) (map[string]stored
 	return all, nil
 }
 
-func (c *Checkpoint) placeAll(dir string, arch architecture, all map[string]stored) error {
+func (c *Checkpoint) placeAll(dir string, family architecture, all map[string]stored) error {
 	if c.config.TiedEmbedding {
-		c.config.TiedEmbedding = tie(all, arch.names[Embedding]+".weight", arch.names[Head]+".weight")
+		c.config.TiedEmbedding = tie(all, family.names[arch.Embedding]+".weight", family.names[arch.Head]+".weight")
 	}
-	if err := arch.unfuseExperts(c.config, all); err != nil {
+	if err := family.unfuseExperts(c.config, all); err != nil {
 		return err
 	}
 	if experts := c.config.Experts * (c.config.Layers - len(c.config.DenseLayers)); experts > len(all) { // before they are listed
 		return fmt.Errorf("the weights in %s have %d tensors, too few for the %d experts that %s calls for: use the %[4]s that came with them",
 			dir, len(all), experts, ConfigFile)
 	}
-	blocks := arch.quantization.blocks()
+	blocks := family.quantization.blocks()
 	for _, t := range c.config.Tensors() {
-		name := arch.name(c.config, t)
+		name := family.name(c.config, t)
 		s, ok := all[name]
 		if _, packed := all[strings.TrimSuffix(name, "weight")+"qweight"]; !ok && packed {
 			return fmt.Errorf("the weights in %s are already quantized, which is not supported: %s", dir, useUnquantized)
 		} else if !ok {
 			return fmt.Errorf("the weights in %s lack the tensor %q, which %s calls for: use the %[3]s that came with them", dir, name, ConfigFile)
 		}
-		p, err := place(s, c.config.Whole(t), arch.conv1D)
-		if err == nil && p.dtype == F8_E4M3 {
+		p, err := place(s, c.config.Whole(t), family.conv1D)
+		if err == nil && p.dtype == arch.F8_E4M3 {
 			p.scales, err = findScales(s, all, name, blocks)
 		}
 		if err != nil {
@@ -116,21 +118,21 @@ func (s stored) probe() []byte {
 	return buf[:n]
 }
 
-func place(s stored, whole Region, conv1D bool) (placement, error) {
-	if isFP8 := s.DType == F8_E4M3 && !whole.Tensor.isVector() && !conv1D; !isFP8 && !s.isFloat() {
+func place(s stored, whole arch.Region, conv1D bool) (placement, error) {
+	if isFP8 := s.DType == arch.F8_E4M3 && !whole.Tensor.IsVector() && !conv1D; !isFP8 && !s.isFloat() {
 		return placement{}, fmt.Errorf("%s has the type %.20q, not F32, F16, BF16 or, for a Linear layer, F8_E4M3: %s", s.name, s.DType, useUnquantized)
 	}
 	t, rows, cols := whole.Tensor, int64(whole.Rows.Len()), int64(whole.Cols.Len())
 	p := placement{file: s.file, dtype: s.DType, offset: s.Offsets[0], rowBytes: int(cols) * s.elementBytes()}
-	if third := slices.Index([]Role{Query, Key, Value}, t.Role); conv1D && third >= 0 {
+	if third := slices.Index([]arch.Role{arch.Query, arch.Key, arch.Value}, t.Role); conv1D && third >= 0 {
 		p.offset += int64(third*s.elementBytes()) * rows
 		rows *= 3
 	}
 	want := []int64{rows, cols}
 	switch {
-	case t.isVector():
+	case t.IsVector():
 		want = []int64{rows}
-	case conv1D && t.Role.inLayer():
+	case conv1D && t.Role.InLayer():
 		want, p.rowBytes, p.transposed = []int64{cols, rows}, int(rows)*s.elementBytes(), true
 	}
 	if !slices.Equal(s.Shape, want) {

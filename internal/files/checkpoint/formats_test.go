@@ -7,6 +7,8 @@ import (
 	"math/big"
 	"strings"
 	"testing"
+
+	"github.com/lockstep/lockstep/internal/arch"
 )
 
 func FuzzParseHeader(f *testing.F) {
@@ -56,11 +58,11 @@ func TestDummyValuesAreExactInEveryType(t *testing.T) {
 		}
 		return float32(math.Ldexp(fraction, max(exponent, 1)-25) * (1 - 2*float64(bits>>15)))
 	}
-	for _, tensor := range []Tensor{{Role: Embedding}, {Role: MLPNorm}, {Role: Query}, {Role: Output}, {Role: Up, Bias: true}} {
+	for _, tensor := range []arch.Tensor{{Role: arch.Embedding}, {Role: arch.MLPNorm}, {Role: arch.Query}, {Role: arch.Output}, {Role: arch.Up, Bias: true}} {
 		for _, width := range []int{1, 576, 28672, maxSize} {
 			for i := range 256 {
 				value := level(tensor, width, i)
-				if half(encodeExact(value, F16)) != value || math.Float32frombits(encodeExact(value, BF16)<<16) != value {
+				if half(encodeExact(value, arch.F16)) != value || math.Float32frombits(encodeExact(value, arch.BF16)<<16) != value {
 					t.Fatalf("%+v, width %d: %v is not exact", tensor, width, value)
 				}
 			}

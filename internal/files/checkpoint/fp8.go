@@ -11,7 +11,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lockstep/lockstep/internal/kernel"
+	"github.com/x448/float16"
+
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
@@ -73,8 +75,8 @@ func (q *quantizationSettings) check() error {
 		return fmt.Errorf("the weights are already quantized (%s), which is not supported: %s", how, useUnquantized)
 	}
 	for _, block := range q.blocks() {
-		if len(block) != 2 || block[0] < 1 || block[1] < 1 || max(block[0], block[1]) > maxSize || block[1]%kernel.E4M3Run != 0 {
-			return unsupported("the fp8 block size", block, fmt.Sprintf("blocks whose width is a multiple of %d", kernel.E4M3Run))
+		if len(block) != 2 || block[0] < 1 || block[1] < 1 || max(block[0], block[1]) > maxSize || block[1]%arch.E4M3Run != 0 {
+			return unsupported("the fp8 block size", block, fmt.Sprintf("blocks whose width is a multiple of %d", arch.E4M3Run))
 		}
 	}
 	return nil
@@ -123,14 +125,14 @@ func (q *quantizationSettings) blocks() (blocks [][]int) {
 }
 
 // claimTypes sets the types that the settings call for, which is all that dummy weights have to go by.
-func (q *quantizationSettings) claimTypes(c *Config, arch architecture) {
+func (q *quantizationSettings) claimTypes(c *arch.Config, family architecture) {
 	if q == nil || q.Method != FP8Method && !slices.ContainsFunc(slices.Collect(maps.Values(q.Groups)), weightGroup.hasWeights) {
 		return
 	}
 	float, ignores := c.DType, q.ignores()
-	c.DType = F8_E4M3
-	for _, t := range c.firstExpertTensors() {
-		if !t.Role.inLayer() || t.Role == Router || ignores(arch.prefix+strings.TrimSuffix(arch.name(*c, t), ".weight")) {
+	c.DType = arch.F8_E4M3
+	for _, t := range firstExpertTensors(*c) {
+		if !t.Role.InLayer() || t.Role == arch.Router || ignores(family.prefix+strings.TrimSuffix(family.name(*c, t), ".weight")) {
 			c.SetType(t, float)
 		}
 	}
@@ -190,18 +192,30 @@ func (s *scales) read(rows layout.Span) ([]float32, error) {
 	if err := s.grid.readRows(data, rows, layout.Span{To: s.grid.rowBytes}); err != nil {
 		return nil, err
 	}
-	form, _ := kernel.StoredForm(string(s.grid.dtype)) // it is a float type
-	kernel.Widen(factors, form, data)
+	for i := range factors {
+		factors[i] = floatAt(s.grid.dtype, data, i)
+	}
 	if i := slices.IndexFunc(factors, func(f float32) bool { return !(math.Abs(float64(f)) <= math.MaxFloat32) }); i >= 0 {
 		return nil, fmt.Errorf("%s: %s holds %v: quantize the model again", s.grid.file.Name(), s.name, factors[i])
 	}
 	return factors, nil
 }
 
+// floatAt reads one value of a float type, exactly.
+func floatAt(dtype arch.DType, data []byte, i int) float32 {
+	switch dtype {
+	case arch.F16:
+		return float16.Frombits(binary.LittleEndian.Uint16(data[2*i:])).Float32()
+	case arch.BF16:
+		return math.Float32frombits(uint32(binary.LittleEndian.Uint16(data[2*i:])) << 16)
+	}
+	return math.Float32frombits(binary.LittleEndian.Uint32(data[4*i:]))
+}
+
 // readFP8 puts each block's scale before its values.
 func (p placement) readFP8(dst []byte, rows, cols layout.Span) error {
 	const scaleBytes = 4
-	s, size, blocks := p.scales, F8_E4M3.BlockWeights(), F8_E4M3.Blocks(cols)
+	s, size, blocks := p.scales, arch.F8_E4M3.BlockWeights(), arch.F8_E4M3.Blocks(cols)
 	gridRows := layout.Span{From: rows.From / s.rows, To: (rows.To + s.rows - 1) / s.rows}
 	factors, err := s.read(gridRows)
 	if err != nil {

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/modeltest"
 )
@@ -79,7 +80,7 @@ func (l fp8Layout) checkpoint(t testing.TB) string {
 				w.data = append(w.data, fp8Value(row, col))
 				if row%cmp.Or(l.rows, rows) == 0 && col%cmp.Or(l.cols, cols) == 0 {
 					bits := binary.LittleEndian.AppendUint32(nil, math.Float32bits(l.scale(row, col)))
-					scales.data = append(scales.data, bits[4-checkpoint.DType(l.dtype).BlockBytes():]...)
+					scales.data = append(scales.data, bits[4-arch.DType(l.dtype).BlockBytes():]...)
 					if l.rows > 0 {
 						scales.Shape = []int{row/l.rows + 1, col/cmp.Or(l.cols, cols) + 1}
 					}
@@ -119,9 +120,9 @@ func TestEveryFP8BlockHasItsScale(t *testing.T) {
 			if claimed := must(checkpoint.ReadConfig(dir)); !reflect.DeepEqual(claimed, config) || len(config.Types) != 3 {
 				t.Errorf("config.json gives %+v and the weights %+v", claimed, config)
 			}
-			for _, role := range []checkpoint.Role{checkpoint.Key, checkpoint.Output, checkpoint.Up, checkpoint.Down} {
-				whole := config.Whole(checkpoint.Tensor{Role: role, Layer: 1})
-				for _, region := range []checkpoint.Region{whole, randomRegion(r, whole), randomRegion(r, whole)} {
+			for _, role := range []arch.Role{arch.Key, arch.Output, arch.Up, arch.Down} {
+				whole := config.Whole(arch.Tensor{Role: role, Layer: 1})
+				for _, region := range []arch.Region{whole, randomRegion(r, whole), randomRegion(r, whole)} {
 					if !bytes.Equal(read(t, c, region), l.blocks(region, whole.Cols.To)) {
 						t.Errorf("%+v differs", region)
 					}
@@ -131,8 +132,8 @@ func TestEveryFP8BlockHasItsScale(t *testing.T) {
 	}
 }
 
-func (l fp8Layout) blocks(region checkpoint.Region, width int) (want []byte) {
-	blocks := checkpoint.F8_E4M3.Blocks(region.Cols)
+func (l fp8Layout) blocks(region arch.Region, width int) (want []byte) {
+	blocks := arch.F8_E4M3.Blocks(region.Cols)
 	for row := region.Rows.From; row < region.Rows.To; row++ {
 		for col := 32 * blocks.From; col < 32*blocks.To; col++ {
 			if col%32 == 0 {
@@ -178,7 +179,7 @@ func TestFP8NeedsScalesThatFit(t *testing.T) {
 		rewrite(t, dir, edit)
 		c, err := checkpoint.Open(dir)
 		if err == nil {
-			_, _, err = c.Read(t.Context(), c.Config().Whole(checkpoint.Tensor{Role: checkpoint.Up, Layer: 1}), nil)
+			_, _, err = c.Read(t.Context(), c.Config().Whole(arch.Tensor{Role: arch.Up, Layer: 1}), nil)
 			c.Close()
 		}
 		wantError(t, err, want)

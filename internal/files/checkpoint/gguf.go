@@ -11,17 +11,18 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/badfile"
 	"github.com/lockstep/lockstep/internal/files/gguf"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
-var ggufNames = map[Role]string{
-	Embedding: "token_embd", Positions: "position_embd", FinalNorm: "output_norm", Head: "output",
-	AttentionNorm: "attn_norm", Query: "attn_q", Key: "attn_k", Value: "attn_v", Output: "attn_output",
-	QueryNorm: "attn_q_norm", KeyNorm: "attn_k_norm",
-	MLPNorm: "ffn_norm", Gate: "ffn_gate", Up: "ffn_up", Down: "ffn_down",
-	Router: "ffn_gate_inp", ExpertGate: "ffn_gate_exps", ExpertUp: "ffn_up_exps", ExpertDown: "ffn_down_exps",
+var ggufNames = map[arch.Role]string{
+	arch.Embedding: "token_embd", arch.Positions: "position_embd", arch.FinalNorm: "output_norm", arch.Head: "output",
+	arch.AttentionNorm: "attn_norm", arch.Query: "attn_q", arch.Key: "attn_k", arch.Value: "attn_v", arch.Output: "attn_output",
+	arch.QueryNorm: "attn_q_norm", arch.KeyNorm: "attn_k_norm",
+	arch.MLPNorm: "ffn_norm", arch.Gate: "ffn_gate", arch.Up: "ffn_up", arch.Down: "ffn_down",
+	arch.Router: "ffn_gate_inp", arch.ExpertGate: "ffn_gate_exps", arch.ExpertUp: "ffn_up_exps", arch.ExpertDown: "ffn_down_exps",
 }
 
 const (
@@ -30,10 +31,10 @@ const (
 )
 
 // GGUFName is the name of the tensor that holds t in a GGUF file. One holds a matrix of all of a layer's experts.
-func GGUFName(t Tensor) string { return ggufName(ggufNames[t.Role], t) }
+func GGUFName(t arch.Tensor) string { return ggufName(ggufNames[t.Role], t) }
 
-func ggufName(name string, t Tensor) string {
-	if t.Role.inLayer() {
+func ggufName(name string, t arch.Tensor) string {
+	if t.Role.InLayer() {
 		name = "blk." + strconv.Itoa(t.Layer) + "." + name
 	}
 	if t.Bias {
@@ -43,7 +44,7 @@ func ggufName(name string, t Tensor) string {
 }
 
 // ggufTypes are those that can be read.
-var ggufTypes = []DType{F32, F16, BF16, Q8_0, Q4_0, narrowQ5, Q5_0, Q5_1, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS}
+var ggufTypes = []arch.DType{arch.F32, arch.F16, arch.BF16, arch.Q8_0, arch.Q4_0, narrowQ5, arch.Q5_0, arch.Q5_1, arch.Q4_K, arch.Q5_K, arch.Q6_K, arch.IQ4_NL, arch.IQ4_XS}
 
 // ggufModel is a GGUF model while it is being opened.
 type ggufModel struct {
@@ -60,7 +61,7 @@ func openGGUF(path string, weights bool) (*Checkpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := ggufModel{Checkpoint: &Checkpoint{tensors: map[Tensor]placement{}}, stored: map[string]stored{}, used: map[string]bool{}, narrow: map[string]bool{}}
+	m := ggufModel{Checkpoint: &Checkpoint{tensors: map[arch.Tensor]placement{}}, stored: map[string]stored{}, used: map[string]bool{}, narrow: map[string]bool{}}
 	for _, part := range parts {
 		m.files = append(m.files, part.File)
 	}
@@ -72,10 +73,10 @@ func openGGUF(path string, weights bool) (*Checkpoint, error) {
 }
 
 // readGGUFConfig leaves out RopeDivisors, which are not in the headers.
-func readGGUFConfig(path string) (Config, error) {
+func readGGUFConfig(path string) (arch.Config, error) {
 	c, err := openGGUF(path, false)
 	if err != nil {
-		return Config{}, err
+		return arch.Config{}, err
 	}
 	return c.config, c.Close()
 }
@@ -112,13 +113,13 @@ func (m *ggufModel) addTensors(part *gguf.File) (end int64, _ error) {
 		return 0, err
 	}
 	for _, t := range slices.SortedFunc(slices.Values(part.Tensors), func(a, b gguf.Tensor) int { return cmp.Compare(a.Offset, b.Offset) }) {
-		dtype, elements := DType(t.Type.String()), int64(1)
+		dtype, elements := arch.DType(t.Type.String()), int64(1)
 		for _, n := range t.Shape {
 			elements *= n
 		}
 		blockBytes := dtype.BlockBytes()
 		if dtype == narrowQ5 {
-			dtype, blockBytes, m.narrow[t.Name] = Q5_1, narrowQ5Bytes, true
+			dtype, blockBytes, m.narrow[t.Name] = arch.Q5_1, narrowQ5Bytes, true
 		}
 		block := int64(dtype.BlockWeights())
 		switch _, twice := m.stored[t.Name]; {
@@ -138,7 +139,7 @@ func (m *ggufModel) addTensors(part *gguf.File) (end int64, _ error) {
 func checkGGUFTypes(tensors []gguf.Tensor) error {
 	others := map[string]bool{}
 	for _, t := range tensors {
-		if name := t.Type.String(); !slices.Contains(ggufTypes, DType(name)) && len(others) < 8 {
+		if name := t.Type.String(); !slices.Contains(ggufTypes, arch.DType(name)) && len(others) < 8 {
 			others[name] = true
 		}
 	}
@@ -153,14 +154,14 @@ func checkGGUFTypes(tensors []gguf.Tensor) error {
 		strings.Join(slices.Sorted(maps.Keys(others)), " and "), strings.Join(supported, ", "))
 }
 
-func (m *ggufModel) has(t Tensor) bool {
+func (m *ggufModel) has(t arch.Tensor) bool {
 	_, ok := m.stored[m.nameOf(t)]
 	return ok
 }
 
 // nameOf allows for Q, K and V in one tensor.
-func (m *ggufModel) nameOf(t Tensor) string {
-	if t.Role == Query || t.Role == Key || t.Role == Value {
+func (m *ggufModel) nameOf(t arch.Tensor) string {
+	if t.Role == arch.Query || t.Role == arch.Key || t.Role == arch.Value {
 		if fused := ggufName(ggufFusedName, t); m.stored[fused].file != nil {
 			return fused
 		}
@@ -170,17 +171,17 @@ func (m *ggufModel) nameOf(t Tensor) string {
 
 func (m *ggufModel) placeAll() error {
 	c := &m.config
-	c.TiedEmbedding = !m.has(Tensor{Role: Head})
-	c.QKVBias, c.OutputBias = m.has(Tensor{Role: Query, Bias: true}), m.has(Tensor{Role: Output, Bias: true})
-	c.MLPBias = m.has(Tensor{Role: Up, Bias: true})
-	embedding, ok := m.stored[GGUFName(Tensor{Role: Embedding})]
+	c.TiedEmbedding = !m.has(arch.Tensor{Role: arch.Head})
+	c.QKVBias, c.OutputBias = m.has(arch.Tensor{Role: arch.Query, Bias: true}), m.has(arch.Tensor{Role: arch.Output, Bias: true})
+	c.MLPBias = m.has(arch.Tensor{Role: arch.Up, Bias: true})
+	embedding, ok := m.stored[GGUFName(arch.Tensor{Role: arch.Embedding})]
 	if !ok {
 		return errors.New("it has no token embedding: give a model's file, not one with a vocabulary alone")
 	}
 	if c.Vocab = int(embedding.Shape[0]); c.Vocab < 1 || c.Vocab > maxSize {
 		return fmt.Errorf("its token embedding has %d rows: %s", c.Vocab, reconvert)
 	}
-	for _, t := range c.firstExpertTensors() {
+	for _, t := range firstExpertTensors(*c) {
 		p, err := m.place(t)
 		if err != nil {
 			return err
@@ -196,8 +197,8 @@ func (m *ggufModel) placeAll() error {
 	return m.recordTypes()
 }
 
-func (m *ggufModel) place(t Tensor) (placement, error) {
-	c, name := m.config, m.nameOf(m.config.untie(t))
+func (m *ggufModel) place(t arch.Tensor) (placement, error) {
+	c, name := m.config, m.nameOf(m.config.Untie(t))
 	s, ok := m.stored[name]
 	if !ok {
 		return placement{}, fmt.Errorf("it lacks the tensor %q: %s", name, reconvert)
@@ -211,21 +212,21 @@ func (m *ggufModel) place(t Tensor) (placement, error) {
 	want := []int64{int64(whole.Rows.Len()), int64(whole.Cols.Len())}
 	if strings.Contains(name, ggufFusedName) {
 		queries, keys := int64(c.Heads*c.HeadDim), int64(c.KVHeads*c.HeadDim)
-		p.offset += map[Role]int64{Key: queries, Value: queries + keys}[t.Role] * int64(p.rowBytes)
+		p.offset += map[arch.Role]int64{arch.Key: queries, arch.Value: queries + keys}[t.Role] * int64(p.rowBytes)
 		want[0] = queries + 2*keys
 	}
 	switch {
-	case t.isVector() && s.DType.Quantized():
+	case t.IsVector() && s.DType.Quantized():
 		return p, fmt.Errorf("the vector %q has the type %s, not F32, F16 or BF16: %s", name, s.DType, reconvert)
-	case t.isVector():
+	case t.IsVector():
 		want = want[:1]
-	case t.Role.ofExpert():
+	case t.Role.OfExpert():
 		want = slices.Insert(want, 0, int64(c.Experts))
 	}
 	if !slices.Equal(s.Shape, want) {
 		return p, fmt.Errorf("%q has the shape %v, but the file's keys call for %v: %s", name, s.Shape, want, reconvert)
 	}
-	if m.keys.interleaved && (t.Role == Query || t.Role == Key) {
+	if m.keys.interleaved && (t.Role == arch.Query || t.Role == arch.Key) {
 		p.interleavedHead = c.HeadDim
 	}
 	return p, nil
@@ -237,10 +238,10 @@ func (m *ggufModel) readDivisors() error {
 		return nil
 	}
 	divisors := make([]float32, m.config.HeadDim/2)
-	if s.DType != F32 || !slices.Equal(s.Shape, []int64{int64(len(divisors))}) {
+	if s.DType != arch.F32 || !slices.Equal(s.Shape, []int64{int64(len(divisors))}) {
 		return fmt.Errorf("%s must be %d values in F32, not %v in %s: %s", s.name, len(divisors), s.Shape, s.DType, reconvert)
 	}
-	data := make([]byte, F32.RowBytes(layout.Span{To: len(divisors)}))
+	data := make([]byte, arch.F32.RowBytes(layout.Span{To: len(divisors)}))
 	if _, err := s.file.ReadAt(data, s.Offsets[0]); err != nil {
 		return err
 	}

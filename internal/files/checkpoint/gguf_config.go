@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/gguf"
 )
 
@@ -37,7 +38,7 @@ type ggufKeys struct {
 
 func newGGUFKeys(h *gguf.Header) (*ggufKeys, error) {
 	name := h.Text("general.architecture")
-	arch, ok := ggufArchitectures[name]
+	family, ok := ggufArchitectures[name]
 	switch {
 	case h.Text("general.type") == "adapter":
 		return nil, errors.New("it is a LoRA adapter, not a model: merge the two with llama-export-lora")
@@ -45,7 +46,7 @@ func newGGUFKeys(h *gguf.Header) (*ggufKeys, error) {
 		return nil, fmt.Errorf("the architecture %.40q is not supported: use a model of %s",
 			name, strings.Join(slices.Sorted(maps.Keys(ggufArchitectures)), ", "))
 	}
-	return &ggufKeys{Header: h, ggufArchitecture: arch, prefix: name + "."}, nil
+	return &ggufKeys{Header: h, ggufArchitecture: family, prefix: name + "."}, nil
 }
 
 func (k *ggufKeys) size(key string, fallback, limit int) int {
@@ -75,8 +76,8 @@ func (k *ggufKeys) require(holds bool, key string, value any, supported string) 
 const reconvert = "download the file again, or convert the model again"
 
 // config lacks what only the tensors say.
-func (k *ggufKeys) config() (Config, error) {
-	c := Config{
+func (k *ggufKeys) config() (arch.Config, error) {
+	c := arch.Config{
 		Architecture: k.class, HeadNorm: k.headNorm, LayerNorm: k.gpt2, GatedMLP: !k.gpt2,
 		Layers: k.size("block_count", 0, maxLayers), Hidden: k.size("embedding_length", 0, maxSize),
 		Heads: k.size("attention.head_count", 0, maxHeads), Context: k.size("context_length", 0, maxSize),
@@ -106,7 +107,7 @@ func (k *ggufKeys) config() (Config, error) {
 
 const maxGGUFExperts = 1 << 10
 
-func (k *ggufKeys) ropeScaling(context int) RopeScaling {
+func (k *ggufKeys) ropeScaling(context int) arch.RopeScaling {
 	const scaling = "rope.scaling."
 	kind := cmp.Or(k.Text(k.prefix+scaling+"type"), "linear")
 	k.require(slices.Contains([]string{"none", "linear", "yarn"}, kind), scaling+"type", kind[:min(len(kind), 40)], "none, linear or yarn")
@@ -119,9 +120,9 @@ func (k *ggufKeys) ropeScaling(context int) RopeScaling {
 	if kind != "yarn" {
 		k.require(magnitude == 1, scaling+"attn_factor", magnitude, "none, or with YaRN")
 		if factor == 1 {
-			return RopeScaling{}
+			return arch.RopeScaling{}
 		}
-		return RopeScaling{Factor: factor}
+		return arch.RopeScaling{Factor: factor}
 	}
 	s := yarn(factor, k.size(scaling+"original_context_length", context, maxSize))
 	s.FastTurns, s.SlowTurns = k.positive(scaling+"yarn_beta_fast", s.FastTurns), k.positive(scaling+"yarn_beta_slow", s.SlowTurns)

@@ -15,14 +15,15 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/files/gguf"
 	"github.com/lockstep/lockstep/internal/modeltest"
 )
 
 var (
-	ggufTypes = slices.DeleteFunc(checkpoint.DTypes(), func(t checkpoint.DType) bool { return t == checkpoint.F8_E4M3 })
-	smallGGUF = modeltest.Shape{Layers: 1, Heads: 2, KVHeads: 1, Hidden: 32, MLP: 32, Vocab: 260, DType: checkpoint.F32}
+	ggufTypes = slices.DeleteFunc(arch.DTypes(), func(t arch.DType) bool { return t == arch.F8_E4M3 })
+	smallGGUF = modeltest.Shape{Layers: 1, Heads: 2, KVHeads: 1, Hidden: 32, MLP: 32, Vocab: 260, DType: arch.F32}
 )
 
 type ggufFile = modeltest.GGUFFile
@@ -40,7 +41,7 @@ func wantDummyWeights(t *testing.T, c *checkpoint.Checkpoint) {
 	config, r := c.Config(), rand.New(rand.NewPCG(3, 0))
 	for _, tensor := range config.Tensors() {
 		whole := config.Whole(tensor)
-		for _, region := range []checkpoint.Region{whole, randomRegion(r, whole), randomRegion(r, whole)} {
+		for _, region := range []arch.Region{whole, randomRegion(r, whole), randomRegion(r, whole)} {
 			if !bytes.Equal(read(t, c, region), read(t, checkpoint.Dummy(config), region)) {
 				t.Fatalf("%+v differs", region)
 			}
@@ -49,7 +50,7 @@ func wantDummyWeights(t *testing.T, c *checkpoint.Checkpoint) {
 }
 
 func TestAGGUFGivesBackWhatWasWritten(t *testing.T) {
-	shape := modeltest.Shape{Layers: 2, Heads: 8, KVHeads: 2, Hidden: 256, MLP: 512, Untied: true, DType: checkpoint.F32}
+	shape := modeltest.Shape{Layers: 2, Heads: 8, KVHeads: 2, Hidden: 256, MLP: 512, Untied: true, DType: arch.F32}
 	for architecture, parts := range map[string]int{"llama": 1, "qwen2": 3, "qwen3": 1, "qwen3moe": 2} {
 		t.Run(architecture, func(t *testing.T) {
 			c := open(t, modeltest.TinyGGUF(t, shape, modeltest.GGUF{Architecture: architecture, Types: ggufTypes, Parts: parts}))
@@ -61,7 +62,7 @@ func TestAGGUFGivesBackWhatWasWritten(t *testing.T) {
 }
 
 func TestAGGUFIsTheModelOfItsFolder(t *testing.T) {
-	shape := modeltest.Shape{Layers: 2, Biases: true, DType: checkpoint.F16}
+	shape := modeltest.Shape{Layers: 2, Biases: true, DType: arch.F16}
 	file, folder := open(t, modeltest.TinyGGUF(t, shape, modeltest.GGUF{})), open(t, modeltest.Tiny(t, shape))
 	if !reflect.DeepEqual(file.Config(), folder.Config()) {
 		t.Errorf("got %+v, want %+v", file.Config(), folder.Config())
@@ -82,17 +83,17 @@ func TestGGUFRopeScaling(t *testing.T) {
 	const key = "llama.rope.scaling."
 	for name, c := range map[string]struct {
 		keys keys
-		want checkpoint.RopeScaling
+		want arch.RopeScaling
 	}{
-		"a factor alone is linear": {keys{key + "factor": float32(4)}, checkpoint.RopeScaling{Factor: 4}},
-		"the older key":            {keys{"llama.rope.scale_linear": float32(2)}, checkpoint.RopeScaling{Factor: 2}},
-		"none has no factor":       {keys{key + "type": "none", key + "factor": float32(4)}, checkpoint.RopeScaling{}},
+		"a factor alone is linear": {keys{key + "factor": float32(4)}, arch.RopeScaling{Factor: 4}},
+		"the older key":            {keys{"llama.rope.scale_linear": float32(2)}, arch.RopeScaling{Factor: 2}},
+		"none has no factor":       {keys{key + "type": "none", key + "factor": float32(4)}, arch.RopeScaling{}},
 		"YaRN with its own settings": {
 			keys{
 				key + "type": "yarn", key + "factor": float32(4), key + "original_context_length": uint64(1024),
 				key + "yarn_beta_fast": float32(16), key + "yarn_attn_factor": float32(1.2), key + "yarn_truncate": false,
 			},
-			checkpoint.RopeScaling{Factor: 4, OriginalContext: 1024, FastTurns: 16, SlowTurns: 1, Magnitude: 1.2, Unrounded: true},
+			arch.RopeScaling{Factor: 4, OriginalContext: 1024, FastTurns: 16, SlowTurns: 1, Magnitude: 1.2, Unrounded: true},
 		},
 	} {
 		if got := open(t, editedGGUF(t, withKeys(c.keys))).Config().RopeScaling; got != c.want {
@@ -115,9 +116,9 @@ func TestAttnFactorScalesTheMagnitudeOfYaRN(t *testing.T) {
 }
 
 func TestQ41IsReadAsQ51WithoutFifthBits(t *testing.T) {
-	shape := modeltest.Shape{Layers: 1, Heads: 4, KVHeads: 2, Hidden: 128, MLP: 96, DType: checkpoint.F32}
+	shape := modeltest.Shape{Layers: 1, Heads: 4, KVHeads: 2, Hidden: 128, MLP: 96, DType: arch.F32}
 	as := func(name string, fifths []byte) *checkpoint.Checkpoint {
-		return open(t, modeltest.TinyGGUF(t, shape, modeltest.GGUF{Types: []checkpoint.DType{checkpoint.Q5_1}, Edit: func(f *ggufFile) {
+		return open(t, modeltest.TinyGGUF(t, shape, modeltest.GGUF{Types: []arch.DType{arch.Q5_1}, Edit: func(f *ggufFile) {
 			for i := range f.Tensors {
 				if tensor := &f.Tensors[i]; tensor.Type == "Q5_1" {
 					var data []byte
@@ -132,7 +133,7 @@ func TestQ41IsReadAsQ51WithoutFifthBits(t *testing.T) {
 	narrow, wide, r := as("Q4_1", nil), as("Q5_1", make([]byte, 4)), rand.New(rand.NewPCG(4, 1))
 	for _, tensor := range wide.Config().Tensors() {
 		whole := wide.Config().Whole(tensor)
-		for _, region := range []checkpoint.Region{whole, randomRegion(r, whole), randomRegion(r, whole)} {
+		for _, region := range []arch.Region{whole, randomRegion(r, whole), randomRegion(r, whole)} {
 			if !bytes.Equal(read(t, narrow, region), read(t, wide, region)) {
 				t.Fatalf("%+v differs", region)
 			}

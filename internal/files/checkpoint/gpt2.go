@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+
+	"github.com/lockstep/lockstep/internal/arch"
 )
 
 type gpt2Settings struct {
@@ -30,9 +32,9 @@ type gpt2Settings struct {
 // tanhGELUs are transformers' names for one function. Plain "gelu" is the erf form, which differs.
 var tanhGELUs = []string{"gelu_new", "gelu_fast", "gelu_pytorch_tanh"}
 
-func (s *gpt2Settings) config() (Config, error) {
+func (s *gpt2Settings) config() (arch.Config, error) {
 	hidden, heads := cmp.Or(s.HiddenAlias, s.Hidden), cmp.Or(s.HeadsAlias, s.Heads)
-	c := Config{
+	c := arch.Config{
 		Layers: cmp.Or(s.LayersAlias, s.Layers), Hidden: hidden, Heads: heads, KVHeads: heads, HeadDim: hidden / max(heads, 1),
 		MLP: cmp.Or(s.MLP, 4*hidden), Vocab: s.Vocab, Context: cmp.Or(s.ContextAlias, s.Context),
 		LayerNorm: true, NormEpsilon: s.Epsilon, QKVBias: true, OutputBias: true, MLPBias: true, TiedEmbedding: s.Tied,

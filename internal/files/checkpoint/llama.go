@@ -3,6 +3,8 @@ package checkpoint
 import (
 	"cmp"
 	"fmt"
+
+	"github.com/lockstep/lockstep/internal/arch"
 )
 
 type llamaSettings struct {
@@ -48,13 +50,13 @@ type ropeSettings struct {
 	Rounded      *bool   `json:"truncate"`
 }
 
-func (s *llamaSettings) config() (Config, error) {
+func (s *llamaSettings) config() (arch.Config, error) {
 	// Where two spellings disagree, the one that transformers follows comes first.
 	rope := cmp.Or(s.Scaling, s.Parameters)
 	rope.OriginalContext = cmp.Or(s.OriginalContext, rope.OriginalContext, s.Context)
 	rope.RotatedFraction = cmp.Or(rope.RotatedFraction, s.RotatedFraction, 1)
 	scaling, scalingErr := rope.scaling(s.Context)
-	c := Config{
+	c := arch.Config{
 		Layers: s.Layers, Hidden: s.Hidden, Heads: s.Heads, MLP: s.MLP, Vocab: s.Vocab, Context: s.Context,
 		KVHeads: cmp.Or(s.KVHeads, s.Heads), HeadDim: cmp.Or(s.HeadDim, s.Hidden/max(s.Heads, 1)),
 		NormEpsilon: s.Epsilon, GatedMLP: true, TiedEmbedding: s.Tied,
@@ -87,14 +89,14 @@ func (s *llamaSettings) config() (Config, error) {
 	return c, nil
 }
 
-func (r ropeSettings) scaling(context int) (RopeScaling, error) {
+func (r ropeSettings) scaling(context int) (arch.RopeScaling, error) {
 	switch kind := cmp.Or(r.Type, r.OldType, "default"); kind {
 	case "default":
-		return RopeScaling{}, nil
+		return arch.RopeScaling{}, nil
 	case "linear":
-		return RopeScaling{Factor: r.Factor}, checkPositive("RoPE's factor", r.Factor)
+		return arch.RopeScaling{Factor: r.Factor}, checkPositive("RoPE's factor", r.Factor)
 	case "llama3":
-		return RopeScaling{Factor: r.Factor, LowFreqFactor: r.LowFreqFactor, HighFreqFactor: r.HighFreqFactor, OriginalContext: r.OriginalContext}, cmp.Or(
+		return arch.RopeScaling{Factor: r.Factor, LowFreqFactor: r.LowFreqFactor, HighFreqFactor: r.HighFreqFactor, OriginalContext: r.OriginalContext}, cmp.Or(
 			checkPositive("RoPE's factor", r.Factor),
 			checkPositive("RoPE's low_freq_factor", r.LowFreqFactor),
 			checkPositive("RoPE's high_freq_factor less its low_freq_factor", r.HighFreqFactor-r.LowFreqFactor),
@@ -102,11 +104,11 @@ func (r ropeSettings) scaling(context int) (RopeScaling, error) {
 	case "yarn":
 		return r.yarn(context)
 	default:
-		return RopeScaling{}, unsupported("rope_type", kind, "default, linear, llama3 or yarn")
+		return arch.RopeScaling{}, unsupported("rope_type", kind, "default, linear, llama3 or yarn")
 	}
 }
 
-func (r ropeSettings) yarn(context int) (RopeScaling, error) {
+func (r ropeSettings) yarn(context int) (arch.RopeScaling, error) {
 	s := yarn(cmp.Or(r.Factor, float64(context)/float64(max(r.OriginalContext, 1))), r.OriginalContext)
 	if r.Strength != 0 && r.BaseStrength != 0 {
 		s.Magnitude = yarnMagnitude(s.Factor, r.Strength) / yarnMagnitude(s.Factor, r.BaseStrength)

@@ -4,6 +4,7 @@ import (
 	"io"
 	"os"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/badfile"
 )
 
@@ -11,7 +12,7 @@ import (
 
 // Named is a tensor as its file has it.
 type Named struct {
-	DType DType
+	DType arch.DType
 	Shape []int64
 	Data  *io.SectionReader // from its first element to, at least, its last
 }

@@ -8,13 +8,15 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/lockstep/lockstep/internal/arch"
 )
 
 // overridable are the keys of config.json that can change while the weights stay what they are.
 var overridable = []string{"max_position_embeddings", "rope_parameters", "rope_scaling", "rope_theta"}
 
 // Override gives new values to keys of config.json, as a JSON object. It works on a GGUF file's config too.
-func (c Config) Override(object string) (Config, error) {
+func Override(c arch.Config, object string) (arch.Config, error) {
 	var keys map[string]json.RawMessage
 	var s llamaSettings
 	for _, target := range []any{&keys, &s} {

@@ -9,13 +9,14 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
 // placement is where one of the decoder's tensors lies within a stored one.
 type placement struct {
 	file     *os.File
-	dtype    DType
+	dtype    arch.DType
 	offset   int64 // of the first element
 	rowBytes int   // from one stored row to the next
 
@@ -25,7 +26,7 @@ type placement struct {
 	scales          *scales // of fp8 values, which are stored without them
 }
 
-func (c *Checkpoint) placementOf(t Tensor) placement {
+func (c *Checkpoint) placementOf(t arch.Tensor) placement {
 	p, ok := c.tensors[t]
 	if expert := t.Expert; !ok {
 		t.Expert = 0
@@ -37,15 +38,15 @@ func (c *Checkpoint) placementOf(t Tensor) placement {
 
 // Read implements Source. It copies from the file rather than mapping it, so that
 // weights which a rank has repacked do not stay in its resident memory twice.
-func (c *Checkpoint) Read(ctx context.Context, region Region, buf []byte) (DType, []byte, error) {
+func (c *Checkpoint) Read(ctx context.Context, region arch.Region, buf []byte) (arch.DType, []byte, error) {
 	if err := ctx.Err(); err != nil {
 		return "", nil, err
 	}
-	if err := c.config.checkRegion(region); err != nil {
+	if err := c.config.CheckRegion(region); err != nil {
 		return "", nil, err
 	}
 	p := c.placementOf(region.Tensor)
-	buf = region.buffer(buf, p.dtype)
+	buf = regionBuffer(region, buf, p.dtype)
 	read := p.readStored
 	switch {
 	case len(buf) == 0:
@@ -75,7 +76,7 @@ func (p placement) readStored(dst []byte, rows, cols layout.Span) error {
 }
 
 // Q4_1 is Q5_1 without the word of fifth bits. Files have few such tensors, so they are widened rather than given kernels.
-const narrowQ5 DType = "Q4_1"
+const narrowQ5 arch.DType = "Q4_1"
 
 const narrowQ5Bytes = 20
 

@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/badfile"
 )
 
@@ -67,18 +68,20 @@ func noWeights(dir string) error {
 
 // entry is one tensor of a safetensors header.
 type entry struct {
-	DType DType   `json:"dtype"`
-	Shape []int64 `json:"shape"`
+	DType arch.DType `json:"dtype"`
+	Shape []int64    `json:"shape"`
 	// Offsets bound its bytes. The header counts from the end of itself; parseHeader makes them count from the file's start.
 	Offsets [2]int64 `json:"data_offsets"`
 }
 
-func (e entry) isFloat() bool { return e.DType == F32 || e.DType == F16 || e.DType == BF16 }
+func (e entry) isFloat() bool {
+	return e.DType == arch.F32 || e.DType == arch.F16 || e.DType == arch.BF16
+}
 
 // elementBytes is zero for a type that is never read.
 func (e entry) elementBytes() int {
 	switch {
-	case e.DType == F8_E4M3:
+	case e.DType == arch.F8_E4M3:
 		return 1
 	case e.isFloat():
 		return e.DType.BlockBytes()

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/internal/engine/model"
-	"github.com/lockstep/lockstep/internal/engine/sample"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/report"
@@ -65,7 +64,7 @@ func (d *Drafter) Model() *model.Model {
 func (d *Drafter) Close() { d.network.Close() }
 
 // Guess answers the chunks that ask for guesses, given the step's tokens. A failure costs only the guesses.
-func (d *Drafter) Guess(ctx context.Context, target *model.Model, chunks []wire.Chunk, tokens []sample.Token) (guesses *wire.Guesses) {
+func (d *Drafter) Guess(ctx context.Context, target *model.Model, chunks []wire.Chunk, tokens []wire.Token) (guesses *wire.Guesses) {
 	guesses, d.asks = &wire.Guesses{}, d.asks[:0]
 	row := 0
 	for i := range chunks {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/engine/model"
 	"github.com/lockstep/lockstep/internal/engine/sample"
 	"github.com/lockstep/lockstep/internal/fault"
@@ -23,7 +24,7 @@ type draftModel struct {
 	sampler *sample.Sampler
 }
 
-func loadDraftModel(ctx context.Context, spec model.Spec, source checkpoint.Source, pool *kernel.Pool) (network, error) {
+func loadDraftModel(ctx context.Context, spec arch.Spec, source checkpoint.Source, pool *kernel.Pool) (network, error) {
 	m, err := model.Load(ctx, spec, source, pool)
 	if err != nil {
 		return nil, err
@@ -39,7 +40,7 @@ func (a alone) Exchange(_ int, _ fault.Phase, _, _ [][]float32) error { return a
 
 func (d *draftModel) guess(ctx context.Context, _ *model.Model, asks []ask, into *wire.Guesses) error {
 	next := make([]model.Chunk, len(asks))
-	params := make([]sample.Params, len(asks))
+	params := make([]wire.Params, len(asks))
 	for i, a := range asks {
 		known := a.Tokens[:len(a.Tokens)-a.Drafted()+a.accepted]
 		next[i] = model.Chunk{Tokens: slices.Concat(a.Unseen, known, []int32{a.newest}), Start: a.Start - len(a.Unseen), Pages: a.Pages, Logits: 1}
@@ -59,7 +60,7 @@ func (d *draftModel) guess(ctx context.Context, _ *model.Model, asks []ask, into
 		for i, tokens := 0, 0; i < len(asks) && tokens < catchUpTokens; i++ {
 			if c := next[i]; len(into.Tokens[i].Tokens) < asks[i].Ahead {
 				chunks, members, tokens = append(chunks, c), append(members, i), tokens+len(c.Tokens)
-				rows = append(rows, sample.Row{Params: &params[i], Position: c.Start + len(c.Tokens), Given: sample.Draw, Logprobs: sample.NoLogprobs})
+				rows = append(rows, sample.Row{Params: &params[i], Position: c.Start + len(c.Tokens), Given: sample.Draw, Logprobs: wire.NoLogprobs})
 			}
 		}
 		if len(chunks) == 0 {
@@ -76,7 +77,7 @@ func (d *draftModel) guess(ctx context.Context, _ *model.Model, asks []ask, into
 	}
 }
 
-func (d *draftModel) round(ctx context.Context, chunks []model.Chunk, rows []sample.Row, into *wire.Guesses) ([]sample.Token, error) {
+func (d *draftModel) round(ctx context.Context, chunks []model.Chunk, rows []sample.Row, into *wire.Guesses) ([]wire.Token, error) {
 	start, group := time.Now(), alone{ctx}
 	if err := d.Forward(group, &model.Batch{Chunks: chunks}); err != nil {
 		return nil, err

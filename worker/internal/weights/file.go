@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"regexp"
 
-	"github.com/lockstep/lockstep/internal/files/checkpoint"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/wire"
 )
 
@@ -20,7 +20,7 @@ var unsafeInName = regexp.MustCompile(`[^\w.-]|^\.`)
 // safeName keeps text that came off the network from naming a file outside the cache.
 func safeName(text string) string { return unsafeInName.ReplaceAllString(text, "_") }
 
-func fileName(r checkpoint.Region) string {
+func fileName(r arch.Region) string {
 	role := safeName(string(r.Tensor.Role))
 	if r.Tensor.Bias {
 		role += "_bias"

@@ -12,7 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/lockstep/lockstep/internal/files/checkpoint"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/host"
 	"github.com/lockstep/lockstep/internal/natsconn"
 	"github.com/lockstep/lockstep/internal/wire"
@@ -52,7 +52,7 @@ func NewRemote(conn *natsconn.Conn, digest, cacheDir string, total int64, log *s
 }
 
 // Read implements checkpoint.Source.
-func (r *Remote) Read(ctx context.Context, region checkpoint.Region, _ []byte) (checkpoint.DType, []byte, error) {
+func (r *Remote) Read(ctx context.Context, region arch.Region, _ []byte) (arch.DType, []byte, error) {
 	path := filepath.Join(r.dir, fileName(region))
 	if stored, err := load(path); err == nil && verify(stored, region) == nil {
 		r.reused.Add(int64(len(stored.Data)))
@@ -79,7 +79,7 @@ func (r *Remote) LogTotals() {
 	r.log.Info("weights received", "from_coordinator", host.Size(r.fetched.Load()), "from_disk_cache", host.Size(r.reused.Load()))
 }
 
-func (r *Remote) fetch(ctx context.Context, region checkpoint.Region) (_ *wire.Weights, frame []byte, _ error) {
+func (r *Remote) fetch(ctx context.Context, region arch.Region) (_ *wire.Weights, frame []byte, _ error) {
 	request := wire.Encode(wire.WeightsRequest{Digest: r.digest, Region: region})
 	for attempt := 1; ; attempt++ {
 		reply, err := r.ask(ctx, request)
@@ -122,7 +122,7 @@ func (r *Remote) ask(ctx context.Context, request []byte) ([]byte, error) {
 	}
 }
 
-func verify(piece *wire.Weights, region checkpoint.Region) error {
+func verify(piece *wire.Weights, region arch.Region) error {
 	if want := region.Rows.Len() * piece.DType.RowBytes(region.Cols); len(piece.Data) != want {
 		return fmt.Errorf("it has %d bytes where %d are due", len(piece.Data), want)
 	}

@@ -9,16 +9,16 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/lockstep/lockstep/internal/files/checkpoint"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/layout"
 	"github.com/lockstep/lockstep/internal/natsconn"
 	"github.com/lockstep/lockstep/internal/wire"
 )
 
 var (
-	region = checkpoint.Region{Tensor: checkpoint.Tensor{Role: checkpoint.Up, Layer: 3}, Rows: layout.Span{From: 32, To: 34}, Cols: layout.Span{To: 2}}
+	region = arch.Region{Tensor: arch.Tensor{Role: arch.Up, Layer: 3}, Rows: layout.Span{From: 32, To: 34}, Cols: layout.Span{To: 2}}
 	data   = []byte("abcdefgh")
-	good   = wire.Weights{DType: checkpoint.BF16, Data: data, SHA256: wire.WeightsSum(checkpoint.BF16, data)}
+	good   = wire.Weights{DType: arch.BF16, Data: data, SHA256: wire.WeightsSum(arch.BF16, data)}
 )
 
 const cachedAs = "weights/digest/up.3.32-34.0-2"
@@ -47,7 +47,7 @@ func remote(t *testing.T, digest, cacheDir string, replies ...wire.Weights) (r *
 
 func readsRight(t *testing.T, r *Remote) {
 	t.Helper()
-	if dtype, got, err := r.Read(t.Context(), region, nil); err != nil || dtype != checkpoint.BF16 || !bytes.Equal(got, data) {
+	if dtype, got, err := r.Read(t.Context(), region, nil); err != nil || dtype != arch.BF16 || !bytes.Equal(got, data) {
 		t.Errorf("read %q as %s (%v)", got, dtype, err)
 	}
 }
@@ -67,7 +67,7 @@ func TestStoredFormatIsVersion1(t *testing.T) {
 }
 
 func TestDamagedReplyIsAskedForAgainButNotForEver(t *testing.T) {
-	flipped, short := good, wire.Weights{DType: checkpoint.BF16, Data: data[:6], SHA256: wire.WeightsSum(checkpoint.BF16, data[:6])}
+	flipped, short := good, wire.Weights{DType: arch.BF16, Data: data[:6], SHA256: wire.WeightsSum(arch.BF16, data[:6])}
 	flipped.Data = []byte("abcdefgH")
 	r, _ := remote(t, "digest", t.TempDir(), flipped, short, good)
 	readsRight(t, r)

@@ -1,4 +1,4 @@
-package checkpoint
+package arch
 
 import (
 	"fmt"
@@ -6,6 +6,50 @@ import (
 
 	"github.com/lockstep/lockstep/internal/layout"
 )
+
+// Role names a tensor by what the decoder uses it for.
+type Role string
+
+// Matrices are [outputs, inputs] whatever the file's orientation; vectors are [n, 1].
+// A role's bias, where Config says there is one, is Tensor.Bias.
+const (
+	Embedding     Role = "embedding" // [Vocab, Hidden]
+	Positions     Role = "positions" // [Context, Hidden], without RoPE only
+	FinalNorm     Role = "final_norm"
+	Head          Role = "head" // [Vocab, Hidden]; reads the embedding where that is tied
+	AttentionNorm Role = "attention_norm"
+	Query         Role = "query"
+	Key           Role = "key"
+	Value         Role = "value"
+	Output        Role = "output"
+	MLPNorm       Role = "mlp_norm"
+	Gate          Role = "gate" // with GatedMLP only
+	Up            Role = "up"
+	Down          Role = "down"
+	QueryNorm     Role = "query_norm" // [HeadDim, 1], with HeadNorm only
+	KeyNorm       Role = "key_norm"
+	LateNorm      Role = "late_norm" // of the input of the late layers' keys and values
+	// A layer with experts has these in place of Gate, Up and Down.
+	Router     Role = "router" // [Experts, Hidden]
+	ExpertGate Role = "expert_gate"
+	ExpertUp   Role = "expert_up"
+	ExpertDown Role = "expert_down"
+)
+
+// Tensor names one tensor. Layer is zero for those outside the layers, and Expert for all but an expert's.
+type Tensor struct {
+	Role   Role `json:"role"`
+	Layer  int  `json:"layer"`
+	Bias   bool `json:"bias"`
+	Expert int  `json:"expert,omitempty"`
+}
+
+// Region is a rectangle of a tensor.
+type Region struct {
+	Tensor Tensor      `json:"tensor"`
+	Rows   layout.Span `json:"rows"`
+	Cols   layout.Span `json:"cols"`
+}
 
 var (
 	outerRoles = []Role{Embedding, Positions, LateNorm, FinalNorm, Head}
@@ -16,17 +60,21 @@ var (
 	normRoles = []Role{AttentionNorm, MLPNorm, FinalNorm, QueryNorm, KeyNorm, LateNorm}
 )
 
-func (r Role) inLayer() bool { return !slices.Contains(outerRoles, r) }
+// InLayer reports whether each layer has a tensor of its own in this role.
+func (r Role) InLayer() bool { return !slices.Contains(outerRoles, r) }
 
-func (r Role) isNorm() bool { return slices.Contains(normRoles, r) }
+// IsNorm reports whether the role is that of a norm's weights.
+func (r Role) IsNorm() bool { return slices.Contains(normRoles, r) }
 
-func (r Role) ofExpert() bool { return r == ExpertGate || r == ExpertUp || r == ExpertDown }
+// OfExpert reports whether each expert has a tensor of its own in this role.
+func (r Role) OfExpert() bool { return r == ExpertGate || r == ExpertUp || r == ExpertDown }
 
-func (t Tensor) isVector() bool { return t.Bias || t.Role.isNorm() }
+// IsVector reports whether the tensor has one column.
+func (t Tensor) IsVector() bool { return t.Bias || t.Role.IsNorm() }
 
-// copies is how many tensors of a role a layer can have.
-func (c Config) copies(r Role) int {
-	if r.ofExpert() {
+// Copies is how many tensors of a role a layer can have.
+func (c Config) Copies(r Role) int {
+	if r.OfExpert() {
 		return c.Experts
 	}
 	return 1
@@ -37,7 +85,7 @@ func (c Config) Tensors() []Tensor {
 	var all []Tensor
 	add := func(layer int, roles []Role) {
 		for _, role := range roles {
-			for expert := range c.copies(role) {
+			for expert := range c.Copies(role) {
 				for _, bias := range []bool{false, true} {
 					if t := (Tensor{role, layer, bias, expert}); c.Whole(t).Rows.Len() > 0 {
 						all = append(all, t)
@@ -56,7 +104,7 @@ func (c Config) Tensors() []Tensor {
 // Whole is the region that covers a tensor. It is empty where the model has no such tensor.
 func (c Config) Whole(t Tensor) Region {
 	rows, cols, biased := c.size(t.Role)
-	placed := 0 <= t.Layer && t.Layer < c.Layers && (t.Layer == 0 || t.Role.inLayer()) && 0 <= t.Expert && t.Expert < c.copies(t.Role)
+	placed := 0 <= t.Layer && t.Layer < c.Layers && (t.Layer == 0 || t.Role.InLayer()) && 0 <= t.Expert && t.Expert < c.Copies(t.Role)
 	if !placed || !c.has(t.Role, t.Layer) || t.Bias && !biased {
 		return Region{Tensor: t}
 	}
@@ -112,8 +160,8 @@ func (c Config) size(r Role) (rows, cols int, biased bool) {
 	return 0, 0, false
 }
 
-// checkRegion trusts nothing, since a region can come from another process.
-func (c Config) checkRegion(r Region) error {
+// CheckRegion trusts nothing, since a region can come from another process.
+func (c Config) CheckRegion(r Region) error {
 	whole := c.Whole(r.Tensor)
 	if whole.Rows.Len() == 0 {
 		return fmt.Errorf("the model has no tensor %q of layer %d with bias %t", r.Tensor.Role, r.Tensor.Layer, r.Tensor.Bias)
@@ -126,8 +174,8 @@ func (c Config) checkRegion(r Region) error {
 	return nil
 }
 
-// untie names the tensor that holds t's elements.
-func (c Config) untie(t Tensor) Tensor {
+// Untie names the tensor that holds t's elements.
+func (c Config) Untie(t Tensor) Tensor {
 	if t.Role == Head && c.TiedEmbedding {
 		t.Role = Embedding
 	}
@@ -135,13 +183,4 @@ func (c Config) untie(t Tensor) Tensor {
 		t.Layer -= late % c.LateGroup
 	}
 	return t
-}
-
-// buffer sizes buf for the region's blocks, reusing its memory where it can.
-func (r Region) buffer(buf []byte, dtype DType) []byte {
-	n := r.Rows.Len() * dtype.RowBytes(r.Cols)
-	if cap(buf) < n {
-		return make([]byte, n)
-	}
-	return buf[:n]
 }

@@ -1,9 +1,8 @@
-package checkpoint
+// Package arch describes a model: its layers, its tensors, the share and the memory of each rank, and the identity
+// under which its pages are stored. It reads no file and computes on no tensor, so every other package may import it.
+package arch
 
 import (
-	"math"
-	"slices"
-
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
@@ -71,35 +70,11 @@ type RopeScaling struct {
 	Unrounded bool    `json:"unrounded,omitempty"` // the ramp between the two need not start and end at whole pairs
 }
 
-// yarn is YaRN with its usual settings.
-func yarn(factor float64, originalContext int) RopeScaling {
-	return RopeScaling{Factor: factor, OriginalContext: originalContext, FastTurns: 32, SlowTurns: 1, Magnitude: yarnMagnitude(factor, 1)}
-}
-
-// yarnMagnitude is rounded to float32, which hides the last bits of Log, where CPUs can differ.
-func yarnMagnitude(factor, strength float64) float64 {
-	return float64(float32(1 + float64(0.1*strength*math.Log(max(factor, 1)))))
-}
-
-// WindowOf is a layer's Window.
-func (c Config) WindowOf(layer int) int {
-	if slices.Contains(c.FullLayers, layer) {
-		return 0
-	}
-	return c.Window
-}
-
-// HasExperts reports whether a layer has experts in place of one MLP.
-func (c Config) HasExperts(layer int) bool {
-	return c.Experts > 0 && !slices.Contains(c.DenseLayers, layer)
-}
-
 // EarlyLayers is the number of layers before the late ones.
 func (c Config) EarlyLayers() int { return c.Layers - c.LateLayers }
 
 // The slice counts are part of the arithmetic: changing one changes the order of sums.
 const (
-	sliceBlock     = 32
 	minMLPSlices   = 16
 	maxVocabSlices = 64
 )
@@ -124,10 +99,10 @@ func (c Config) VocabRun(slices layout.Span) layout.Span {
 	return elements(c.Vocab, c.Shape().VocabSlices, slices)
 }
 
-func blocks(n int) int { return (n + sliceBlock - 1) / sliceBlock }
+func blocks(n int) int { return (n + Block - 1) / Block }
 
 // elements cuts n into count slices of whole blocks; only the last block can be short.
 func elements(n, count int, run layout.Span) layout.Span {
-	edge := func(slice int) int { return min(n, slice*blocks(n)/count*sliceBlock) }
+	edge := func(slice int) int { return min(n, slice*blocks(n)/count*Block) }
 	return layout.Span{From: edge(run.From), To: edge(run.To)}
 }

@@ -1,4 +1,4 @@
-package speculator
+package checkpoint
 
 import (
 	"archive/zip"
@@ -12,7 +12,7 @@ import (
 	"github.com/nlpodyssey/gopickle/pickle"
 	"github.com/nlpodyssey/gopickle/types"
 
-	"github.com/lockstep/lockstep/internal/files/checkpoint"
+	"github.com/lockstep/lockstep/internal/arch"
 )
 
 // torchFile is what torch.save writes: a zip file with a pickle, and beside it each storage, uncompressed.
@@ -22,12 +22,12 @@ type torchFile struct {
 	members map[string]*zip.File // by their paths below the one folder
 }
 
-var storageTypes = map[string]checkpoint.DType{
-	"FloatStorage": checkpoint.F32, "HalfStorage": checkpoint.F16, "BFloat16Storage": checkpoint.BF16,
+var storageTypes = map[string]arch.DType{
+	"FloatStorage": arch.F32, "HalfStorage": arch.F16, "BFloat16Storage": arch.BF16,
 }
 
-func parseTorch(file *io.SectionReader) (map[string]checkpoint.Named, error) {
-	if problem := checkpoint.Impostor(file); problem != "" {
+func parseTorch(file *io.SectionReader) (map[string]Named, error) {
+	if problem := Impostor(file); problem != "" {
 		return nil, errors.New(problem)
 	}
 	archive, err := zip.NewReader(file, file.Size())
@@ -46,7 +46,7 @@ func parseTorch(file *io.SectionReader) (map[string]checkpoint.Named, error) {
 	return tensors, nil
 }
 
-func (t torchFile) stateDict() (tensors map[string]checkpoint.Named, err error) {
+func (t torchFile) stateDict() (tensors map[string]Named, err error) {
 	// A pickle is untyped: gopickle panics on some wrong ones, and so do the type assertions below.
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -63,15 +63,15 @@ func (t torchFile) stateDict() (tensors map[string]checkpoint.Named, err error) 
 	if err != nil {
 		return nil, err
 	}
-	tensors = map[string]checkpoint.Named{}
+	tensors = map[string]Named{}
 	if ordered, ok := root.(*types.OrderedDict); ok {
 		for name, entry := range ordered.Map {
-			tensors[name.(string)] = entry.Value.(checkpoint.Named)
+			tensors[name.(string)] = entry.Value.(Named)
 		}
 		return tensors, nil
 	}
 	for _, entry := range *root.(*types.Dict) {
-		tensors[entry.Key.(string)] = entry.Value.(checkpoint.Named)
+		tensors[entry.Key.(string)] = entry.Value.(Named)
 	}
 	return tensors, nil
 }
@@ -121,12 +121,12 @@ func (t torchFile) storage(id any) (any, error) {
 	if err != nil || offset > t.file.Size() || member.UncompressedSize64 > uint64(t.file.Size()-offset) {
 		return nil, fmt.Errorf("%s is damaged", name)
 	}
-	return checkpoint.Named{DType: fields[1].(checkpoint.DType), Data: io.NewSectionReader(t.file, offset, int64(member.UncompressedSize64))}, nil
+	return Named{DType: fields[1].(arch.DType), Data: io.NewSectionReader(t.file, offset, int64(member.UncompressedSize64))}, nil
 }
 
 // rebuildTensor takes (storage, offset, shape, strides, ...), all counted in elements.
 func rebuildTensor(args ...any) (any, error) {
-	s, offset, shape, strides := args[0].(checkpoint.Named), int64(args[1].(int)), *args[2].(*types.Tuple), *args[3].(*types.Tuple)
+	s, offset, shape, strides := args[0].(Named), int64(args[1].(int)), *args[2].(*types.Tuple), *args[3].(*types.Tuple)
 	size := int64(s.DType.BlockBytes())
 	if offset < 0 || offset > s.Data.Size()/size {
 		return nil, errors.New("a tensor lies outside its storage")

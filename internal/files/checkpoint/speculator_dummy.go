@@ -1,4 +1,4 @@
-package speculator
+package checkpoint
 
 import (
 	"context"
@@ -7,15 +7,15 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"github.com/lockstep/lockstep/internal/files/checkpoint"
+	"github.com/lockstep/lockstep/internal/arch"
 )
 
-// Dummy is a Source of seeded random weights. Its drafts cost what real ones do, and are hardly ever right.
-func Dummy() checkpoint.Source { return dummy{} }
+// DummySpeculator is a Source of seeded random weights. Its drafts cost what real ones do, and are hardly ever right.
+func DummySpeculator() Source { return dummySpeculator{} }
 
-type dummy struct{}
+type dummySpeculator struct{}
 
-func (dummy) Read(ctx context.Context, region checkpoint.Region, buf []byte) (checkpoint.DType, []byte, error) {
+func (dummySpeculator) Read(ctx context.Context, region arch.Region, buf []byte) (arch.DType, []byte, error) {
 	// Four BF16 values with random signs and fractions, each from 1/128 to 1/64 in size.
 	const signsAndFractions, exponents = 0x807f_807f_807f_807f, 0x3c00_3c00_3c00_3c00
 	random := rand.NewPCG(uint64(crc32.ChecksumIEEE([]byte(region.Tensor.Role))), uint64(region.Rows.From))
@@ -23,5 +23,5 @@ func (dummy) Read(ctx context.Context, region checkpoint.Region, buf []byte) (ch
 	for buf = slices.Grow(buf[:0], size+8); len(buf) < size; {
 		buf = binary.LittleEndian.AppendUint64(buf, random.Uint64()&signsAndFractions|exponents)
 	}
-	return checkpoint.BF16, buf[:size], ctx.Err()
+	return arch.BF16, buf[:size], ctx.Err()
 }

@@ -1,4 +1,4 @@
-package kernel
+package host
 
 import (
 	"io/fs"

@@ -1,4 +1,4 @@
-package checkpoint
+package arch
 
 import (
 	"fmt"
@@ -47,6 +47,9 @@ func (t DType) BlockBytes() int { return storedBlocks[t].bytes }
 // Quantized reports whether the type's weights share scales.
 func (t DType) Quantized() bool { return t.BlockWeights() > 1 }
 
+// IsFloat reports whether the type is F32, F16 or BF16.
+func (t DType) IsFloat() bool { return storedBlocks[t].weights == 1 }
+
 // Blocks is the run of a row's blocks that covers the columns.
 func (t DType) Blocks(cols layout.Span) layout.Span {
 	if cols.Len() == 0 {
@@ -65,7 +68,7 @@ func (c Config) TypeOf(t Tensor) DType {
 	if dtype, ok := c.Types[c.typeKey(t)]; ok {
 		return dtype
 	}
-	if t.isVector() && c.DType.Quantized() {
+	if t.IsVector() && c.DType.Quantized() {
 		return F32
 	}
 	return c.DType
@@ -74,7 +77,7 @@ func (c Config) TypeOf(t Tensor) DType {
 // SetType records a matrix's type, and ignores a vector's. DType and TiedEmbedding must be final by then.
 // Copies of a Config share the record.
 func (c *Config) SetType(t Tensor, dtype DType) {
-	if t.isVector() || dtype == c.TypeOf(t) {
+	if t.IsVector() || dtype == c.TypeOf(t) {
 		return
 	}
 	if c.Types == nil {
@@ -84,7 +87,7 @@ func (c *Config) SetType(t Tensor, dtype DType) {
 }
 
 func (c Config) typeKey(t Tensor) string {
-	t = c.untie(t)
+	t = c.Untie(t)
 	if t.Bias {
 		return ""
 	}

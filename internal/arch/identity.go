@@ -1,0 +1,102 @@
+package arch
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"strings"
+)
+
+// The texts in this file are a stored format: the keys of all stored pages and journals derive from them.
+// A new field of Config must be added here at the end, and only when it is set, so that older models keep their keys.
+
+// IdentityV1 is the root of a model's page keys. It covers all that decides a page's contents, and never the layout.
+// The digest is that of the weight files.
+func IdentityV1(digest string, c Config, quantization string) [32]byte {
+	text := fmt.Sprintf("[%s,%s,%s,%d]", encode(digest), c.textV1(), encode(quantization), ArithmeticVersion)
+	return sha256.Sum256([]byte(text))
+}
+
+// DraftIdentityV1 is the salt that turns the key of a model's page into that of a draft model's for the same tokens.
+func DraftIdentityV1(digest string, c Config, quantization string) string {
+	return fmt.Sprintf("[%s,%s,%s]", encode(digest), c.textV1(), encode(quantization))
+}
+
+// IdentityV1 is the description that a speculator's digest starts from.
+func (s Speculator) IdentityV1() string {
+	return fmt.Sprintf("lockstep speculator 1\n{%s %d %d %d %d %d %d %t %t}",
+		s.Kind, s.Hidden, s.Vocab, s.Predict, s.Inner, s.TokenLayers, s.StateLayers, s.Tied, s.ScaleInput)
+}
+
+func (c Config) textV1() string {
+	var o object
+	o.add("architecture", c.Architecture)
+	o.add("layers", c.Layers)
+	o.add("hidden", c.Hidden)
+	o.add("heads", c.Heads)
+	o.add("kv_heads", c.KVHeads)
+	o.add("head_dim", c.HeadDim)
+	o.add("mlp", c.MLP)
+	o.add("vocab", c.Vocab)
+	o.add("context", c.Context)
+	o.add("layer_norm", c.LayerNorm)
+	o.add("norm_epsilon", c.NormEpsilon)
+	o.add("gated_mlp", c.GatedMLP)
+	o.add("qkv_bias", c.QKVBias)
+	o.add("output_bias", c.OutputBias)
+	o.add("mlp_bias", c.MLPBias)
+	o.add("tied_embedding", c.TiedEmbedding)
+	o.addIfSet("head_norm", c.HeadNorm)
+	o.addIfSet("window", c.Window)
+	o.addIfSet("full_layers", c.FullLayers)
+	o.addIfSet("experts", c.Experts)
+	o.addIfSet("active_experts", c.ActiveExperts)
+	o.addIfSet("expert_mlp", c.ExpertMLP)
+	o.addIfSet("normalize_routing", c.NormalizeRouting)
+	o.addIfSet("dense_layers", c.DenseLayers)
+	o.addIfSet("late_layers", c.LateLayers)
+	o.addIfSet("late_group", c.LateGroup)
+	o.add("rope_theta", c.RopeTheta)
+	o.add("rope_scaling", json.RawMessage(c.RopeScaling.textV1()))
+	o.addIfSet("rope_divisors", c.RopeDivisors)
+	o.add("dtype", c.DType)
+	o.addIfSet("types", c.Types)
+	return o.String()
+}
+
+func (s RopeScaling) textV1() string {
+	var o object
+	o.add("factor", s.Factor)
+	o.add("low_freq_factor", s.LowFreqFactor)
+	o.add("high_freq_factor", s.HighFreqFactor)
+	o.add("original_context", s.OriginalContext)
+	o.addIfSet("fast_turns", s.FastTurns)
+	o.addIfSet("slow_turns", s.SlowTurns)
+	o.addIfSet("magnitude", s.Magnitude)
+	o.addIfSet("unrounded", s.Unrounded)
+	return o.String()
+}
+
+// object is a JSON object whose members keep the order in which they were added.
+type object []string
+
+func (o *object) add(key string, value any) { *o = append(*o, encode(key)+":"+encode(value)) }
+
+func (o *object) addIfSet(key string, value any) {
+	switch encode(value) {
+	case "false", "0", "null", "[]", "{}":
+	default:
+		o.add(key, value)
+	}
+}
+
+func (o object) String() string { return "{" + strings.Join(o, ",") + "}" }
+
+// encode writes a float that JSON cannot hold, such as an infinity, in Go's own way.
+func encode(value any) string {
+	text, err := json.Marshal(value)
+	if err != nil {
+		return fmt.Sprintf("%q", fmt.Sprint(value))
+	}
+	return string(text)
+}
