@@ -237,13 +237,10 @@ func (l *loop) sendWeights(r *wire.WeightsRequest, m natsconn.Message) {
 	_ = m.Reply(wire.Encode(reply)) // the worker asks again
 }
 
-// dialStore makes the connection of a jetstream:// tier. The embedded server runs JetStream only once a tier asks for it.
-func (b *bus) dialStore() (*natsconn.Conn, error) {
+// locateStore names the server of a jetstream:// tier. The embedded server runs JetStream only once a tier asks for it.
+func (b *bus) locateStore() (transport.Config, error) {
 	if b.server == nil {
-		return natsconn.Dial(b.cfg)
+		return b.cfg, nil
 	}
-	if err := b.server.EnableJetStream(b.cfg.Cluster); err != nil {
-		return nil, err
-	}
-	return b.server.Dial(b.cfg.Cluster)
+	return b.cfg, b.server.EnableJetStream(b.cfg.Cluster)
 }

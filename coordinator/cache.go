@@ -26,7 +26,7 @@ func (l *loop) openCache() (err error) {
 	if len(l.cfg.StoreURLs)+len(l.cfg.Stores) == 0 {
 		return nil
 	}
-	l.cache, err = cache.Open(cache.Config{URLs: l.cfg.StoreURLs, Stores: l.cfg.Stores, NATS: l.bus.dialStore, Log: l.log, Metrics: l.metrics.named})
+	l.cache, err = cache.Open(cache.Config{URLs: l.cfg.StoreURLs, Stores: l.cfg.Stores, NATS: l.bus.locateStore, Log: l.log, Metrics: l.metrics.named})
 	if err == nil && l.policy != nil {
 		// No page has this key, since every chain of pages starts with a salt.
 		l.journal = l.cache.Journal(l.rootKey.Next(nil), func(record []byte) {

@@ -1,7 +1,7 @@
 // Package transport says how a coordinator and its workers reach each other, which is over NATS.
 package transport
 
-import "regexp"
+import "github.com/lockstep/lockstep/internal/natsdial"
 
 // Config says how to reach a cluster's NATS. Fields may be added; zero always means the default.
 type Config struct {
@@ -15,7 +15,5 @@ type Config struct {
 	KeyFile         string // its PEM key
 }
 
-var userInfo = regexp.MustCompile(`[^/,]*@`)
-
 // String is the URL without any secret in it.
-func (cfg Config) String() string { return userInfo.ReplaceAllString(cfg.URL, "") }
+func (cfg Config) String() string { return natsdial.Config(cfg).String() }

@@ -51,7 +51,7 @@ func newSurveyCommand(name, short string, act func(context.Context, io.Writer, *
 			defer nats.close()
 			var failures []error
 			for _, url := range urls {
-				survey, err := cache.NewSurvey(cmd.Context(), url, nats.dial)
+				survey, err := cache.NewSurvey(cmd.Context(), url, nats.locate)
 				if err == nil {
 					err = act(cmd.Context(), cmd.OutOrStdout(), survey)
 					survey.Close()
@@ -73,19 +73,20 @@ type storeNATS struct {
 	embedded *natsconn.Server
 }
 
-func (n *storeNATS) dial() (_ *natsconn.Conn, err error) {
-	if n.cfg.URL != "" {
-		return natsconn.Dial(n.cfg)
+func (n *storeNATS) locate() (transport.Config, error) {
+	if n.cfg.URL == "" {
+		token := rand.Text()
+		server, err := natsconn.Serve("127.0.0.1:0", token)
+		if err != nil {
+			return transport.Config{}, err
+		}
+		n.embedded = server
+		n.cfg = transport.Config{URL: "nats://" + server.Addr().String(), Cluster: n.cfg.Cluster, Token: token}
 	}
 	if n.embedded == nil {
-		if n.embedded, err = natsconn.Serve("127.0.0.1:0", rand.Text()); err != nil {
-			return nil, err
-		}
+		return n.cfg, nil
 	}
-	if err := n.embedded.EnableJetStream(n.cfg.Cluster); err != nil {
-		return nil, err
-	}
-	return n.embedded.Dial(n.cfg.Cluster)
+	return n.cfg, n.embedded.EnableJetStream(n.cfg.Cluster)
 }
 
 func (n *storeNATS) close() {

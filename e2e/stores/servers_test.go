@@ -11,7 +11,6 @@ import (
 
 	"github.com/lockstep/lockstep/e2e/internal/rig"
 	"github.com/lockstep/lockstep/internal/cache/store"
-	"github.com/lockstep/lockstep/internal/natsconn"
 	"github.com/lockstep/lockstep/transport"
 )
 
@@ -36,7 +35,7 @@ func (b *backend) natsFlag() string {
 func (b *backend) open(t *testing.T) store.Store {
 	spec, err := store.Parse(b.url)
 	check(t, err)
-	s, err := spec.Open(func() (*natsconn.Conn, error) { return natsconn.Dial(transport.Config{URL: b.nats}) })
+	s, err := spec.Open(func() (transport.Config, error) { return transport.Config{URL: b.nats}, nil })
 	check(t, err)
 	t.Cleanup(s.Close)
 	return s

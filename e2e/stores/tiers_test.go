@@ -21,7 +21,6 @@ import (
 	"github.com/lockstep/lockstep/internal/cache"
 	"github.com/lockstep/lockstep/internal/cache/store"
 	"github.com/lockstep/lockstep/internal/modeltest"
-	"github.com/lockstep/lockstep/internal/natsconn"
 	"github.com/lockstep/lockstep/internal/pages"
 	"github.com/lockstep/lockstep/kvcache/storetest"
 	"github.com/lockstep/lockstep/transport"
@@ -79,8 +78,8 @@ func TestJournalsOfTwoWritersAtOnce(t *testing.T) {
 	each(t, "file jetstream valkey mooncake", func(t *testing.T, b *backend) {
 		join := func(apply func([]byte)) *cache.Journal {
 			url, _, _ := strings.Cut(b.url, "?")
-			c, err := cache.Open(cache.Config{URLs: []string{url + "?size=100M&timeout=30s"}, NATS: func() (*natsconn.Conn, error) {
-				return natsconn.Dial(transport.Config{URL: b.nats})
+			c, err := cache.Open(cache.Config{URLs: []string{url + "?size=100M&timeout=30s"}, NATS: func() (transport.Config, error) {
+				return transport.Config{URL: b.nats}, nil
 			}})
 			check(t, err)
 			t.Cleanup(c.Close)

@@ -13,15 +13,15 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/lockstep/lockstep/internal/cache/store"
-	"github.com/lockstep/lockstep/internal/natsconn"
 	"github.com/lockstep/lockstep/kvcache"
+	"github.com/lockstep/lockstep/transport"
 )
 
 // Config lists the tiers, fastest first.
 type Config struct {
 	URLs    []string
-	Stores  []kvcache.Store                // an embedder's own, after the URLs; they are not closed
-	NATS    func() (*natsconn.Conn, error) // a new connection for jetstream://, which the cache closes
+	Stores  []kvcache.Store                  // an embedder's own, after the URLs; they are not closed
+	NATS    func() (transport.Config, error) // the server of jetstream://
 	Log     *slog.Logger
 	Metrics prometheus.Registerer
 }

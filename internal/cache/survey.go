@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/internal/cache/store"
-	"github.com/lockstep/lockstep/internal/natsconn"
 	"github.com/lockstep/lockstep/kvcache"
+	"github.com/lockstep/lockstep/transport"
 )
 
 // Survey is what Lockstep has in one store, for the commands that look after it. It evicts nothing, and hides no error.
@@ -41,12 +41,12 @@ func CheckSurveyable(url string) error {
 }
 
 // NewSurvey lists a store.
-func NewSurvey(ctx context.Context, url string, dialNATS func() (*natsconn.Conn, error)) (*Survey, error) {
+func NewSurvey(ctx context.Context, url string, locateNATS func() (transport.Config, error)) (*Survey, error) {
 	if err := CheckSurveyable(url); err != nil {
 		return nil, err
 	}
 	spec, _ := store.Parse(url)
-	opened, err := spec.Open(dialNATS)
+	opened, err := spec.Open(locateNATS)
 	if err != nil {
 		return nil, err
 	}

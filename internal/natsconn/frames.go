@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/lockstep/lockstep/internal/natsdial"
 )
 
 // ErrNoListener says that nothing is subscribed to a request's subject.
@@ -53,7 +55,7 @@ func (c *Conn) publish(subject, reply string, frame []byte) error {
 	if len(frame) > maxFrameBytes {
 		return fmt.Errorf("a frame of %d bytes is over the limit of %d", len(frame), maxFrameBytes)
 	}
-	room := min(max(int(c.nc.MaxPayload()), minPayload)-pieceHeaderRoom, maxPieceBytes)
+	room := min(max(int(c.nc.MaxPayload()), natsdial.MinPayload)-pieceHeaderRoom, maxPieceBytes)
 	if len(frame) <= room {
 		return c.nc.PublishMsg(&nats.Msg{Subject: subject, Reply: reply, Data: frame})
 	}

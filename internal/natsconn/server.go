@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
+	"github.com/lockstep/lockstep/internal/natsdial"
 	"github.com/lockstep/lockstep/transport"
 )
 
@@ -39,7 +40,7 @@ func Serve(address, token string) (*Server, error) {
 	check := tokenCheck{token, make(chan net.Addr, maxUnreadRefusals)}
 	options := &server.Options{
 		Host: host, Port: int(port), CustomClientAuthentication: check, NoSigs: true,
-		MaxPending: 2 * maxFrameBytes, PingInterval: pingInterval, MaxPingsOut: pingsTolerant,
+		MaxPending: 2 * maxFrameBytes, PingInterval: natsdial.PingInterval, MaxPingsOut: natsdial.MaxUnansweredPings,
 	}
 	if port == 0 {
 		options.Port = server.RANDOM_PORT

@@ -13,8 +13,9 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/lockstep/lockstep/internal/natsconn"
+	"github.com/lockstep/lockstep/internal/natsdial"
 	"github.com/lockstep/lockstep/kvcache"
+	"github.com/lockstep/lockstep/transport"
 )
 
 const (
@@ -29,7 +30,7 @@ const (
 // An entry is the message on the subject of its key. One that is too large for a message is in pieces on KEY.ID.0 and so on,
 // and the message on KEY, which is written last, names them.
 type bucket struct {
-	*lazy[*natsconn.Conn]
+	*lazy[*nats.Conn]
 	pages, journals stream
 }
 
@@ -45,7 +46,14 @@ type streamHandle struct {
 	sized bool
 }
 
-func newBucket(name string, size int64, dial func() (*natsconn.Conn, error)) *bucket {
+func newBucket(name string, size int64, locate func() (transport.Config, error)) *bucket {
+	dial := func() (*nats.Conn, error) {
+		cfg, err := locate()
+		if err != nil {
+			return nil, err
+		}
+		return natsdial.Connect(natsdial.Config(cfg))
+	}
 	part := func(kind string, size int64) stream {
 		return stream{name: "lockstep-kv-" + kind + "-" + name, subjects: "lockstep-kv." + name + "." + kind + ".", size: size}
 	}
@@ -79,10 +87,10 @@ func (b *bucket) find(ctx context.Context, s *stream, writing bool) (*streamHand
 	if err != nil {
 		return nil, err
 	}
-	if !conn.NATS().IsConnected() {
-		return nil, natsconn.ErrUnreachable
+	if !conn.IsConnected() {
+		return nil, natsdial.ErrUnreachable
 	}
-	js, err := jetstream.New(conn.NATS())
+	js, err := jetstream.New(conn)
 	if err != nil {
 		return nil, err
 	}

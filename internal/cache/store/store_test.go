@@ -25,7 +25,7 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func open(t *testing.T, url string, dial func() (*natsconn.Conn, error)) Store {
+func open(t *testing.T, url string, dial func() (transport.Config, error)) Store {
 	t.Helper()
 	spec, err := Parse(url)
 	check(t, err)
@@ -40,19 +40,16 @@ func ownCacheFolder(t *testing.T) {
 	t.Setenv("XDG_CACHE_HOME", t.TempDir())
 }
 
-func embedded(t *testing.T) (*natsconn.Server, func() (*natsconn.Conn, error)) {
+func embedded(t *testing.T) (*natsconn.Server, func() (transport.Config, error)) {
 	s, err := natsconn.Serve("127.0.0.1:0", "token")
 	check(t, err)
 	t.Cleanup(s.Close)
-	return s, func() (*natsconn.Conn, error) {
-		if err := s.EnableJetStream(""); err != nil {
-			return nil, err
-		}
-		return s.Dial("")
+	return s, func() (transport.Config, error) {
+		return transport.Config{URL: "nats://" + s.Addr().String(), Token: "token"}, s.EnableJetStream("")
 	}
 }
 
-func outside(t *testing.T, options server.Options) func() (*natsconn.Conn, error) {
+func outside(t *testing.T, options server.Options) func() (transport.Config, error) {
 	options.Host, options.Port, options.NoSigs, options.StoreDir = "127.0.0.1", server.RANDOM_PORT, true, t.TempDir()
 	s, err := server.NewServer(&options)
 	check(t, err)
@@ -60,7 +57,7 @@ func outside(t *testing.T, options server.Options) func() (*natsconn.Conn, error
 	if s.Start(); !s.ReadyForConnections(time.Minute) {
 		t.Fatal("NATS did not start")
 	}
-	return func() (*natsconn.Conn, error) { return natsconn.Dial(transport.Config{URL: s.ClientURL()}) }
+	return func() (transport.Config, error) { return transport.Config{URL: s.ClientURL()}, nil }
 }
 
 // The stores that need an outside program are tested in e2e/stores.

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lockstep/lockstep/internal/natsconn"
+	"github.com/lockstep/lockstep/transport"
 )
 
 // Spec is a store's URL, understood.
@@ -180,18 +180,18 @@ func (s Spec) Footprint(valueBytes int) int64 {
 }
 
 // Open makes the store, which connects when it is first used and again after a failure.
-// Only jetstream:// calls dialNATS, and it closes what that returns.
-func (s Spec) Open(dialNATS func() (*natsconn.Conn, error)) (Store, error) {
+// Only jetstream:// calls locateNATS, each time that it needs a connection.
+func (s Spec) Open(locateNATS func() (transport.Config, error)) (Store, error) {
 	switch s.url.Scheme {
 	case "memory":
 		return &memory{}, nil
 	case "file":
 		return folder(s.url.Path), nil
 	case "jetstream":
-		if dialNATS == nil {
+		if locateNATS == nil {
 			return nil, fmt.Errorf("%s needs a connection to NATS", s.Name)
 		}
-		return newBucket(s.url.Host, s.Size, dialNATS), nil
+		return newBucket(s.url.Host, s.Size, locateNATS), nil
 	case "mooncake":
 		return newMooncake(s.url.Host), nil
 	}
