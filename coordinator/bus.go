@@ -12,7 +12,6 @@ import (
 
 	"github.com/lockstep/lockstep/coordinator/internal/children"
 	"github.com/lockstep/lockstep/internal/host"
-	"github.com/lockstep/lockstep/internal/natsconn"
 	"github.com/lockstep/lockstep/internal/report"
 	"github.com/lockstep/lockstep/internal/wire"
 	"github.com/lockstep/lockstep/transport"
@@ -24,8 +23,8 @@ const outboxFrames = 1024
 // bus is the coordinator's side of NATS. Control, steps and weights each have a connection, so that bulk delays nothing else.
 type bus struct {
 	cfg                    transport.Config // as local workers use it
-	server                 *natsconn.Server
-	control, data, weights *natsconn.Conn
+	server                 *transport.Server
+	control, data, weights *transport.Conn
 	orders, steps          outbox
 	encrypted              bool
 	joinCommand            string
@@ -34,9 +33,9 @@ type bus struct {
 }
 
 // outbox lets the loop send without waiting for a publish, which can block.
-type outbox chan func(*natsconn.Conn) error
+type outbox chan func(*transport.Conn) error
 
-func (o outbox) send(publish func(*natsconn.Conn) error) {
+func (o outbox) send(publish func(*transport.Conn) error) {
 	select {
 	case o <- publish:
 	default:
@@ -44,7 +43,7 @@ func (o outbox) send(publish func(*natsconn.Conn) error) {
 }
 
 func (o outbox) publish(subject string, frame []byte) {
-	o.send(func(conn *natsconn.Conn) error { return conn.Publish(subject, frame) })
+	o.send(func(conn *transport.Conn) error { return conn.Publish(subject, frame) })
 }
 
 func openBus(cfg *Config) (_ *bus, err error) {
@@ -54,17 +53,17 @@ func openBus(cfg *Config) (_ *bus, err error) {
 			b.close()
 		}
 	}()
-	dial := func() (*natsconn.Conn, error) { return natsconn.Dial(b.cfg) }
+	dial := func() (*transport.Conn, error) { return transport.Dial(b.cfg) }
 	joinURL := b.cfg.String()
 	if b.cfg.URL == "" {
 		b.cfg.Token = cmp.Or(b.cfg.Token, rand.Text())
-		if b.server, err = natsconn.Serve(cmp.Or(cfg.NATSListen, "127.0.0.1:0"), b.cfg.Token); err != nil {
+		if b.server, err = transport.Serve(cmp.Or(cfg.NATSListen, "127.0.0.1:0"), b.cfg.Token); err != nil {
 			return nil, err
 		}
 		b.cfg.URL, joinURL = embeddedURLs(b.server.Addr().(*net.TCPAddr))
-		dial = func() (*natsconn.Conn, error) { return b.server.Dial(b.cfg.Cluster) }
+		dial = func() (*transport.Conn, error) { return b.server.Dial(b.cfg.Cluster) }
 	}
-	for _, conn := range []**natsconn.Conn{&b.control, &b.data, &b.weights} {
+	for _, conn := range []**transport.Conn{&b.control, &b.data, &b.weights} {
 		if *conn, err = dial(); err != nil {
 			return nil, err
 		}
@@ -89,7 +88,7 @@ func embeddedURLs(address *net.TCPAddr) (local, remote string) {
 func (b *bus) breaks() uint64 { return b.control.Breaks() + b.data.Breaks() }
 
 func (b *bus) close() {
-	for _, conn := range []*natsconn.Conn{b.control, b.data, b.weights} {
+	for _, conn := range []*transport.Conn{b.control, b.data, b.weights} {
 		if conn != nil {
 			conn.Close()
 		}
@@ -127,12 +126,12 @@ func (l *loop) connect(ctx context.Context) (err error) {
 	_, echoErr := b.data.Echo(wire.EchoSubject)
 	if err := cmp.Or(
 		echoErr,
-		subscribe(l, b.data, wire.ResultSubject, wire.MaxDataBytes, func(r *wire.Result, _ natsconn.Message) { l.post(func() { l.commit(r) }) }),
+		subscribe(l, b.data, wire.ResultSubject, wire.MaxDataBytes, func(r *wire.Result, _ transport.Message) { l.post(func() { l.commit(r) }) }),
 		subscribe(l, b.weights, wire.WeightsSubject, wire.MaxControlBytes, l.sendWeights),
 		subscribe(l, b.weights, wire.SavedSubject, wire.MaxDataBytes, l.takeSaved),
 		b.data.Flush(ctx), b.weights.Flush(ctx),
-		subscribe(l, b.control, wire.BeatSubject, wire.MaxControlBytes, func(beat *wire.Beat, _ natsconn.Message) { l.post(func() { l.hear(beat) }) }),
-		subscribe(l, b.control, wire.HelloSubject, wire.MaxControlBytes, func(h *wire.Hello, m natsconn.Message) { l.post(func() { l.greet(h, m) }) }),
+		subscribe(l, b.control, wire.BeatSubject, wire.MaxControlBytes, func(beat *wire.Beat, _ transport.Message) { l.post(func() { l.hear(beat) }) }),
+		subscribe(l, b.control, wire.HelloSubject, wire.MaxControlBytes, func(h *wire.Hello, m transport.Message) { l.post(func() { l.greet(h, m) }) }),
 	); err != nil {
 		return fmt.Errorf("NATS at %s: %w", b.cfg, err)
 	}
@@ -143,8 +142,8 @@ func (l *loop) connect(ctx context.Context) (err error) {
 }
 
 // subscribe decodes a subject's frames off the loop, and drops those that are damaged. Closing the connection ends it.
-func subscribe[Frame any](l *loop, conn *natsconn.Conn, subject string, maxBytes int, handle func(*Frame, natsconn.Message)) error {
-	_, err := conn.Subscribe(subject, maxBytes, func(m natsconn.Message) {
+func subscribe[Frame any](l *loop, conn *transport.Conn, subject string, maxBytes int, handle func(*Frame, transport.Message)) error {
+	_, err := conn.Subscribe(subject, maxBytes, func(m transport.Message) {
 		frame, err := (*Frame)(nil), m.Err
 		if err == nil {
 			frame, err = wire.Decode[Frame](m.Frame)
@@ -163,7 +162,7 @@ func (l *loop) dropFrame(subject string, err error) {
 	l.log.Warn("dropped a frame", "subject", subject, "error", err)
 }
 
-func (l *loop) sendAll(frames outbox, conn *natsconn.Conn, failed func()) {
+func (l *loop) sendAll(frames outbox, conn *transport.Conn, failed func()) {
 	for {
 		select {
 		case publish := <-frames:
@@ -208,7 +207,7 @@ func (l *loop) pulse() {
 }
 
 // hearPulse takes this coordinator's own pulse as proof that NATS works. Of two coordinators, the younger gives way.
-func (l *loop) hearPulse(pulse *wire.Pulse, _ natsconn.Message) {
+func (l *loop) hearPulse(pulse *wire.Pulse, _ transport.Message) {
 	switch {
 	case pulse.Session == l.session:
 		l.post(l.natsEchoed)
@@ -219,7 +218,7 @@ func (l *loop) hearPulse(pulse *wire.Pulse, _ natsconn.Message) {
 }
 
 // sendWeights answers a worker that has no copy of its own.
-func (l *loop) sendWeights(r *wire.WeightsRequest, m natsconn.Message) {
+func (l *loop) sendWeights(r *wire.WeightsRequest, m transport.Message) {
 	var reply wire.Weights
 	var err error
 	switch rows, cols := r.Region.Rows.Len(), r.Region.Cols.Len(); {

@@ -10,9 +10,9 @@ import (
 
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/host"
-	"github.com/lockstep/lockstep/internal/natsconn"
 	"github.com/lockstep/lockstep/internal/report"
 	"github.com/lockstep/lockstep/internal/wire"
+	"github.com/lockstep/lockstep/transport"
 )
 
 const (
@@ -21,9 +21,9 @@ const (
 )
 
 // greet admits or refuses a worker, before any weight moves.
-func (l *loop) greet(h *wire.Hello, m natsconn.Message) {
+func (l *loop) greet(h *wire.Hello, m transport.Message) {
 	welcome := wire.Welcome{Session: l.session, Refusal: l.refusal(h)}
-	l.bus.orders.send(func(*natsconn.Conn) error { return m.Reply(wire.Encode(welcome)) })
+	l.bus.orders.send(func(*transport.Conn) error { return m.Reply(wire.Encode(welcome)) })
 	if welcome.Refusal != "" {
 		l.refuse(h, welcome.Refusal)
 		return

@@ -10,9 +10,9 @@ import (
 
 	"github.com/lockstep/lockstep/coordinator/internal/stall"
 	"github.com/lockstep/lockstep/internal/fault"
-	"github.com/lockstep/lockstep/internal/natsconn"
 	"github.com/lockstep/lockstep/internal/report"
 	"github.com/lockstep/lockstep/internal/wire"
+	"github.com/lockstep/lockstep/transport"
 )
 
 const (
@@ -187,7 +187,7 @@ func (l *loop) probe(h *wire.Hello, portOpen bool) (reach stall.Reach, gone bool
 		reach = stall.Unreachable
 	}
 	_, err := l.bus.control.Request(l.life, wire.OrderSubject(h.Worker), wire.Encode(wire.Order{}), probeTimeout)
-	return reach, errors.Is(err, natsconn.ErrNoListener)
+	return reach, errors.Is(err, transport.ErrNoListener)
 }
 
 func knock(ctx context.Context, address string) error {

@@ -8,9 +8,9 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/lockstep/lockstep/coordinator/internal/sched"
-	"github.com/lockstep/lockstep/internal/natsconn"
 	"github.com/lockstep/lockstep/internal/report"
 	"github.com/lockstep/lockstep/internal/wire"
+	"github.com/lockstep/lockstep/transport"
 )
 
 // flight is a step that was sent and not yet answered.
@@ -55,7 +55,7 @@ func (l *loop) dispatch(g *group) {
 		}
 		frame.Drill, frame.Traceparent = l.drill.at(g.index, &frame), l.traceStep(f)
 		if subject := wire.StepSubject(g.epoch); len(frame.Load) > 0 { // megabytes, which the loop should not spend its time on
-			l.bus.steps.send(func(conn *natsconn.Conn) error { return conn.Publish(subject, wire.Encode(&frame)) })
+			l.bus.steps.send(func(conn *transport.Conn) error { return conn.Publish(subject, wire.Encode(&frame)) })
 		} else {
 			l.bus.steps.publish(subject, wire.Encode(&frame))
 		}

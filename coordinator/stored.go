@@ -9,9 +9,9 @@ import (
 
 	"github.com/lockstep/lockstep/coordinator/internal/sched"
 	"github.com/lockstep/lockstep/internal/arch"
-	"github.com/lockstep/lockstep/internal/natsconn"
 	"github.com/lockstep/lockstep/internal/pages"
 	"github.com/lockstep/lockstep/internal/wire"
+	"github.com/lockstep/lockstep/transport"
 )
 
 const (
@@ -109,7 +109,7 @@ func (l *loop) save(g *group, saves []sched.Save) (named []wire.Page) {
 }
 
 // takeSaved runs off the loop.
-func (l *loop) takeSaved(saved *wire.Saved, _ natsconn.Message) {
+func (l *loop) takeSaved(saved *wire.Saved, _ transport.Message) {
 	step := l.harvest.find(func(s *savingStep) bool { return s.epoch == saved.Epoch && s.number == saved.Step })
 	if step == nil {
 		return

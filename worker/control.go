@@ -8,10 +8,10 @@ import (
 
 	"github.com/lockstep/lockstep/internal/fault"
 	"github.com/lockstep/lockstep/internal/host"
-	"github.com/lockstep/lockstep/internal/natsconn"
 	"github.com/lockstep/lockstep/internal/report"
 	"github.com/lockstep/lockstep/internal/telemetry/tracing"
 	"github.com/lockstep/lockstep/internal/wire"
+	"github.com/lockstep/lockstep/transport"
 )
 
 const (
@@ -85,9 +85,9 @@ func (w *worker) serve(ctx context.Context) error {
 	return err
 }
 
-func (w *worker) inbox(subject string) (<-chan natsconn.Message, func(), error) {
-	messages := make(chan natsconn.Message, controlBacklog)
-	stop, err := w.control.Subscribe(subject, wire.MaxControlBytes, func(m natsconn.Message) {
+func (w *worker) inbox(subject string) (<-chan transport.Message, func(), error) {
+	messages := make(chan transport.Message, controlBacklog)
+	stop, err := w.control.Subscribe(subject, wire.MaxControlBytes, func(m transport.Message) {
 		if m.Err != nil {
 			w.dropped(m.Err)
 			return
@@ -133,7 +133,7 @@ func (c *control) join(ctx context.Context) error {
 	}
 	reply, err := c.control.Request(ctx, wire.HelloSubject, wire.Encode(hello), helloPatience)
 	if err != nil {
-		if !c.waiting && errors.Is(err, natsconn.ErrNoListener) {
+		if !c.waiting && errors.Is(err, transport.ErrNoListener) {
 			c.waiting = true
 			c.log.Info("waiting for a coordinator", "nats", c.cfg.NATS.String(), "cluster", c.cfg.NATS.Cluster)
 		}
@@ -161,7 +161,7 @@ func (c *control) leave(reason string) {
 	}
 }
 
-func (c *control) hear(m natsconn.Message) {
+func (c *control) hear(m transport.Message) {
 	pulse, err := wire.Decode[wire.Pulse](m.Frame)
 	if err != nil {
 		c.dropped(err)
@@ -173,7 +173,7 @@ func (c *control) hear(m natsconn.Message) {
 	}
 }
 
-func (c *control) obey(ctx context.Context, m natsconn.Message) {
+func (c *control) obey(ctx context.Context, m transport.Message) {
 	order, err := wire.Decode[wire.Order](m.Frame)
 	switch {
 	case err != nil:

@@ -15,9 +15,9 @@ import (
 	"github.com/lockstep/lockstep/internal/fault"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/host"
-	"github.com/lockstep/lockstep/internal/natsconn"
 	"github.com/lockstep/lockstep/internal/telemetry/tracing"
 	"github.com/lockstep/lockstep/internal/wire"
+	"github.com/lockstep/lockstep/transport"
 	"github.com/lockstep/lockstep/worker/internal/collective"
 	"github.com/lockstep/lockstep/worker/internal/weights"
 )
@@ -106,7 +106,7 @@ func (e *epoch) run(ctx context.Context) {
 	}
 	defer peers.Close()
 	steps := make(chan *wire.Step, stepBacklog)
-	stop, err := e.data.Subscribe(wire.StepSubject(e.Epoch), wire.MaxDataBytes, func(m natsconn.Message) { e.receive(m, steps) })
+	stop, err := e.data.Subscribe(wire.StepSubject(e.Epoch), wire.MaxDataBytes, func(m transport.Message) { e.receive(m, steps) })
 	if err != nil {
 		e.fail(ctx, err)
 		return
@@ -135,7 +135,7 @@ func (e *epoch) check(spec arch.Spec) error {
 	return nil
 }
 
-func (e *epoch) receive(m natsconn.Message, steps chan<- *wire.Step) {
+func (e *epoch) receive(m transport.Message, steps chan<- *wire.Step) {
 	step, err := (*wire.Step)(nil), m.Err
 	if err == nil {
 		step, err = wire.Decode[wire.Step](m.Frame)

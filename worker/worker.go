@@ -22,7 +22,6 @@ import (
 	"github.com/lockstep/lockstep/internal/files/hub"
 	"github.com/lockstep/lockstep/internal/host"
 	"github.com/lockstep/lockstep/internal/kernel"
-	"github.com/lockstep/lockstep/internal/natsconn"
 	"github.com/lockstep/lockstep/internal/telemetry/logqueue"
 	"github.com/lockstep/lockstep/internal/wire"
 	"github.com/lockstep/lockstep/transport"
@@ -78,7 +77,7 @@ type worker struct {
 	hello wire.Hello
 
 	// Heartbeats have a connection of their own, so that tensors cannot delay them.
-	control, data *natsconn.Conn
+	control, data *transport.Conn
 	listener      *collective.Listener
 
 	files   *checkpoint.Checkpoint // nil without its own weights
@@ -164,10 +163,10 @@ func (w *worker) openWeights(ctx context.Context) error {
 }
 
 // dial waits for NATS, because a worker may start before its coordinator.
-func (w *worker) dial(ctx context.Context) (*natsconn.Conn, error) {
+func (w *worker) dial(ctx context.Context) (*transport.Conn, error) {
 	for first := true; ; first = false {
-		conn, err := natsconn.Dial(w.cfg.NATS)
-		if !errors.Is(err, natsconn.ErrUnreachable) {
+		conn, err := transport.Dial(w.cfg.NATS)
+		if !errors.Is(err, transport.ErrUnreachable) {
 			return conn, err
 		}
 		if first {
@@ -198,7 +197,7 @@ func (w *worker) listen() (err error) {
 
 func (w *worker) close() {
 	w.unload()
-	for _, conn := range []*natsconn.Conn{w.control, w.data} {
+	for _, conn := range []*transport.Conn{w.control, w.data} {
 		if conn != nil {
 			conn.Close()
 		}

@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lockstep/lockstep/internal/cache"
-	"github.com/lockstep/lockstep/internal/natsconn"
 	"github.com/lockstep/lockstep/transport"
 )
 
@@ -70,13 +69,13 @@ func newSurveyCommand(name, short string, act func(context.Context, io.Writer, *
 // storeNATS reaches JetStream on an outside server, or else in the folder that `serve` uses for its embedded one.
 type storeNATS struct {
 	cfg      transport.Config
-	embedded *natsconn.Server
+	embedded *transport.Server
 }
 
 func (n *storeNATS) locate() (transport.Config, error) {
 	if n.cfg.URL == "" {
 		token := rand.Text()
-		server, err := natsconn.Serve("127.0.0.1:0", token)
+		server, err := transport.Serve("127.0.0.1:0", token)
 		if err != nil {
 			return transport.Config{}, err
 		}

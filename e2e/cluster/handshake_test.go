@@ -15,16 +15,15 @@ import (
 	"github.com/lockstep/lockstep/e2e/internal/rig"
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/modeltest"
-	"github.com/lockstep/lockstep/internal/natsconn"
 	"github.com/lockstep/lockstep/internal/wire"
 	"github.com/lockstep/lockstep/transport"
 )
 
 func natsURLOf(s *rig.Server) string { return strings.Fields(joinFlags(s))[1] }
 
-func dial(t *testing.T, s *rig.Server, cluster string) *natsconn.Conn {
+func dial(t *testing.T, s *rig.Server, cluster string) *transport.Conn {
 	t.Helper()
-	conn, err := natsconn.Dial(transport.Config{URL: natsURLOf(s), Token: token, Cluster: cluster})
+	conn, err := transport.Dial(transport.Config{URL: natsURLOf(s), Token: token, Cluster: cluster})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -32,7 +31,7 @@ func dial(t *testing.T, s *rig.Server, cluster string) *natsconn.Conn {
 	return conn
 }
 
-func subscribe(t *testing.T, conn *natsconn.Conn, subject string, handle func(natsconn.Message)) {
+func subscribe(t *testing.T, conn *transport.Conn, subject string, handle func(transport.Message)) {
 	t.Helper()
 	if _, err := conn.Subscribe(subject, wire.MaxControlBytes, handle); err != nil {
 		t.Fatal(err)
@@ -45,7 +44,7 @@ func subscribe(t *testing.T, conn *natsconn.Conn, subject string, handle func(na
 // disguise relays hellos from another cluster name with a change, so that this build's worker can play another's.
 func disguise(t *testing.T, s *rig.Server, cluster string, change func(*wire.Hello)) {
 	onward := dial(t, s, "")
-	subscribe(t, dial(t, s, cluster), wire.HelloSubject, func(m natsconn.Message) {
+	subscribe(t, dial(t, s, cluster), wire.HelloSubject, func(m transport.Message) {
 		if hello, err := wire.Decode[wire.Hello](m.Frame); err == nil {
 			change(hello)
 			if welcome, err := onward.Request(t.Context(), wire.HelloSubject, wire.Encode(hello), time.Second); err == nil {
@@ -67,7 +66,7 @@ func TestRefusalsShowOnBothSidesBeforeAnyWeightMoves(t *testing.T) {
 	// This NATS asks for no token, so that the handshake itself must.
 	s := rig.Launch(t, tiny(t), "-tp 2 --threads 1 --local-workers 1 --nats "+startNATS(t, onLoopback).url())
 	var weightRequests atomic.Int64
-	subscribe(t, dial(t, s, ""), wire.WeightsSubject, func(natsconn.Message) { weightRequests.Add(1) })
+	subscribe(t, dial(t, s, ""), wire.WeightsSubject, func(transport.Message) { weightRequests.Add(1) })
 	for name, c := range map[string]struct {
 		flags  string
 		change func(*wire.Hello)

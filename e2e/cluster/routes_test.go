@@ -9,7 +9,6 @@ import (
 
 	"github.com/lockstep/lockstep/e2e/internal/rig"
 	"github.com/lockstep/lockstep/internal/modeltest"
-	"github.com/lockstep/lockstep/internal/natsconn"
 	"github.com/lockstep/lockstep/transport"
 )
 
@@ -55,7 +54,7 @@ func lagging(t *testing.T, address string, lag time.Duration) string {
 
 func awaitRoute(t *testing.T, from, to natsServer) {
 	t.Helper()
-	near, far := must(natsconn.Dial(transport.Config{URL: from.url(), Token: token})), must(natsconn.Dial(transport.Config{URL: to.url(), Token: token}))
+	near, far := must(transport.Dial(transport.Config{URL: from.url(), Token: token})), must(transport.Dial(transport.Config{URL: to.url(), Token: token}))
 	defer near.Close()
 	defer far.Close()
 	defer must(far.Echo("route"))()

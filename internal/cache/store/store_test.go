@@ -12,7 +12,6 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
-	"github.com/lockstep/lockstep/internal/natsconn"
 	"github.com/lockstep/lockstep/kvcache"
 	"github.com/lockstep/lockstep/kvcache/storetest"
 	"github.com/lockstep/lockstep/transport"
@@ -40,8 +39,8 @@ func ownCacheFolder(t *testing.T) {
 	t.Setenv("XDG_CACHE_HOME", t.TempDir())
 }
 
-func embedded(t *testing.T) (*natsconn.Server, func() (transport.Config, error)) {
-	s, err := natsconn.Serve("127.0.0.1:0", "token")
+func embedded(t *testing.T) (*transport.Server, func() (transport.Config, error)) {
+	s, err := transport.Serve("127.0.0.1:0", "token")
 	check(t, err)
 	t.Cleanup(s.Close)
 	return s, func() (transport.Config, error) {

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/lockstep/lockstep/internal/natsconn"
 	"github.com/lockstep/lockstep/internal/wire"
+	"github.com/lockstep/lockstep/transport"
 	"github.com/lockstep/lockstep/worker/internal/track"
 )
 
@@ -18,7 +18,7 @@ const (
 
 // bus carries parts over NATS.
 type bus struct {
-	conn     *natsconn.Conn
+	conn     *transport.Conn
 	tracker  *track.Tracker
 	subjects []string
 	inboxes  []chan []byte // by sender
@@ -26,14 +26,14 @@ type bus struct {
 	stop     func()
 }
 
-func subscribe(conn *natsconn.Conn, a *wire.Assignment, tracker *track.Tracker, dropped func(error)) (*bus, error) {
+func subscribe(conn *transport.Conn, a *wire.Assignment, tracker *track.Tracker, dropped func(error)) (*bus, error) {
 	b := &bus{conn: conn, tracker: tracker}
 	for rank := range a.Layout.Ranks() {
 		b.subjects = append(b.subjects, wire.CollectiveSubject(a.Epoch, rank))
 		b.inboxes = append(b.inboxes, make(chan []byte, inboxParts))
 	}
 	var err error
-	b.stop, err = conn.Subscribe(b.subjects[a.Rank], wire.MaxDataBytes, func(m natsconn.Message) {
+	b.stop, err = conn.Subscribe(b.subjects[a.Rank], wire.MaxDataBytes, func(m transport.Message) {
 		h, ok := parseHeader(m.Frame)
 		switch {
 		case m.Err != nil:
@@ -91,7 +91,7 @@ func (b *bus) receive(ctx context.Context, into *part) error {
 }
 
 // Publish sends a frame of an epoch, trying again while NATS is down until the epoch ends.
-func Publish(ctx context.Context, conn *natsconn.Conn, subject string, frame []byte) error {
+func Publish(ctx context.Context, conn *transport.Conn, subject string, frame []byte) error {
 	for conn.Publish(subject, frame) != nil {
 		select {
 		case <-time.After(retryInterval):

@@ -9,8 +9,8 @@ import (
 	"fmt"
 
 	"github.com/lockstep/lockstep/internal/fault"
-	"github.com/lockstep/lockstep/internal/natsconn"
 	"github.com/lockstep/lockstep/internal/wire"
+	"github.com/lockstep/lockstep/transport"
 	"github.com/lockstep/lockstep/worker/internal/track"
 )
 
@@ -36,7 +36,7 @@ type part struct {
 }
 
 // Join starts listening for parts over NATS. It passes frames that belong to no rank to dropped.
-func Join(conn *natsconn.Conn, a *wire.Assignment, tracker *track.Tracker, dropped func(error)) (*Peers, error) {
+func Join(conn *transport.Conn, a *wire.Assignment, tracker *track.Tracker, dropped func(error)) (*Peers, error) {
 	b, err := subscribe(conn, a, tracker, dropped)
 	if err != nil {
 		return nil, err

@@ -14,8 +14,8 @@ import (
 
 	"github.com/lockstep/lockstep/internal/fault"
 	"github.com/lockstep/lockstep/internal/layout"
-	"github.com/lockstep/lockstep/internal/natsconn"
 	"github.com/lockstep/lockstep/internal/wire"
+	"github.com/lockstep/lockstep/transport"
 	"github.com/lockstep/lockstep/worker/internal/track"
 )
 
@@ -41,7 +41,7 @@ func together(ranks int, f func(rank int) error) []error {
 
 // link joins a rank for each secret over a real NATS, and tries the direct links.
 func link(t *testing.T, secrets ...string) ([]*Peers, error) {
-	server := must(natsconn.Serve("127.0.0.1:0", "token"))
+	server := must(transport.Serve("127.0.0.1:0", "token"))
 	t.Cleanup(server.Close)
 	var listeners []*Listener
 	var addresses []string

@@ -14,8 +14,8 @@ import (
 
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/host"
-	"github.com/lockstep/lockstep/internal/natsconn"
 	"github.com/lockstep/lockstep/internal/wire"
+	"github.com/lockstep/lockstep/transport"
 )
 
 const (
@@ -31,7 +31,7 @@ const (
 
 // Remote is a checkpoint.Source. Each region is stored as it arrives, so a broken transfer resumes where it stopped.
 type Remote struct {
-	conn   *natsconn.Conn
+	conn   *transport.Conn
 	digest string
 	dir    string
 	total  int64
@@ -44,7 +44,7 @@ type Remote struct {
 }
 
 // NewRemote reads the weights with that digest, of which the rank needs about total bytes, through the cache under cacheDir.
-func NewRemote(conn *natsconn.Conn, digest, cacheDir string, total int64, log *slog.Logger) *Remote {
+func NewRemote(conn *transport.Conn, digest, cacheDir string, total int64, log *slog.Logger) *Remote {
 	r := &Remote{conn: conn, digest: digest, total: total, log: log, asking: make(chan struct{}, maxAsking)}
 	r.dir = filepath.Join(cacheDir, "weights", safeName(digest))
 	r.loggedAt.Store(time.Now().UnixNano())

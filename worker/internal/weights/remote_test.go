@@ -11,8 +11,8 @@ import (
 
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/layout"
-	"github.com/lockstep/lockstep/internal/natsconn"
 	"github.com/lockstep/lockstep/internal/wire"
+	"github.com/lockstep/lockstep/transport"
 )
 
 var (
@@ -26,7 +26,7 @@ const cachedAs = "weights/digest/up.3.32-34.0-2"
 // remote talks to a coordinator that gives these replies in turn, and then the last again.
 func remote(t *testing.T, digest, cacheDir string, replies ...wire.Weights) (r *Remote, asked *atomic.Int64) {
 	t.Helper()
-	server, err := natsconn.Serve("127.0.0.1:0", "token")
+	server, err := transport.Serve("127.0.0.1:0", "token")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -37,7 +37,7 @@ func remote(t *testing.T, digest, cacheDir string, replies ...wire.Weights) (r *
 	}
 	t.Cleanup(conn.Close)
 	asked = new(atomic.Int64)
-	if _, err := conn.Subscribe(wire.WeightsSubject, wire.MaxControlBytes, func(m natsconn.Message) {
+	if _, err := conn.Subscribe(wire.WeightsSubject, wire.MaxControlBytes, func(m transport.Message) {
 		_ = m.Reply(wire.Encode(replies[min(int(asked.Add(1)), len(replies))-1]))
 	}); err != nil {
 		t.Fatal(err)

@@ -1,4 +1,4 @@
-package natsconn
+package transport
 
 import (
 	"cmp"

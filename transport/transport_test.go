@@ -1,4 +1,4 @@
-package natsconn
+package transport
 
 import (
 	"bytes"
@@ -11,23 +11,21 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-
-	"github.com/lockstep/lockstep/transport"
 )
 
 const patience = 30 * time.Second
 
-func serve(t *testing.T, address string) (*Server, transport.Config) {
+func serve(t *testing.T, address string) (*Server, Config) {
 	t.Helper()
 	s, err := Serve(address, "token")
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(s.Close)
-	return s, transport.Config{URL: "nats://" + s.Addr().String(), Token: "token"}
+	return s, Config{URL: "nats://" + s.Addr().String(), Token: "token"}
 }
 
-func connect(t *testing.T, cfg transport.Config) *Conn {
+func connect(t *testing.T, cfg Config) *Conn {
 	t.Helper()
 	c, err := Dial(cfg)
 	if err != nil {
@@ -125,7 +123,7 @@ func TestMistakesNameTheirFix(t *testing.T) {
 	gone, closed := serve(t, "127.0.0.1:0")
 	s, cfg := serve(t, "127.0.0.1:0")
 	gone.Close()
-	for want, bad := range map[string]transport.Config{
+	for want, bad := range map[string]Config{
 		"LOCKSTEP_TOKEN":         {URL: cfg.URL, Token: "wrong"},
 		"refused the token":      {URL: cfg.URL},
 		"letters, digits":        {URL: cfg.URL, Cluster: "a.>"},

@@ -1,4 +1,4 @@
-package natsconn
+package transport
 
 import (
 	"crypto/subtle"
@@ -14,7 +14,6 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/lockstep/lockstep/internal/natsdial"
-	"github.com/lockstep/lockstep/transport"
 )
 
 // Server is an embedded NATS server.
@@ -73,7 +72,7 @@ func (s *Server) Refused() <-chan net.Addr { return s.refused }
 
 // Dial connects from this process, without a socket, and so without the pings that find a dead one.
 func (s *Server) Dial(cluster string) (*Conn, error) {
-	return dial(transport.Config{Cluster: cluster, Token: s.token}, nats.InProcessServer(s.nats), nats.PingInterval(time.Hour))
+	return dial(Config{Cluster: cluster, Token: s.token}, nats.InProcessServer(s.nats), nats.PingInterval(time.Hour))
 }
 
 // Close stops the server and waits for it.

@@ -1,6 +1,4 @@
-// Package natsconn moves frames of any size over NATS, and can embed the NATS server.
-// Delivery is at most once: whoever needs to notice a loss numbers the frames.
-package natsconn
+package transport
 
 import (
 	"cmp"
@@ -13,7 +11,6 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/lockstep/lockstep/internal/natsdial"
-	"github.com/lockstep/lockstep/transport"
 )
 
 // ErrUnreachable marks a failed Dial that may succeed later, unlike a refusal.
@@ -32,9 +29,9 @@ type Conn struct {
 }
 
 // Dial connects once.
-func Dial(cfg transport.Config) (*Conn, error) { return dial(cfg) }
+func Dial(cfg Config) (*Conn, error) { return dial(cfg) }
 
-func dial(cfg transport.Config, extra ...nats.Option) (*Conn, error) {
+func dial(cfg Config, extra ...nats.Option) (*Conn, error) {
 	cluster := cmp.Or(cfg.Cluster, "default")
 	if !clusterName.MatchString(cluster) {
 		return nil, fmt.Errorf("--cluster %q: use 1 to 64 letters, digits, _ and -", cluster)
