@@ -4,7 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/lockstep/lockstep/internal/cache"
+	"github.com/lockstep/lockstep/coordinator/internal/pages"
+	"github.com/lockstep/lockstep/kvcache"
 )
 
 const (
@@ -16,9 +17,9 @@ const (
 
 // storage is the loop's side of the cache layer. Without a store, all of it is zero.
 type storage struct {
-	cache             *cache.Cache
+	cache             *kvcache.Cache
 	harvest           harvest
-	journal           *cache.Journal // nil without speculation
+	journal           *kvcache.Journal // nil without speculation
 	acceptanceSavedAt time.Time
 }
 
@@ -26,10 +27,13 @@ func (l *loop) openCache() (err error) {
 	if len(l.cfg.StoreURLs)+len(l.cfg.Stores) == 0 {
 		return nil
 	}
-	l.cache, err = cache.Open(cache.Config{URLs: l.cfg.StoreURLs, Stores: l.cfg.Stores, NATS: l.bus.locateStore, Log: l.log, Metrics: l.metrics.named})
+	l.cache, err = kvcache.Open(kvcache.Config{URLs: l.cfg.StoreURLs, Stores: l.cfg.Stores, NATS: l.bus.locateStore, Log: l.log})
+	if err == nil {
+		l.metrics.named.MustRegister(storeCollector{l.cache})
+	}
 	if err == nil && l.policy != nil {
 		// No page has this key, since every chain of pages starts with a salt.
-		l.journal = l.cache.Journal(l.rootKey.Next(nil), func(record []byte) {
+		l.journal = l.cache.Journal(pages.Next(l.rootKey, nil), func(record []byte) {
 			_ = l.call(func() { l.policy.Learn(record, l.model.IsOutsideVocabulary) }) // fails only when the server has ended
 		})
 	}

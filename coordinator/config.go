@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/coordinator/internal/budget"
-	"github.com/lockstep/lockstep/internal/cache"
 	"github.com/lockstep/lockstep/kvcache"
 	"github.com/lockstep/lockstep/transport"
 )
@@ -156,7 +155,7 @@ func (c *Config) check() error {
 		}
 	}
 	for _, url := range c.StoreURLs {
-		if err := cache.CheckURL(url); err != nil {
+		if err := kvcache.CheckURL(url); err != nil {
 			return err
 		}
 	}

@@ -120,7 +120,9 @@ func (l *loop) status() report.Status {
 	}
 	status.Totals.Refused, status.Totals.Goroutines = l.metrics.refusedOverall.Load(), runtime.NumGoroutine()
 	if l.cache != nil {
-		status.Tiers = l.cache.Status()
+		for _, tier := range l.cache.Status() {
+			status.Tiers = append(status.Tiers, report.Tier(tier))
+		}
 	}
 	if l.policy != nil {
 		status.Speculation = l.policy.Totals()

@@ -12,6 +12,7 @@ import (
 
 	"github.com/lockstep/lockstep/coordinator/internal/drafting"
 	"github.com/lockstep/lockstep/coordinator/internal/grammar"
+	"github.com/lockstep/lockstep/coordinator/internal/pages"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
 	"github.com/lockstep/lockstep/coordinator/internal/sched"
 )
@@ -66,7 +67,7 @@ func (l *loop) Submit(ctx context.Context, r *request.Request) (request.Stream, 
 	j := &job{request: r, live: len(r.Sequences), timings: timings{arrived: time.Now()}}
 	j.out = &stream{loop: l, job: j, wake: make(chan struct{}, 1)}
 	j.span = l.traceRequest(ctx, j)
-	root := l.rootKey.Salted(r.CacheSalt)
+	root := pages.Salted(l.rootKey, r.CacheSalt)
 	for i := range r.Sequences {
 		spec := &r.Sequences[i]
 		q := &sequence{Sequence: sched.NewSequence(spec, r.Priority, root), job: j, index: i, timings: j.timings}

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lockstep/lockstep/coordinator/internal/pages"
 	"github.com/lockstep/lockstep/coordinator/internal/sched"
 	"github.com/lockstep/lockstep/internal/arch"
-	"github.com/lockstep/lockstep/internal/pages"
 	"github.com/lockstep/lockstep/internal/wire"
 	"github.com/lockstep/lockstep/transport"
 )

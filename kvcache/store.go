@@ -1,16 +1,22 @@
-// Package kvcache defines the store in which Lockstep keeps KV pages and speculation state.
+// Package kvcache keeps KV pages and speculation state by key, in tiers of stores.
+//
+// A [Cache] writes each page to all its tiers in the background, and reads from the fastest tier that has it.
+// A [Journal] is a list of records that all servers on a store share, such as what suffix decoding has learned.
+// Whatever goes wrong with a store is a miss: checksums, a timeout and a circuit breaker stand around each.
 //
 // Lockstep has stores of its own, named by URL. To use another, implement [Store], test it with package storetest,
-// and put it in the coordinator's Config. Checksums, timeouts, a breaker and metrics are added around every store.
+// and put it in the Config of this package or of the coordinator.
 package kvcache
 
 import (
 	"context"
-	"errors"
+
+	"github.com/lockstep/lockstep/kvcache/internal/store"
+	"github.com/lockstep/lockstep/transport"
 )
 
 // ErrMiss is what Get returns, or wraps, when the store has no such entry.
-var ErrMiss = errors.New("no such entry")
+var ErrMiss = store.ErrMiss
 
 // Store keeps immutable entries. It may drop any of them at any time, and has to bound its own size that way.
 //
@@ -27,4 +33,21 @@ type Store interface {
 
 	// Delete removes an entry. A key that has none is no error. A Delete that fails is tried again later.
 	Delete(ctx context.Context, key string) error
+}
+
+// Key names a page or a journal. It should be a hash of all that determines the contents.
+type Key = [32]byte
+
+// OpenStore opens one of Lockstep's own stores by itself, without the checks and bounds of a Cache, for a program that
+// wants to wrap it. The store connects when it is first used. locateNATS is as in Config.
+func OpenStore(url string, locateNATS func() (transport.Config, error)) (_ Store, closeStore func(), _ error) {
+	spec, err := store.Parse(url)
+	if err != nil {
+		return nil, nil, err
+	}
+	opened, err := spec.Open(locateNATS)
+	if err != nil {
+		return nil, nil, err
+	}
+	return opened, opened.Close, nil
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/lockstep/lockstep/internal/cache"
+	"github.com/lockstep/lockstep/kvcache"
 	"github.com/lockstep/lockstep/transport"
 )
 
@@ -29,7 +29,7 @@ func newCacheCommand() *cobra.Command {
 	return cmd
 }
 
-func newSurveyCommand(name, short string, act func(context.Context, io.Writer, *cache.Survey) error) *cobra.Command {
+func newSurveyCommand(name, short string, act func(context.Context, io.Writer, *kvcache.Survey) error) *cobra.Command {
 	var cluster clusterFlags
 	var urls []string
 	cmd := &cobra.Command{
@@ -42,7 +42,7 @@ func newSurveyCommand(name, short string, act func(context.Context, io.Writer, *
 				return fmt.Errorf("name a store as --kv-store does: lockstep cache %s file:///DIR", name)
 			}
 			for _, url := range urls {
-				if err := cache.CheckSurveyable(url); err != nil {
+				if err := kvcache.CheckSurveyable(url); err != nil {
 					return err
 				}
 			}
@@ -50,7 +50,7 @@ func newSurveyCommand(name, short string, act func(context.Context, io.Writer, *
 			defer nats.close()
 			var failures []error
 			for _, url := range urls {
-				survey, err := cache.NewSurvey(cmd.Context(), url, nats.locate)
+				survey, err := kvcache.NewSurvey(cmd.Context(), url, nats.locate)
 				if err == nil {
 					err = act(cmd.Context(), cmd.OutOrStdout(), survey)
 					survey.Close()
@@ -94,12 +94,12 @@ func (n *storeNATS) close() {
 	}
 }
 
-func amounts(s *cache.Survey) string {
+func amounts(s *kvcache.Survey) string {
 	return fmt.Sprintf("%d pages (%.1f MiB) and %d entries of speculation state (%.1f MiB)",
 		s.Pages.Entries, float64(s.Pages.Bytes)/(1<<20), s.Journals.Entries, float64(s.Journals.Bytes)/(1<<20))
 }
 
-func printAmounts(_ context.Context, out io.Writer, s *cache.Survey) error {
+func printAmounts(_ context.Context, out io.Writer, s *kvcache.Survey) error {
 	_, err := fmt.Fprintf(out, "%s: %s\n", s.Name, amounts(s))
 	return err
 }
@@ -109,7 +109,7 @@ type foundDamage struct{ store string }
 func (d foundDamage) Error() string { return d.store + " had damaged entries, which are now deleted" }
 func (foundDamage) ExitCode() int   { return 2 }
 
-func verifyStore(ctx context.Context, out io.Writer, s *cache.Survey) error {
+func verifyStore(ctx context.Context, out io.Writer, s *kvcache.Survey) error {
 	verdict, err := s.Verify(ctx, func(key string, why error) { fmt.Fprintf(out, "%s: %v\n", key, why) })
 	if err != nil {
 		return err
@@ -121,7 +121,7 @@ func verifyStore(ctx context.Context, out io.Writer, s *cache.Survey) error {
 	return err
 }
 
-func clearStore(ctx context.Context, out io.Writer, s *cache.Survey) error {
+func clearStore(ctx context.Context, out io.Writer, s *kvcache.Survey) error {
 	if err := s.Clear(ctx); err != nil {
 		return err
 	}

@@ -20,7 +20,7 @@ func TestStatsVerifyAndClear(t *testing.T) {
 			func(entry []byte) []byte { return entry[:len(entry)/2] },
 			func(entry []byte) []byte { return append(bytes.Clone(entry[:len(entry)-1]), ^entry[len(entry)-1]) },
 		} {
-			key, entry := pageAt(t, store, uint32(depth))
+			key, entry := pageAt(t, b, uint32(depth))
 			check(t, store.Delete(t.Context(), key))
 			check(t, store.Put(t.Context(), key, damage(entry)))
 		}

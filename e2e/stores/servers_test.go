@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/lockstep/lockstep/e2e/internal/rig"
-	"github.com/lockstep/lockstep/internal/cache/store"
+	"github.com/lockstep/lockstep/kvcache"
 	"github.com/lockstep/lockstep/transport"
 )
 
@@ -32,12 +32,10 @@ func (b *backend) natsFlag() string {
 	return "--nats " + b.nats + " "
 }
 
-func (b *backend) open(t *testing.T) store.Store {
-	spec, err := store.Parse(b.url)
+func (b *backend) open(t *testing.T) kvcache.Store {
+	s, closeStore, err := kvcache.OpenStore(b.url, func() (transport.Config, error) { return transport.Config{URL: b.nats}, nil })
 	check(t, err)
-	s, err := spec.Open(func() (transport.Config, error) { return transport.Config{URL: b.nats}, nil })
-	check(t, err)
-	t.Cleanup(s.Close)
+	t.Cleanup(closeStore)
 	return s
 }
 

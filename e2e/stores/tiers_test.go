@@ -18,15 +18,13 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/e2e/internal/rig"
-	"github.com/lockstep/lockstep/internal/cache"
-	"github.com/lockstep/lockstep/internal/cache/store"
 	"github.com/lockstep/lockstep/internal/modeltest"
-	"github.com/lockstep/lockstep/internal/pages"
+	"github.com/lockstep/lockstep/kvcache"
 	"github.com/lockstep/lockstep/kvcache/storetest"
 	"github.com/lockstep/lockstep/transport"
 )
 
-// The stores that need no outside program are tested in internal/cache/store.
+// The stores that need no outside program are tested in kvcache/internal/store.
 func TestConformance(t *testing.T) {
 	each(t, "valkey mooncake", func(t *testing.T, b *backend) { storetest.Run(t, b.open(t)) })
 }
@@ -76,14 +74,14 @@ func TestASlowTierRefillsAFastOne(t *testing.T) {
 
 func TestJournalsOfTwoWritersAtOnce(t *testing.T) {
 	each(t, "file jetstream valkey mooncake", func(t *testing.T, b *backend) {
-		join := func(apply func([]byte)) *cache.Journal {
+		join := func(apply func([]byte)) *kvcache.Journal {
 			url, _, _ := strings.Cut(b.url, "?")
-			c, err := cache.Open(cache.Config{URLs: []string{url + "?size=100M&timeout=30s"}, NATS: func() (transport.Config, error) {
+			c, err := kvcache.Open(kvcache.Config{URLs: []string{url + "?size=100M&timeout=30s"}, NATS: func() (transport.Config, error) {
 				return transport.Config{URL: b.nats}, nil
 			}})
 			check(t, err)
 			t.Cleanup(c.Close)
-			j := c.Journal(pages.Key{}, apply)
+			j := c.Journal(kvcache.Key{}, apply)
 			<-j.Loaded()
 			return j
 		}
@@ -110,17 +108,23 @@ func TestJournalsOfTwoWritersAtOnce(t *testing.T) {
 	})
 }
 
-// pageAt finds the entry of a prompt's page, by the depth in its header.
-func pageAt(t *testing.T, s store.Store, depth uint32) (key string, entry []byte) {
-	items, err := s.(store.Lister).List(t.Context())
+func (b *backend) keys(t *testing.T) []string {
+	survey, err := kvcache.NewSurvey(t.Context(), b.url, func() (transport.Config, error) { return transport.Config{URL: b.nats}, nil })
 	check(t, err)
-	for _, item := range items {
-		entry, err := s.Get(t.Context(), item.Key)
-		if check(t, err); strings.HasPrefix(item.Key, "p1-") && binary.LittleEndian.Uint32(entry[12:]) == depth {
-			return item.Key, entry
+	defer survey.Close()
+	return survey.Keys()
+}
+
+// pageAt finds the entry of a prompt's page, by the depth in its header.
+func pageAt(t *testing.T, b *backend, depth uint32) (key string, entry []byte) {
+	s, keys := b.open(t), b.keys(t)
+	for _, key := range keys {
+		entry, err := s.Get(t.Context(), key)
+		if check(t, err); strings.HasPrefix(key, "p1-") && binary.LittleEndian.Uint32(entry[12:]) == depth {
+			return key, entry
 		}
 	}
-	t.Fatalf("no page %d among %d entries", depth, len(items))
+	t.Fatalf("no page %d among %d entries", depth, len(keys))
 	return "", nil
 }
 
@@ -130,7 +134,7 @@ func TestC3ALostPageEndsThePrefix(t *testing.T) {
 	s.InTurn(r)
 	stop(s)
 	valkey := b.open(t)
-	key, _ := pageAt(t, valkey, 5)
+	key, _ := pageAt(t, b, 5)
 	check(t, valkey.Delete(t.Context(), key))
 	s = rig.Serve(t, model, b.flags()+"-tp 2")
 	got := s.InTurn(r)
@@ -167,16 +171,15 @@ func TestC5AFolderKeepsToItsSize(t *testing.T) {
 func TestValkeyKeepsToItsSize(t *testing.T) {
 	b := backends["valkey"](t)
 	for run := range byte(2) {
-		c, err := cache.Open(cache.Config{URLs: []string{b.url + "?size=1M&timeout=30s"}})
+		c, err := kvcache.Open(kvcache.Config{URLs: []string{b.url + "?size=1M&timeout=30s"}})
 		check(t, err)
 		for i := range byte(50) {
-			c.Put(pages.Key{run, i}, make([]byte, 60_000), 0)
+			c.Put(kvcache.Key{run, i}, make([]byte, 60_000), 0)
 		}
 		rig.Eventually(t, rig.Patience, "the pages are written", func() bool { return c.Status()[0].Written == 50 })
 		c.Close()
 	}
-	items, err := b.open(t).(store.Lister).List(t.Context())
-	if check(t, err); len(items) > 17 || len(items) < 15 {
+	if items := b.keys(t); len(items) > 17 || len(items) < 15 {
 		t.Errorf("%d entries of 60 KB in 1 MiB", len(items))
 	}
 }

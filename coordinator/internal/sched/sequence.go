@@ -3,9 +3,9 @@ package sched
 import (
 	"slices"
 
+	"github.com/lockstep/lockstep/coordinator/internal/pages"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
 	"github.com/lockstep/lockstep/internal/arch"
-	"github.com/lockstep/lockstep/internal/pages"
 	"github.com/lockstep/lockstep/internal/wire"
 )
 
@@ -99,7 +99,7 @@ func (q *Sequence) gap() int {
 
 func (q *Sequence) key(page int) pages.Key {
 	for n := len(q.keys) - 1; n <= page; n++ {
-		q.keys = append(q.keys, q.keys[n].Next(q.tokens[n*arch.PageTokens:(n+1)*arch.PageTokens]))
+		q.keys = append(q.keys, pages.Next(q.keys[n], q.tokens[n*arch.PageTokens:(n+1)*arch.PageTokens]))
 	}
 	return q.keys[page+1]
 }

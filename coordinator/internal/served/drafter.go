@@ -7,10 +7,10 @@ import (
 	"io"
 
 	"github.com/lockstep/lockstep/coordinator/internal/drafting"
+	"github.com/lockstep/lockstep/coordinator/internal/pages"
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/files/hub"
-	"github.com/lockstep/lockstep/internal/pages"
 	"github.com/lockstep/lockstep/internal/text/tokenizer"
 	"github.com/lockstep/lockstep/internal/wire"
 )
@@ -106,7 +106,7 @@ func (m *Model) openDraftModel(dummy bool) error {
 
 // DraftKey is that of the draft model's page for the same tokens as a page of the model.
 func (m *Model) DraftKey(page pages.Key) pages.Key {
-	return page.Salted(arch.DraftIdentityV1(m.Drafter.Digest, *m.Drafter.Model, m.Drafter.Quantization))
+	return pages.Salted(page, arch.DraftIdentityV1(m.Drafter.Digest, *m.Drafter.Model, m.Drafter.Quantization))
 }
 
 // sameTokens refuses a draft model whose ids mean other text than the model's.
