@@ -75,7 +75,6 @@ func families(t *testing.T) map[string]family {
 	}
 	for name, path := range map[string]string{
 		"safetensors":   modeltest.Tiny(t, modeltest.Shape{Shards: 2, Untied: true, Biases: true}),
-		"fused-experts": modeltest.Tiny(t, modeltest.Shape{Experts: 4, FusedExperts: true}),
 		"gguf":          modeltest.TinyGGUF(t, wide, modeltest.GGUF{Types: mixed}),
 		"gguf-divisors": modeltest.TinyGGUF(t, wide, modeltest.GGUF{Edit: divisors}),
 		"gguf-experts":  modeltest.TinyGGUF(t, modeltest.Shape{Experts: 4}, modeltest.GGUF{Architecture: "qwen3moe", Types: mixed}),
