@@ -98,12 +98,12 @@ func advance(q *Sequence, rest []int32, limit int, minProb float32) (n int, prob
 	return n + 1, probs
 }
 
-type tally struct {
+type replayTally struct {
 	steps, drafted    int
 	expected, correct float64
 }
 
-func replay(t testing.TB, b baseline) (sum tally) {
+func replay(t testing.TB, b baseline) (sum replayTally) {
 	s := mustSuffix(t, Config{MaxDepth: b.Depth, MaxSpecFactor: b.Factor, MaxSpecOffset: b.Offset, MinTokenProb: b.MinProb})
 	for _, turn := range readTurns(t, b.Workload) {
 		salt := ""

@@ -1,6 +1,9 @@
-// Package spec guesses the next tokens of a language model's response, by suffix decoding: it finds where the latest
-// tokens occurred before, in the request itself and in earlier responses, and drafts what most often came next.
-// The model can then check a whole draft in one step.
+// Package spec guesses the next tokens of a language model's response, so that the model can check a whole draft in
+// one step.
+//
+// A [Suffix] does suffix decoding: it finds where the latest tokens occurred before, in the request itself and in
+// earlier responses, and drafts what most often came next. A [Policy] chooses for each step among such drafts and
+// those of other drafters. What a policy has learned can be stored as records, which another policy can Learn.
 //
 // Every call does a small, bounded amount of work, apart from copying the tokens that it is given, so a scheduler
 // can make it between two steps. Tokens are not negative.
@@ -103,16 +106,26 @@ func (q *Sequence) Append(tokens ...int32) {
 //
 // The first drafts after a long prompt each take in a few thousand more of its tokens, oldest first.
 func (q *Sequence) Draft(limit int, minProb float32) (tokens []int32, probs []float32) {
+	q.suffix.corpus.catchUp(corpusCatchUp)
+	return q.draftAfterIndexing(min(q.unindexed(), sequenceCatchUp), limit, minProb)
+}
+
+func (q *Sequence) unindexed() int {
+	if q.index == nil {
+		return len(q.tokens)
+	}
+	return len(q.tokens) - int(q.index.live.end)
+}
+
+func (q *Sequence) draftAfterIndexing(indexed, limit int, minProb float32) (tokens []int32, probs []float32) {
 	if q.index == nil {
 		q.index = newIndex(math.MaxInt)
 	}
-	fresh := q.tokens[q.index.live.end:]
-	q.index.extend(0, fresh[:min(len(fresh), sequenceCatchUp)])
+	q.index.extend(0, q.tokens[q.index.live.end:][:indexed])
 	corpus, v := q.suffix.corpus, &q.suffix.voter
-	corpus.catchUp(corpusCatchUp)
 
 	v.begin(q.tokens, minProb)
-	v.own = source{index: q.index, weight: 1, whole: len(fresh) <= sequenceCatchUp}
+	v.own = source{index: q.index, weight: 1, whole: q.unindexed() == 0}
 	v.gather(&v.own)
 	if id, known := corpus.tenantIDs[q.salt]; known {
 		// The larger a text, the more of its matches are chance.

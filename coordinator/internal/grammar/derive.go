@@ -13,6 +13,8 @@ type deriver struct {
 	threads []*node
 	room    int // for more threads in this step
 	work    int // nodes visited in all steps
+	// Once work passes a limit other than zero, nothing more is entered, and the result must be thrown away.
+	limit int
 }
 
 // step returns what may follow b in n.
@@ -45,8 +47,10 @@ func (d *deriver) enters(n *node) bool {
 	for i := range d.alike {
 		d.alike[i] &= n.first[i] ^ flip
 	}
-	return has && d.room > 0
+	return has && d.room > 0 && !d.gaveUp()
 }
+
+func (d *deriver) gaveUp() bool { return d.limit > 0 && d.work > d.limit }
 
 // derive adds the threads of n followed by rest.
 func (d *deriver) derive(n, rest *node) {

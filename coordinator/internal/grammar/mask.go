@@ -12,9 +12,6 @@ const (
 	maxMaskWork   = 1_000_000
 )
 
-// quickMaskWork is what a mask may cost the step loop, in trie nodes and derivative work: some tenths of a millisecond.
-const quickMaskWork = 40_000
-
 // A walker runs the trie through a state. It builds a finite automaton as it goes, so that a derivative is taken
 // once for all the tokens, and all the bytes, that need it.
 type walker struct {
@@ -31,19 +28,23 @@ type row struct {
 
 var walkers = sync.Pool{New: func() any { return &walker{index: map[uint64]uint16{}} }}
 
-// computeMask gives up, and returns nil, once it has done more work than its patience.
-func (v *Vocabulary) computeMask(n *node, patience int) []byte {
+// computeMask gives up, and returns nil, once the allowance is spent. A node of the trie counts as one unit of work.
+func (v *Vocabulary) computeMask(n *node, allowance *Allowance) []byte {
 	w := walkers.Get().(*walker)
 	defer walkers.Put(w)
 	clear(w.index)
-	w.rows, w.work = append(w.rows[:0], row{}), 0
+	w.rows = append(w.rows[:0], row{})
+	w.deriver = allowance.deriver()
+	visited := maskCopyWork
+	defer func() { allowance.spend(visited + w.work*derivativeWork) }()
 
 	known := plainRoom(n)
 	mask := slices.Clone(v.plainMasks[known])
 	path := make([]uint16, v.depth+1) // the row at each depth
 	path[0] = w.rowOf(n)
 	for i := int32(0); int(i) < len(v.trie); {
-		if patience--; patience < w.work {
+		visited++
+		if !allowance.covers(visited + w.work*derivativeWork) {
 			return nil
 		}
 		at := &v.trie[i]
@@ -65,6 +66,9 @@ func (v *Vocabulary) computeMask(n *node, patience int) []byte {
 			}
 		}
 		path[at.depth+1] = to
+	}
+	if w.gaveUp() {
+		return nil
 	}
 	if n.nullable || !slices.ContainsFunc(mask, func(bits byte) bool { return bits != 0 }) {
 		for _, id := range v.eos {

@@ -1,7 +1,6 @@
 package grammar
 
 import (
-	"math"
 	"slices"
 	"sync/atomic"
 )
@@ -24,22 +23,20 @@ func (v *Vocabulary) state(rest *node) State { return State{&position{vocabulary
 // Mask returns the tokens that may come next, as sample.Row.Allowed has them. The caller must not change it.
 // It is never empty. It has the end-of-sequence tokens where the text is complete, and also where the grammar
 // demands a byte that the vocabulary cannot spell.
-func (s State) Mask() []byte {
+func (s State) Mask() []byte { return s.tryMask(nil) }
+
+// tryMask returns nil if the allowance runs out. A mask that has been computed before costs nothing.
+func (s State) tryMask(allowance *Allowance) []byte {
 	if bits, ok := s.cachedMask(); ok {
 		return bits
 	}
-	return s.keep(s.at.vocabulary.computeMask(s.at.rest, math.MaxInt))
-}
-
-// QuickMask returns Mask if that takes little work, and never blocks. It succeeds once Mask has been called on this state.
-func (s State) QuickMask() ([]byte, bool) {
-	if bits, ok := s.cachedMask(); ok {
-		return bits, true
+	if !allowance.covers(maskCopyWork) {
+		return nil
 	}
-	if bits := s.at.vocabulary.computeMask(s.at.rest, quickMaskWork); bits != nil {
-		return s.keep(bits), true
+	if bits := s.at.vocabulary.computeMask(s.at.rest, allowance); bits != nil {
+		return s.keep(bits)
 	}
-	return nil, false
+	return nil
 }
 
 func (s State) keep(bits []byte) []byte {
@@ -69,42 +66,63 @@ func (s State) slot() *atomic.Pointer[cachedMask] {
 // Next returns the state after a token, or s and false if the grammar forbids it. It takes every token of Mask.
 // After an end-of-sequence token, only those may follow.
 func (s State) Next(token int32) (State, bool) {
+	next, allowed, _ := s.tryNext(token, nil)
+	return next, allowed
+}
+
+// tryNext does not know, and does not allow, if the allowance runs out.
+func (s State) tryNext(token int32, allowance *Allowance) (_ State, allowed, known bool) {
 	v := s.at.vocabulary
-	if slices.Contains(v.eos, token) && s.mayEnd(token) {
-		return v.state(empty), true
+	if !allowance.covers(tokenWork) {
+		return s, false, false
+	}
+	if slices.Contains(v.eos, token) {
+		mayEnd, known := s.mayEnd(token, allowance)
+		if !known {
+			return s, false, false
+		}
+		if mayEnd {
+			return v.state(empty), true, true
+		}
 	}
 	if token < 0 || int(token) >= len(v.texts) || v.texts[token] == "" {
-		return s, false
+		return s, false, true
 	}
-	switch rest := new(deriver).steps(s.at.rest, v.texts[token]); {
+	d := allowance.deriver()
+	rest := d.steps(s.at.rest, v.texts[token])
+	allowance.spend(tokenWork + d.work*derivativeWork)
+	switch {
+	case d.gaveUp():
+		return s, false, false
 	case rest == nothing:
-		return s, false
+		return s, false, true
 	case rest.hash == s.at.rest.hash:
-		return s, true
+		return s, true, true
 	default:
-		return v.state(rest), true
+		return v.state(rest), true, true
 	}
 }
 
-func (s State) mayEnd(eos int32) bool {
+func (s State) mayEnd(eos int32, allowance *Allowance) (may, known bool) {
 	if s.at.rest.nullable {
-		return true
+		return true, true
 	}
 	for b := range s.at.rest.first.all {
 		if s.at.vocabulary.singles.has(b) {
-			return false
+			return false, true
 		}
 	}
-	return s.Mask()[eos>>3]&(1<<(eos&7)) != 0
+	mask := s.tryMask(allowance)
+	return mask != nil && mask[eos>>3]&(1<<(eos&7)) != 0, mask != nil
 }
 
 const maxForcedBytes = 128
 
-// ForcedTokens spells the text that must come next, longest token first. Next takes them all, but the model may spell
+// forcedTokens spells the text that must come next, longest token first. Next takes them all, but the model may spell
 // that text otherwise, so they are a draft. The last token is left out if it could run on into text that is free.
-func (s State) ForcedTokens() (tokens []int32) {
+func (s State) forcedTokens(allowance *Allowance) (tokens []int32) {
 	v := s.at.vocabulary
-	text, rest := s.forced()
+	text, rest := s.forced(allowance)
 	for len(text) > 0 {
 		token, whole := v.longestToken(text)
 		if token == noToken || whole != noNode && v.continues(whole, rest.first) {
@@ -116,8 +134,9 @@ func (s State) ForcedTokens() (tokens []int32) {
 }
 
 // forced returns the start of what must come next, and what may follow it. It may begin or end inside a character.
-func (s State) forced() (forced []byte, rest *node) {
-	var d deriver
+func (s State) forced(allowance *Allowance) (forced []byte, rest *node) {
+	d := allowance.deriver()
+	defer func() { allowance.spend(d.work * derivativeWork) }()
 	for rest = s.at.rest; !rest.nullable && len(forced) < maxForcedBytes && d.work < maxMaskWork/100; {
 		var only byte
 		count := 0
@@ -129,7 +148,11 @@ func (s State) forced() (forced []byte, rest *node) {
 		if count != 1 {
 			break
 		}
-		forced, rest = append(forced, only), d.step(rest, only)
+		next := d.step(rest, only)
+		if d.gaveUp() {
+			break
+		}
+		forced, rest = append(forced, only), next
 	}
 	return forced, rest
 }

@@ -2,7 +2,6 @@ package grammar
 
 import (
 	"bytes"
-	"math"
 	"math/rand/v2"
 	"regexp"
 	"slices"
@@ -107,7 +106,7 @@ func TestForced(t *testing.T) {
 	g := must(t)(JSONSchema([]byte(`{"properties":{"answer":{"enum":["maybe","maybe not"]}},"required":["answer"]}`)))
 	for text, want := range map[string]string{``: `{`, `{`: ``, `{"`: `answer":`, `{"answer": `: `"maybe`, `{"answer":"maybe"}`: ``} {
 		s, _ := after(g, text)
-		if forced, _ := s.forced(); string(forced) != want {
+		if forced, _ := s.forced(nil); string(forced) != want {
 			t.Errorf("after %s, %q is forced, want %q", text, forced, want)
 		}
 	}
@@ -121,7 +120,7 @@ func TestForcedTokensAreWhatTheTokenizerWouldWrite(t *testing.T) {
 		`The capital of France is Par[a-z]+`: "The capital of France is",
 		`(yes|no)`:                           "",
 	} {
-		if got := v.Start(must(t)(Regex(pattern))).ForcedTokens(); !slices.Equal(got, tok.Encode(want, false)) {
+		if got := v.Start(must(t)(Regex(pattern))).forcedTokens(nil); !slices.Equal(got, tok.Encode(want, false)) {
 			t.Errorf("%s forces %v, want those of %q", pattern, got, want)
 		}
 	}
@@ -175,12 +174,13 @@ func TestAQuickMaskIsTheWholeMaskOrNone(t *testing.T) {
 	v, _ := realVocabulary(t)
 	for pattern, wantQuick := range map[string]bool{`\d{3}|yes`: true, `(.{0,20}[a-m]?){1,30}\d`: false} {
 		s := v.Start(must(t)(Regex(pattern)))
-		got, quick := s.QuickMask()
-		if quick != wantQuick || quick && !bytes.Equal(got, v.computeMask(s.at.rest, math.MaxInt)) {
+		got := s.tryMask(&Allowance{40_000})
+		quick := got != nil
+		if quick != wantQuick || quick && !bytes.Equal(got, v.computeMask(s.at.rest, nil)) {
 			t.Errorf("%s: quick is %v, or its mask differs", pattern, quick)
 		}
 		want := s.Mask()
-		if got, _ := s.QuickMask(); !bytes.Equal(got, want) {
+		if got := s.tryMask(&Allowance{}); !bytes.Equal(got, want) {
 			t.Errorf("%s: a mask that is known is not quick", pattern)
 		}
 	}
@@ -199,7 +199,7 @@ func TestGoroutinesMayShareAState(t *testing.T) {
 		})
 	}
 	group.Wait()
-	if got := smallVocabulary().computeMask(s.at.rest, math.MaxInt); !bytes.Equal(got, want) {
+	if got := smallVocabulary().computeMask(s.at.rest, nil); !bytes.Equal(got, want) {
 		t.Error("trying tokens changed the state")
 	}
 }

@@ -10,6 +10,11 @@ const (
 	// Smaller steps are bound by reading the weights, and say little about the cost of a token.
 	minMeasuredTokens = 16
 	unmeasuredWork    = 128
+	// Streams get about this long of a step before a request's further choices take turns. They always get the work of
+	// minStreamWork tokens, because a smaller step would compute each token more slowly.
+	streamsTime          = 300 * time.Millisecond
+	minStreamWork        = 64
+	unmeasuredStreamWork = 256
 	// A pipeline gets its backlog in about this many steps per stage, so that all stages work most of the time.
 	stepsPerStage     = 4
 	minPipelineTokens = 48
@@ -45,14 +50,15 @@ func (p *Pace) Cost(start, n int) (cost time.Duration, measured bool) {
 // Budget is that of the scheduler's next step.
 func (p *Pace) Budget(s *Scheduler) Budget {
 	streams, backlog := s.Backlog()
-	b := Budget{Tokens: p.MaxTokens, Streams: p.MaxTokens, Work: unmeasuredWork, PerPosition: p.PerPosition}
+	b := Budget{Tokens: p.MaxTokens, Streams: p.MaxTokens, StreamWork: unmeasuredStreamWork, Work: unmeasuredWork, PerPosition: p.PerPosition}
 	if p.secondsPerWork > 0 {
 		aim := prefillStep
 		if streams > 0 {
 			aim = streamingStep
 		}
+		b.StreamWork = max(streamsTime.Seconds()/p.secondsPerWork, minStreamWork)
 		// However slow the machine, prompts get as much of a step as the streams take.
-		b.Work = max(aim.Seconds()/p.secondsPerWork, float64(streams))
+		b.Work = max(aim.Seconds()/p.secondsPerWork, min(float64(streams), b.StreamWork))
 	}
 	if p.Stages > 1 {
 		b.Streams = max(1, (streams+p.Stages-1)/p.Stages)

@@ -13,18 +13,25 @@ import (
 
 // add queues a prompt that is one token repeated, so that equal tokens make shared prefixes.
 func add(s *Scheduler, id uint64, token int32, length, priority int) *Sequence {
-	q := NewSequence(&request.Sequence{Prompt: slices.Repeat([]int32{token}, length), MaxTokens: 100, PromptLogprobs: wire.NoLogprobs}, priority, pages.Key{})
-	q.ID = id
-	s.Add(q)
-	return q
+	return addChoices(s, id, token, length, priority, 1)[0]
+}
+
+func addChoices(s *Scheduler, id uint64, token int32, length, priority, n int) (choices []*Sequence) {
+	spec := &request.Sequence{Prompt: slices.Repeat([]int32{token}, length), MaxTokens: 100, PromptLogprobs: wire.NoLogprobs}
+	prompt := NewPrompt(spec.Prompt, pages.Key{})
+	for index := range n {
+		choices = append(choices, NewSequence(spec, prompt, Rank{priority, id, index}))
+		s.Add(choices[index])
+	}
+	return choices
 }
 
 // run plans and commits a step, and writes each chunk as id:start+tokens.
 func run(s *Scheduler) (chunks string) {
 	const tokens = 64
-	step := s.Plan(Budget{Tokens: tokens, Streams: tokens, Work: tokens})
+	step := s.Plan(Budget{Tokens: tokens, Streams: tokens, StreamWork: 6, Work: tokens})
 	for i, c := range step.Chunks {
-		chunks += fmt.Sprintf(" %d:%d+%d", step.Sequences[i].ID, c.Start, len(c.Tokens))
+		chunks += fmt.Sprintf(" %d:%d+%d", step.Sequences[i].rank.Request, c.Start, len(c.Tokens))
 	}
 	s.Commit(step, make([]wire.Token, step.Rows))
 	return chunks[1:]
@@ -57,29 +64,50 @@ func TestPlans(t *testing.T) {
 			add(s, 2, 2, 40, 0)
 			add(s, 3, 3, 5, 0)
 		}, []string{"1:0+20", "1:20+1"}},
+		"a short prompt does not wait for all the long ones": {640, func(s *Scheduler) {
+			add(s, 1, 1, 400, 0)
+			add(s, 2, 2, 400, 0)
+			add(s, 3, 3, 16, 0)
+		}, []string{"1:0+48 3:0+16"}},
+		"a request that has all places gives one up": {64, func(s *Scheduler) {
+			addChoices(s, 1, 1, 2, 0, 20)
+			run(s)
+			add(s, 2, 2, 5, 0)
+		}, []string{"1:2+1 1:2+1 1:2+1 1:2+1 1:2+1 1:2+1 2:0+5"}},
+		"choices take turns in a step that cannot hold all streams": {64, func(s *Scheduler) {
+			addChoices(s, 1, 1, 2, 0, 7)
+			add(s, 2, 2, 5, 0)
+			run(s)
+		}, []string{"1:2+1 2:5+1 1:2+1 1:2+1 1:2+1 1:2+1", "1:2+1 2:6+1 1:2+1 1:3+1 1:3+1 1:3+1"}},
+		"a light sequence takes the pages of a heavy one": {64, func(s *Scheduler) {
+			add(s, 1, 1, 500, 0)
+			add(s, 2, 2, 500, 0)
+			run(s)
+			add(s, 3, 3, 5, 0)
+		}, []string{"1:48+48 3:0+5"}},
 		"a right draft is computed once, and a wrong one again": {64, func(s *Scheduler) {
 			q := add(s, 1, 1, 5, 0)
 			run(s)
-			q.Draft.Tokens = []int32{0, 0, 7, 0}
+			q.draft.Tokens = []int32{0, 0, 7, 0}
 		}, []string{"1:5+5", "1:8+1"}},
 		"a draft preempts nobody": {2, func(s *Scheduler) {
 			q := add(s, 1, 1, 14, 0)
 			add(s, 2, 2, 5, 0)
 			run(s)
-			q.Draft.Tokens = []int32{0, 0, 0}
+			q.draft.Tokens = []int32{0, 0, 0}
 		}, []string{"1:14+1 2:5+1"}},
 		"a draft waits until a paused stream has caught up": {64, func(s *Scheduler) {
 			q, paused := add(s, 1, 1, 5, 0), add(s, 2, 2, 5, 0)
 			run(s)
-			s.Remove(paused)
+			s.HandOver(paused)
 			s.Add(paused)
-			q.Draft.Tokens = []int32{0, 0, 0}
+			q.draft.Tokens = []int32{0, 0, 0}
 		}, []string{"1:5+1 2:0+6", "1:6+1 2:6+1"}},
 		"a draft does not wait for a new prompt": {64, func(s *Scheduler) {
 			q := add(s, 1, 1, 5, 0)
 			run(s)
 			add(s, 2, 2, 5, 0)
-			q.Draft.Tokens = []int32{0, 0, 0}
+			q.draft.Tokens = []int32{0, 0, 0}
 		}, []string{"1:5+4 2:0+5"}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -105,5 +133,57 @@ func TestBudgetFollowsMeasuredCost(t *testing.T) {
 	s.Commit(step, make([]wire.Token, 1))
 	if work := pace.Budget(s).Work; work != 100 {
 		t.Errorf("beside a stream it may do %v, want 100", work)
+	}
+}
+
+// failAt runs a sequence until it ends or is found guilty. A step fails if it computes a position for which fails is true.
+func failAt(t *testing.T, length int, fails func(from, to, failures int) bool) (guilty bool, failures int) {
+	cfg := Config{MaxSequences: 8, Pages: 1000}
+	s := New(cfg)
+	q := add(s, 1, 1, length, 0)
+	for q.Generated() == 0 && !q.IsGuilty() {
+		step := s.Plan(Budget{Tokens: 2048, Streams: 1, Work: 2048})
+		if c := step.Chunks[0]; !fails(c.Start, c.Start+len(c.Tokens), failures) {
+			s.Commit(step, make([]wire.Token, step.Rows))
+			continue
+		}
+		if failures++; failures > 9 {
+			t.Fatal("no verdict after 9 failures")
+		}
+		q.Strike()
+		s.Drain()
+		s = New(cfg)
+		s.Add(q)
+	}
+	return q.IsGuilty(), failures
+}
+
+func TestATokenThatStopsTheGroupIsFound(t *testing.T) {
+	for _, poison := range []int{0, 1, 2047, 2048, 5000, 7999} {
+		if guilty, failures := failAt(t, 8000, func(from, to, _ int) bool { return from <= poison && poison < to }); !guilty || failures > 6 {
+			t.Errorf("position %d: guilty is %v after %d failures", poison, guilty, failures)
+		}
+	}
+}
+
+func TestS10FourKillsAtOnePlaceOfALongPromptProveNothing(t *testing.T) {
+	if guilty, _ := failAt(t, 8000, func(_, to, failures int) bool { return to > 3000 && failures < 4 }); guilty {
+		t.Error("the sequence is blamed")
+	}
+}
+
+func TestLargeBiasesAreSpreadOverSteps(t *testing.T) {
+	s := New(Config{MaxSequences: 256, Pages: 1000})
+	choices := addChoices(s, 1, 1, 2, 0, 128)
+	choices[0].spec.Params.Bias = make([]wire.Bias, 50_000)
+	for range 200 {
+		step := s.Plan(Budget{Tokens: 2048, Streams: 2048, StreamWork: 2048, Work: 2048})
+		if step.Rows > 3 {
+			t.Fatalf("a step carries %d copies of the biases", step.Rows)
+		}
+		s.Commit(step, make([]wire.Token, step.Rows))
+	}
+	if slices.ContainsFunc(choices, func(q *Sequence) bool { return q.Generated() == 0 }) {
+		t.Error("a choice never got its turn")
 	}
 }

@@ -2,109 +2,85 @@
 //
 // There is no prefill or decode phase. A sequence has tokens known and tokens computed, and a step narrows
 // the gap within a budget. Chunked prefill, prefix hits, preemption and replay are all that one rule.
+//
+// What a step has is divided between requests, not sequences, so a request with many choices cannot crowd out others.
 package sched
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
+	"sort"
 
 	"github.com/lockstep/lockstep/coordinator/internal/pages"
-	"github.com/lockstep/lockstep/coordinator/internal/request"
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/wire"
 )
 
-// Config bounds a scheduler. Pages must hold the longest sequence.
+// Config bounds a scheduler.
 type Config struct {
 	MaxSequences int
-	Pages        int
-	KeepPages    int // the prefix cache grows to this many
-	PrefixCache  bool
-	Saves        bool // full pages go to the stores
+	// Pages must hold the longest sequence.
+	Pages int
+	// KeepPages is the size to which the prefix cache grows.
+	KeepPages   int
+	PrefixCache bool
+	// Saves sends full pages to the stores.
+	Saves bool
 }
 
 // Scheduler holds one group's sequences for one epoch.
 type Scheduler struct {
 	cfg  Config
 	pool *pages.Pool
-	// Both are in order of precedence: priority, then age. Running sequences hold pages.
-	running, waiting []*Sequence
-	// coming has the keys of pages that steps in flight will publish.
+	shares
+	// starved is the first request's sequence that found too few pages. Later ones must not take what it waits for.
+	starved *Sequence
+	// coming has the keys of pages that steps in flight, or the stores, will bring.
 	coming map[pages.Key]struct{}
-	saves  []Save // for the next step
-}
-
-// Step is a planned step.
-type Step struct {
-	Chunks    []wire.Chunk
-	Sequences []*Sequence // one for each chunk
-	Tokens    int
-	Rows      int
-
-	Started   []*Sequence // left the queue for this step
-	Preempted int
-
-	Saves        []Save
-	Loads        []wire.Page
-	Restores     []Restore // to be looked up now; they are no work for the ranks
-	CachedTokens int       // among the Loads, once it is committed
-	loaded       []load
-}
-
-// IsEmpty reports whether the ranks would have nothing to do.
-func (step *Step) IsEmpty() bool { return len(step.Chunks)+len(step.Saves)+len(step.Loads) == 0 }
-
-// Output is what a step added to one sequence.
-type Output struct {
-	Sequence *Sequence
-	request.Event
-	Drafted, Accepted int // guesses
+	// saves are for the next step.
+	saves []Save
+	plans uint64
 }
 
 // New makes an empty scheduler.
 func New(cfg Config) *Scheduler {
-	return &Scheduler{cfg: cfg, pool: pages.New(cfg.Pages, cfg.KeepPages), coming: map[pages.Key]struct{}{}}
-}
-
-func precedence(a, b *Sequence) int {
-	return cmp.Or(cmp.Compare(a.priority, b.priority), cmp.Compare(a.ID, b.ID))
-}
-
-func insert(list []*Sequence, q *Sequence) []*Sequence {
-	i, _ := slices.BinarySearchFunc(list, q, precedence)
-	return slices.Insert(list, i, q)
-}
-
-func remove(list []*Sequence, q *Sequence) []*Sequence {
-	if i, found := slices.BinarySearchFunc(list, q, precedence); found {
-		return slices.Delete(list, i, i+1)
+	return &Scheduler{
+		cfg:    cfg,
+		pool:   pages.New(cfg.Pages, cfg.KeepPages),
+		shares: shares{byRequest: map[uint64]*share{}},
+		coming: map[pages.Key]struct{}{},
 	}
-	return list
 }
 
-// Add queues a sequence: a new one, or one that Drain returned.
-func (s *Scheduler) Add(q *Sequence) { s.waiting = insert(s.waiting, q) }
+// Add queues a sequence: a new one, or one that Drain or HandOver gave back.
+func (s *Scheduler) Add(q *Sequence) { s.addWaiting(q) }
 
 // Cancel ends a sequence. Pages that a step in flight names are released when that step commits.
 func (s *Scheduler) Cancel(q *Sequence) {
-	q.finished = true
-	if s.waiting = remove(s.waiting, q); !q.inFlight() {
+	q.isFinished = true
+	s.removeWaiting(q)
+	if s.starved == q {
+		s.starved = nil
+	}
+	if !q.InFlight() {
 		s.release(q)
 	}
 }
 
-// Remove takes out a sequence that is in no step, for another scheduler to go on with.
-func (s *Scheduler) Remove(q *Sequence) { s.release(q) }
+// HandOver takes out a sequence that is in no step, for another scheduler to restore and go on with.
+func (s *Scheduler) HandOver(q *Sequence) {
+	s.release(q)
+	q.isHandedOver = true
+}
 
 // HasSaves reports whether the next step will save pages.
 func (s *Scheduler) HasSaves() bool { return len(s.saves) > 0 }
 
 func (s *Scheduler) release(q *Sequence) {
 	s.endRestore(q)
-	s.running = remove(s.running, q)
+	s.removeRunning(q)
 	s.pool.Release(q.pages)
-	q.forget()
+	q.residence = residence{}
 }
 
 // Commit applies the result of the oldest step in flight, which must have step.Rows tokens.
@@ -114,13 +90,16 @@ func (s *Scheduler) Commit(step *Step, rows []wire.Token) []Output {
 	for i, q := range step.Sequences {
 		c := &step.Chunks[i]
 		rejected := c.Drafted()
-		if !q.finished {
-			if out := q.accept(c, rows[:c.Rows()]); c.Draws > 0 {
-				outputs, rejected = append(outputs, out), rejected-out.Accepted
+		if !q.isFinished {
+			out := q.accept(c, rows[:c.Rows()])
+			rejected -= out.Accepted
+			if c.Draws > 0 {
+				outputs = append(outputs, out)
 			}
 		}
 		rows = rows[c.Rows():]
-		if q.planned -= rejected; c.Ahead > 0 && q.paged {
+		q.planned -= rejected
+		if c.Ahead > 0 && q.isDraftPaged {
 			s.drafted(q, q.planned)
 		}
 		s.computed(q, len(c.Tokens)-rejected, s.cfg.Saves)
@@ -132,60 +111,97 @@ func (s *Scheduler) Commit(step *Step, rows []wire.Token) []Output {
 func (s *Scheduler) computed(q *Sequence, tokens int, save bool) {
 	first := q.computed / arch.PageTokens
 	q.computed += tokens
+	q.suspicion.acquit(q.computed)
 	for page := first; s.cfg.PrefixCache && page < q.computed/arch.PageTokens; page++ {
-		if delete(s.coming, q.key(page)); s.pool.Publish(q.pages[page], q.key(page)) && save {
-			s.saves = append(s.saves, Save{wire.Page{Number: q.pages[page]}, q.key(page), page})
+		key := q.key(page)
+		delete(s.coming, key)
+		isNew := s.pool.Publish(q.pages[page], key)
+		if isNew && save {
+			s.saves = append(s.saves, Save{wire.Page{Number: q.pages[page]}, key, page})
 		}
 	}
-	if q.finished && !q.inFlight() {
+	if q.isFinished && !q.InFlight() {
 		s.release(q)
 	}
 }
 
 // Drain ends the scheduler, and returns its unfinished sequences with nothing computed.
 func (s *Scheduler) Drain() []*Sequence {
-	all := slices.Concat(s.running, s.waiting)
-	for _, q := range all {
-		q.forget()
+	all := make([]*Sequence, 0, len(s.running)+s.waiting)
+	for _, q := range s.running {
+		q.residence = residence{}
+		if !q.isFinished {
+			all = append(all, q)
+		}
+	}
+	for _, sh := range s.queue {
+		all = append(all, sh.waiting...)
 	}
 	*s = Scheduler{}
-	return slices.DeleteFunc(all, func(q *Sequence) bool { return q.finished })
+	return all
 }
 
-// Streams yields the sequences that are ready for their next token, and may be given a Draft.
+// Streams yields the sequences that are ready for their next token, and may be given a draft.
 func (s *Scheduler) Streams(yield func(*Sequence) bool) {
 	for _, q := range s.running {
-		if q.Generated() > 0 && q.gap() == 1 && !q.Held && !q.Alone && !q.inFlight() && !yield(q) {
+		isReady := q.Generated() > 0 && q.gap() == 1 && !q.isHeld && !q.InFlight()
+		if isReady && q.Strikes() == 0 && !yield(q) {
 			return
 		}
 	}
 }
 
-// CachedTokens is how much of a sequence this group would not have to compute.
-func (s *Scheduler) CachedTokens(q *Sequence) int { return s.cachedPages(q) * arch.PageTokens }
-
-func (s *Scheduler) cachedPages(q *Sequence) (n int) {
-	for s.cfg.PrefixCache && n < q.reusablePages() && s.pool.Has(q.key(n)) {
-		n++
+// CachedTokens estimates how much of a sequence this group would not have to compute. The pool gives up the tails of
+// prefixes first, so a binary search nearly always finds the true end.
+func (s *Scheduler) CachedTokens(q *Sequence) int {
+	if !s.cfg.PrefixCache {
+		return 0
 	}
-	return n
+	return arch.PageTokens * sort.Search(q.reusablePages(), func(page int) bool { return !s.pool.Has(q.key(page)) })
+}
+
+// Backlog counts the streams, which want one token a step, and the tokens that all other sequences could be given now.
+func (s *Scheduler) Backlog() (streams, tokens int) {
+	for _, q := range s.running {
+		if q.Generated() > 0 && q.computed == q.len()-1 {
+			streams++
+		} else {
+			tokens += q.gap()
+		}
+	}
+	free := s.cfg.MaxSequences - len(s.running)
+	for i := 0; i < len(s.queue) && free > 0; i++ {
+		waiting := s.queue[i].waiting
+		for _, q := range waiting[:min(len(waiting), free)] {
+			tokens += q.gap()
+		}
+		free -= len(waiting)
+	}
+	return streams, tokens
 }
 
 // Load is a scheduler's gauges.
 type Load struct{ Running, Waiting, PagesInUse int }
 
 // Load reads the gauges.
-func (s *Scheduler) Load() Load { return Load{len(s.running), len(s.waiting), s.pool.InUse()} }
+func (s *Scheduler) Load() Load { return Load{len(s.running), s.waiting, s.pool.InUse()} }
 
-// Check verifies that no page is lost or held twice.
+// Check verifies that no page is lost or held twice, and that every sequence is counted in its request's share.
 func (s *Scheduler) Check() error {
 	holders := map[int32]int{}
+	places := map[*share]int{}
 	for _, q := range s.running {
-		if q.planned > len(q.pages)*arch.PageTokens || q.finished && !q.inFlight() {
-			return fmt.Errorf("sequence %d (finished: %v) has %d pages for %d tokens", q.ID, q.finished, len(q.pages), q.planned)
+		if q.planned > len(q.pages)*arch.PageTokens || q.isFinished && !q.InFlight() {
+			return fmt.Errorf("sequence %v (finished: %v) has %d pages for %d tokens", q.rank, q.isFinished, len(q.pages), q.planned)
 		}
+		places[s.of(q)]++
 		for _, page := range q.pages {
 			holders[page]++
+		}
+	}
+	for _, sh := range s.byRequest {
+		if sh.running != places[sh] || slices.Contains(s.queue, sh) != (len(sh.waiting) > 0) {
+			return fmt.Errorf("request %d counts %d places and %d waiting, but has %d places", sh.rank.Request, sh.running, len(sh.waiting), places[sh])
 		}
 	}
 	return s.pool.Check(holders)

@@ -3,7 +3,6 @@ package sched
 import (
 	"slices"
 
-	"github.com/lockstep/lockstep/coordinator/internal/pages"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/wire"
@@ -11,52 +10,85 @@ import (
 
 // Sequence has tokens known and tokens computed. Only the known ones outlive a scheduler: any other can replay them.
 type Sequence struct {
-	ID uint64 // set before Add; ids rise with arrival
+	text
+	rank Rank
+	spec *request.Sequence
 
-	// Mask limits the next draw, and while Held there is none. The caller sets both between steps.
-	Mask []byte
-	Held bool
-	// Alone keeps it out of steps with any other sequence.
-	Alone bool
-	// HandedOver says that another group has computed its prompt, so that restoring pays whatever it costs.
-	HandedOver bool
-	// Draft is for the next step, which takes as much of it as there is room for.
-	Draft Draft
+	// mask limits the next draw. While the sequence is held, there is no draw.
+	mask   []byte
+	isHeld bool
+	// isHandedOver says that another group has computed the prompt, so that restoring it pays whatever it costs.
+	isHandedOver bool
+	isFinished   bool
+	suspicion    suspicion
 
-	spec       *request.Sequence
-	priority   int
-	tokens     []int32
-	keys       []pages.Key  // keys[i+1] is that of page i
-	scores     []wire.Token // of the prompt, from its second token
-	admissions int          // how often it has been given pages
+	// scores are those of the prompt, from its second token.
+	scores []wire.Token
+	// admissions counts how often it has been given pages.
+	admissions int
 	cached     int
-	finished   bool
+	// accepted and rejected count guesses.
+	accepted, rejected int
 
-	accepted, rejected int // guesses
+	residence
+}
 
-	// The rest belongs to one scheduler.
-	pages    []int32 // nil while it waits
-	planned  int     // tokens computed or in flight
-	computed int
-	seen     int // by a draft model, whose pages have the same numbers
+// residence is the part of a sequence that belongs to one scheduler.
+type residence struct {
+	// pages is nil while the sequence waits.
+	pages []int32
+	// planned counts the tokens that are computed or in flight.
+	planned, computed int
+	// seen counts the tokens that a draft model has computed. Its pages have the same numbers.
+	seen int
+	// lastStream is the number of the plan that last gave it a token.
+	lastStream uint64
+	// isYielding keeps it out of steps, so that it can give up its place once none is in flight.
+	isYielding bool
 
-	paged     bool        // of the last Draft
-	restoring bool        // it waits for the stores
-	stored    []wire.Page // what they had, and no step has loaded yet
+	draft        Draft
+	isDraftPaged bool
+	restore      restore
+}
+
+// Rank orders sequences: by priority, lowest first, then by the age of their request, then by their index in it.
+type Rank struct {
+	Priority int
+	// Request rises with arrival.
+	Request uint64
+	Index   int
 }
 
 // Draft is guessed tokens. They are tokens not yet computed like any others, and rejecting them is a truncation.
 type Draft struct {
 	Tokens []int32
-	Masks  [][]byte // the mask after each token, if the sequence has one
-	Ahead  int      // as in wire.Chunk
-	Paged  bool     // the drafter computes the sequence's tokens itself
+	// Masks has the mask after each token, if the sequence has a mask.
+	Masks [][]byte
+	// Ahead is as in wire.Chunk.
+	Ahead int
+	// Paged says that the drafter computes the sequence's tokens itself.
+	Paged bool
 }
 
-// NewSequence starts a sequence whose page keys descend from root.
-func NewSequence(spec *request.Sequence, priority int, root pages.Key) *Sequence {
-	return &Sequence{spec: spec, priority: priority, tokens: slices.Clone(spec.Prompt), keys: []pages.Key{root}}
+// NewSequence starts a sequence. Its prompt must have the tokens of spec.Prompt.
+func NewSequence(spec *request.Sequence, prompt *Prompt, rank Rank) *Sequence {
+	return &Sequence{text: text{prompt: prompt}, spec: spec, rank: rank}
 }
+
+// Rank is the one that it was started with.
+func (q *Sequence) Rank() Rank { return q.rank }
+
+// Hold keeps it from drawing until SetMask.
+func (q *Sequence) Hold() { q.isHeld = true }
+
+// SetMask limits the next draw, and ends any Hold.
+func (q *Sequence) SetMask(mask []byte) {
+	q.mask = mask
+	q.isHeld = false
+}
+
+// Propose gives one of the scheduler's Streams a draft for the next step, which takes as much as it has room for.
+func (q *Sequence) Propose(draft Draft) { q.draft = draft }
 
 // Computed counts the tokens whose KV the group holds.
 func (q *Sequence) Computed() int { return q.computed }
@@ -65,13 +97,10 @@ func (q *Sequence) Computed() int { return q.computed }
 func (q *Sequence) Cached() int { return q.cached }
 
 // PromptLen counts the prompt's tokens.
-func (q *Sequence) PromptLen() int { return len(q.spec.Prompt) }
+func (q *Sequence) PromptLen() int { return len(q.prompt.tokens) }
 
 // Generated counts the tokens after the prompt.
-func (q *Sequence) Generated() int { return len(q.tokens) - len(q.spec.Prompt) }
-
-// Response is the tokens after the prompt.
-func (q *Sequence) Response() []int32 { return q.tokens[len(q.spec.Prompt):] }
+func (q *Sequence) Generated() int { return len(q.response) }
 
 // Room is the longest draft that could be of use.
 func (q *Sequence) Room() int { return q.spec.MaxTokens - q.Generated() - 1 }
@@ -79,34 +108,26 @@ func (q *Sequence) Room() int { return q.spec.MaxTokens - q.Generated() - 1 }
 // Unseen counts the computed tokens that a draft model has not computed.
 func (q *Sequence) Unseen() int { return max(0, q.computed-q.seen) }
 
-// forget drops what belongs to one scheduler.
-func (q *Sequence) forget() {
-	q.pages, q.planned, q.computed, q.seen, q.Draft, q.restoring, q.stored = nil, 0, 0, 0, Draft{}, false, nil
-}
+// InFlight reports whether a step that is not yet committed has some of its tokens.
+func (q *Sequence) InFlight() bool { return q.planned > q.computed }
 
-func (q *Sequence) inFlight() bool { return q.planned > q.computed }
+func (q *Sequence) isRunning() bool { return q.pages != nil }
 
 // gap is how many tokens could be planned now.
 func (q *Sequence) gap() int {
-	if q.finished || q.restoring || len(q.stored) > 0 || q.planned >= len(q.tokens) {
+	awaitsVerdict := q.InFlight() && q.suspicion.covers(q.planned)
+	if q.isFinished || q.isYielding || q.restore.isUnderWay() || q.planned >= q.len() || awaitsVerdict {
 		return 0
 	}
-	if q.Held {
-		return len(q.tokens) - 1 - q.planned
+	if q.isHeld {
+		return q.len() - 1 - q.planned
 	}
-	return len(q.tokens) - q.planned
-}
-
-func (q *Sequence) key(page int) pages.Key {
-	for n := len(q.keys) - 1; n <= page; n++ {
-		q.keys = append(q.keys, pages.Next(q.keys[n], q.tokens[n*arch.PageTokens:(n+1)*arch.PageTokens]))
-	}
-	return q.keys[page+1]
+	return q.len() - q.planned
 }
 
 // unscored is the first position whose logits must still score the prompt token after it, if there is one.
 func (q *Sequence) unscored() (position int, ok bool) {
-	return len(q.scores), q.spec.PromptLogprobs != wire.NoLogprobs && len(q.scores) < len(q.spec.Prompt)-1
+	return len(q.scores), q.spec.PromptLogprobs != wire.NoLogprobs && len(q.scores) < q.PromptLen()-1
 }
 
 // reusablePages is how many leading pages may come from the cache: all that hold no position whose logits are needed.
@@ -114,51 +135,61 @@ func (q *Sequence) reusablePages() int {
 	if position, ok := q.unscored(); ok {
 		return position / arch.PageTokens
 	}
-	return (len(q.tokens) - 1) / arch.PageTokens
+	return (q.len() - 1) / arch.PageTokens
 }
 
-// chunk describes the next n tokens to the ranks.
-func (q *Sequence) chunk(n int) wire.Chunk {
+// chunk describes the next n tokens to the ranks, except for the earlier tokens that Step.Frame adds.
+func (q *Sequence) chunk(n int) (wire.Chunk, context) {
 	start, end := q.planned, q.planned+n
-	c := wire.Chunk{Tokens: q.tokens[start:end], Start: start, Pages: q.pages[:pagesFor(end)]}
+	c := wire.Chunk{Tokens: q.span(start, end).join(), Start: start, Pages: q.pages[:pagesFor(end)]}
 	if position, ok := q.unscored(); ok && position < end {
-		c.Given, c.GivenLogprobs = q.tokens[max(start, position)+1:min(end+1, len(q.tokens))], q.spec.PromptLogprobs
+		c.Given = q.span(max(start, position)+1, min(end+1, q.len())).join()
+		c.GivenLogprobs = q.spec.PromptLogprobs
 	}
-	if end < len(q.tokens) {
-		return c
+	var earlier context
+	if end < q.len() {
+		return c, earlier
 	}
-	// A sequence that only scores its prompt draws too, and drops the token: rows are always a chunk's last.
-	c.Draws, c.Logprobs, c.Params, c.PromptLen = 1, q.spec.Logprobs, q.spec.Params, len(q.spec.Prompt)
+	// A sequence that only scores its prompt draws too, and drops the token, because rows are always a chunk's last.
+	c.Draws = 1
+	c.Logprobs = q.spec.Logprobs
+	c.Params = q.spec.Params
+	c.PromptLen = q.PromptLen()
 	if c.Params.NeedsHistory() {
-		c.History = q.tokens[:start]
+		earlier.history = q.span(0, start)
 	}
 	if q.Generated() < q.spec.MinTokens {
-		c.Banned, c.BannedUntil = q.spec.StopTokens, len(q.spec.Prompt)+q.spec.MinTokens
+		c.Banned = q.spec.StopTokens
+		c.BannedUntil = q.PromptLen() + q.spec.MinTokens
 	}
-	if q.Mask != nil {
-		c.Masks = [][]byte{q.Mask}
+	if q.mask != nil {
+		c.Masks = [][]byte{q.mask}
 	}
-	return c
+	return c, earlier
 }
 
 // extend adds a draft to the chunk of the sequence's newest token.
-func (q *Sequence) extend(c *wire.Chunk, d Draft) {
-	c.Tokens, c.Draws, c.Ahead = slices.Concat(c.Tokens, d.Tokens), 1+len(d.Tokens), d.Ahead
-	if c.Pages = q.pages[:pagesFor(d.end(q))]; c.Masks != nil {
+func (q *Sequence) extend(c *wire.Chunk, earlier *context, d Draft) {
+	c.Tokens = slices.Concat(c.Tokens, d.Tokens)
+	c.Draws = 1 + len(d.Tokens)
+	c.Ahead = d.Ahead
+	c.Pages = q.pages[:pagesFor(d.end(q))]
+	if c.Masks != nil {
 		c.Masks = append(c.Masks, d.Masks[:len(d.Tokens)]...)
 	}
-	if q.paged = d.Paged; d.Paged && d.Ahead > 0 {
-		c.Unseen = q.tokens[min(q.seen, c.Start):c.Start]
+	if d.Paged && d.Ahead > 0 {
+		earlier.unseen = q.span(min(q.seen, c.Start), c.Start)
 	}
+	q.isDraftPaged = d.Paged
 	q.planned += len(d.Tokens)
 }
 
 // end is the position up to which the draft needs pages.
 func (d Draft) end(q *Sequence) int {
 	if d.Paged {
-		return len(q.tokens) + len(d.Tokens) + d.Ahead
+		return q.len() + len(d.Tokens) + d.Ahead
 	}
-	return len(q.tokens) + len(d.Tokens)
+	return q.len() + len(d.Tokens)
 }
 
 // accept takes a chunk's rows: the first draw, and each further one that follows a right guess.
@@ -172,20 +203,26 @@ func (q *Sequence) accept(c *wire.Chunk, rows []wire.Token) Output {
 		out.Prompt = q.scores
 	}
 	drawn := rows[len(c.Given):]
-	for _, token := range drawn[:min(c.Accepted(drawn)+1, q.spec.MaxTokens-q.Generated())] {
-		q.tokens, out.Tokens = append(q.tokens, token.ID), drawn[:len(out.Tokens)+1]
+	kept := drawn[:min(c.Accepted(drawn)+1, q.spec.MaxTokens-q.Generated())]
+	for i, token := range kept {
+		q.response = append(q.response, token.ID)
 		if slices.Contains(q.spec.StopTokens, token.ID) {
 			out.Finish = request.Stopped
+			kept = kept[:i+1]
 			break
 		}
 	}
 	if out.Finish == "" && q.Generated() == q.spec.MaxTokens {
 		out.Finish = request.Length
 	}
-	out.Accepted = max(0, len(out.Tokens)-1)
-	q.accepted, q.rejected, q.finished = q.accepted+out.Accepted, q.rejected+out.Drafted-out.Accepted, out.Finish != ""
-	out.CachedTokens, out.AcceptedDrafts, out.RejectedDrafts = q.cached, q.accepted, q.rejected
+	// The copy keeps a client that reads slowly from holding on to the rows of all the others in the step.
+	out.Tokens = slices.Clone(kept)
+	out.Accepted = max(0, len(kept)-1)
+	q.accepted += out.Accepted
+	q.rejected += out.Drafted - out.Accepted
+	q.isFinished = out.Finish != ""
+	out.Index = q.rank.Index
+	out.CachedTokens = q.cached
+	out.AcceptedDrafts, out.RejectedDrafts = q.accepted, q.rejected
 	return out
 }
-
-func pagesFor(tokens int) int { return (tokens + arch.PageTokens - 1) / arch.PageTokens }

@@ -81,12 +81,12 @@ type sim struct {
 	got      map[*Sequence][]int32
 	lastID   uint64
 	store    map[pages.Key][]byte
-	restores []Restore
+	restores []Lookup
 }
 
 func newSim(seed uint64) *sim {
 	w := &sim{Rand: rand.New(rand.NewPCG(seed, 0)), rank: rank{}, got: map[*Sequence][]int32{}, store: map[pages.Key][]byte{}}
-	w.cfg = Config{MaxSequences: 1 + w.IntN(6), Pages: pagesFor(simLength) + w.IntN(12), KeepPages: w.IntN(20), PrefixCache: w.IntN(4) > 0}
+	w.cfg = Config{MaxSequences: 1 + w.IntN(12), Pages: pagesFor(simLength) + w.IntN(12) + 26*w.IntN(2), KeepPages: w.IntN(20), PrefixCache: w.IntN(4) > 0}
 	w.cfg.Saves = w.cfg.PrefixCache && w.IntN(2) == 0
 	w.depth, w.sched = 1+w.IntN(3), New(w.cfg)
 	return w
@@ -99,26 +99,29 @@ func (w *sim) arrive() {
 		spec.Prompt = append(spec.Prompt, family.Int32N(simStop))
 	}
 	spec.MaxTokens = w.IntN(simLength - len(spec.Prompt) + 1)
-	q := NewSequence(spec, w.IntN(2), pages.Key{})
 	w.lastID++
-	q.ID, q.Alone, w.live = w.lastID, w.IntN(30) == 0, append(w.live, q)
-	w.sched.Add(q)
+	prompt, priority := NewPrompt(spec.Prompt, pages.Key{}), w.IntN(2)
+	for index := range 1 + w.IntN(4)*w.IntN(2) {
+		q := NewSequence(spec, prompt, Rank{priority, w.lastID, index})
+		w.live = append(w.live, q)
+		w.sched.Add(q)
+	}
 }
 
 func (w *sim) plan() error {
 	for q := range w.sched.Streams {
-		guessed := slices.Clone(q.tokens)
+		guessed := slices.Concat(q.spec.Prompt, q.response)
 		for range w.IntN(1 + min(20, q.Room())) {
 			if guessed = append(guessed, next(guessed)); w.IntN(6) == 0 {
 				guessed[len(guessed)-1] = w.Int32N(simVocab)
 			}
 		}
-		q.Draft = Draft{Tokens: guessed[len(q.tokens):], Paged: true}
-		q.Draft.Ahead = w.IntN(1 + min(3, q.Room()-len(q.Draft.Tokens)))
+		q.draft = Draft{Tokens: guessed[q.len():], Paged: true}
+		q.draft.Ahead = w.IntN(1 + min(3, q.Room()-len(q.draft.Tokens)))
 	}
-	budget := Budget{Tokens: 1 + w.IntN(60), Streams: 1 + w.IntN(6), Work: float64(w.IntN(60))}
+	budget := Budget{Tokens: 1 + w.IntN(60), Streams: 1 + w.IntN(6), StreamWork: float64(w.IntN(30)), Work: float64(w.IntN(60))}
 	if w.cfg.Saves {
-		budget.Loads, budget.MinRestore = 1+w.IntN(3), 1+w.IntN(2)
+		budget.Loads, budget.MinRestore, budget.LookupPages = 1+w.IntN(3), 1+w.IntN(2), 1+w.IntN(3)
 	}
 	step := w.sched.Plan(budget)
 	w.movePages(step)
@@ -126,13 +129,13 @@ func (w *sim) plan() error {
 		return fmt.Errorf("%d tokens on a budget of %d, and %+v", step.Tokens, budget.Tokens, w.sched.Load())
 	}
 	if !step.IsEmpty() {
-		w.inFlight = append(w.inFlight, flight{step, w.rank.run(step.Chunks)})
+		w.inFlight = append(w.inFlight, flight{step, w.rank.run(step.FullChunks())})
 	}
 	return nil
 }
 
 func (w *sim) movePages(step *Step) {
-	w.restores = append(w.restores, step.Restores...)
+	w.restores = append(w.restores, step.Lookups...)
 	for _, s := range step.Saves {
 		if !s.Draft {
 			w.store[s.Key], _ = binary.Append(nil, binary.LittleEndian, w.rank[s.Number])
@@ -151,13 +154,13 @@ func (w *sim) restore() {
 	r := w.restores[0]
 	w.restores = w.restores[1:]
 	var found [][]byte
-	for _, key := range r.Keys[r.Present:] {
+	for _, key := range r.Keys {
 		if w.store[key] == nil || w.IntN(8) == 0 {
 			break
 		}
 		found = append(found, w.store[key])
 	}
-	w.sched.Restored(r, found, make([][]byte, w.IntN(1+r.Present+len(found))))
+	w.sched.Found(r, found, make([][]byte, w.IntN(1+len(r.DraftKeys)-len(r.Keys)+len(found))))
 }
 
 func (w *sim) commit() error {
@@ -166,7 +169,7 @@ func (w *sim) commit() error {
 	for _, out := range w.sched.Commit(f.step, f.rows) {
 		q := out.Sequence
 		if want := len(q.spec.Prompt) - 1; len(w.got[q]) == 0 && q.spec.PromptLogprobs == 0 && len(out.Prompt) != want {
-			return fmt.Errorf("sequence %d has %d prompt scores, want %d", q.ID, len(out.Prompt), want)
+			return fmt.Errorf("sequence %v has %d prompt scores, want %d", q.rank, len(out.Prompt), want)
 		}
 		for _, token := range out.Tokens {
 			w.got[q] = append(w.got[q], token.ID)
@@ -175,7 +178,7 @@ func (w *sim) commit() error {
 			continue
 		}
 		if w.forget(q); !slices.Equal(w.got[q], answer(q.spec)) {
-			return fmt.Errorf("sequence %d got %v, want %v", q.ID, w.got[q], answer(q.spec))
+			return fmt.Errorf("sequence %v got %v, want %v", q.rank, w.got[q], answer(q.spec))
 		}
 	}
 	return nil
@@ -194,6 +197,11 @@ func (w *sim) randomEvent() error {
 		w.sched.Cancel(q)
 		w.forget(q)
 	case event < 11: // the group is lost with all its pages
+		for _, q := range w.live {
+			if q.InFlight() && w.IntN(2) == 0 {
+				q.Strike()
+			}
+		}
 		drained := w.sched.Drain()
 		w.sched, w.rank, w.inFlight, w.restores = New(w.cfg), rank{}, nil, nil
 		for _, q := range drained {
@@ -201,7 +209,7 @@ func (w *sim) randomEvent() error {
 		}
 	case event < 15 && len(w.live) > 0:
 		q := w.live[w.IntN(len(w.live))]
-		q.Held = !q.Held && !q.inFlight() && q.Generated() > 0
+		q.isHeld = !q.isHeld && !q.InFlight() && q.Generated() > 0
 	case event < 25 && len(w.restores) > 0:
 		w.restore()
 	case event < 60 && len(w.inFlight) < w.depth:
@@ -215,7 +223,7 @@ func (w *sim) randomEvent() error {
 // drain lets the faults stop, after which every step must bring the end nearer.
 func (w *sim) drain() error {
 	for _, q := range w.live {
-		q.Held = false
+		q.isHeld = false
 	}
 	for steps := 0; len(w.live)+len(w.inFlight) > 0; steps++ {
 		for range w.depth - len(w.inFlight) {
@@ -241,7 +249,7 @@ func (w *sim) drain() error {
 }
 
 func TestNoScheduleChangesAnAnswerOrLosesAPage(t *testing.T) {
-	for seed := range uint64(600) {
+	for seed := range uint64(3000) {
 		w := newSim(seed)
 		for i := range 300 {
 			if err := w.randomEvent(); err != nil {

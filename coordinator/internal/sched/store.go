@@ -9,21 +9,44 @@ import (
 // Pages move to and from the stores inside steps, which every rank runs in order. So a page that a step saves
 // needs no pin, since only a later step can overwrite it, and a page that a step loads is on every rank or the step fails.
 
+// A group has no more than this many lookups' worth of pages on their way from the stores, which bounds their memory.
+const maxOpenLookups = 4
+
 // Save is a page that has just become full.
 type Save struct {
 	wire.Page
-	Key   pages.Key // of the model's page, also for a draft model's
+	// Key is that of the model's page, also where the page is a draft model's.
+	Key   pages.Key
 	Depth int
 }
 
-// Restore is a sequence that has its pages and waits for Restored.
-type Restore struct {
+// Lookup asks the stores for a run of a sequence's pages. The sequence waits for Found.
+type Lookup struct {
 	Sequence *Sequence
-	Keys     []pages.Key // of its pages from the first
-	Present  int         // how many of those the group has
+	// Keys are those of the pages from the one numbered First.
+	Keys  []pages.Key
+	First int
+	// DraftKeys are those of the pages that a draft model lacks, up to the last of Keys.
+	DraftKeys []pages.Key
+	// IsHandedOver says that the pages are worth waiting for, however fast they could be computed.
+	IsHandedOver bool
 
 	admission int
 }
+
+// restore is a sequence's progress in loading its pages from the stores, one lookup at a time.
+type restore struct {
+	// isDue is set while the stores may have more of its pages.
+	isDue bool
+	// awaited is the key that twins are told is coming, while isDue.
+	awaited pages.Key
+	// asked counts the pages of the lookup that is under way, if there is one.
+	asked int
+	// found holds what the stores had, and no step has loaded yet.
+	found []wire.Page
+}
+
+func (r *restore) isUnderWay() bool { return r.isDue || len(r.found) > 0 }
 
 type load struct {
 	sequence *Sequence
@@ -31,59 +54,102 @@ type load struct {
 }
 
 // CachedKeys are those of the pages that it found computed.
-func (q *Sequence) CachedKeys() []pages.Key { return q.keys[1 : 1+q.cached/arch.PageTokens] }
+func (q *Sequence) CachedKeys() []pages.Key { return q.keys(0, q.cached/arch.PageTokens) }
 
-// wantsRestore reports whether a sequence that was just admitted should look in the stores before it computes.
-func (p *planner) wantsRestore(q *Sequence, present int) bool {
+// considerRestore has a sequence that was just admitted look in the stores before it computes, if that is worth it.
+func (s *Scheduler) considerRestore(q *Sequence, step *Step, budget Budget) {
+	present := q.planned / arch.PageTokens
 	missing := q.reusablePages() - present
-	return p.left.Loads > 0 && missing > 0 && (q.HandedOver || missing >= p.left.MinRestore)
+	if budget.Loads > 0 && missing > 0 && (q.isHandedOver || missing >= budget.MinRestore) {
+		s.awaitPage(q, present)
+		s.startLookups(step, budget)
+	}
 }
 
-func (p *planner) startRestore(q *Sequence, present int) {
-	q.key(q.reusablePages() - 1)
-	q.restoring, p.coming[q.key(present)] = true, struct{}{}
-	p.step.Restores = append(p.step.Restores, Restore{q, q.keys[1 : 1+q.reusablePages()], present, q.admissions})
+func (s *Scheduler) awaitPage(q *Sequence, page int) {
+	q.restore.isDue = true
+	q.restore.awaited = q.key(page)
+	s.coming[q.restore.awaited] = struct{}{}
 }
 
 func (s *Scheduler) endRestore(q *Sequence) {
-	if q.restoring {
-		q.restoring = false
-		delete(s.coming, q.key(q.computed/arch.PageTokens))
+	if q.restore.isDue {
+		q.restore.isDue = false
+		delete(s.coming, q.restore.awaited)
 	}
 }
 
-// Restored ends a sequence's wait with what the stores had: pages that follow those present, and a draft model's from the first.
-func (s *Scheduler) Restored(r Restore, found, draft [][]byte) {
-	q := r.Sequence
-	if !q.restoring || q.admissions != r.admission {
+func (s *Scheduler) startLookups(step *Step, budget Budget) {
+	room := maxOpenLookups * budget.LookupPages
+	for _, q := range s.running {
+		room -= q.restore.asked + len(q.restore.found)
+	}
+	for _, q := range s.running {
+		r := &q.restore
+		if !r.isDue || r.asked > 0 || len(r.found) > 0 || q.isFinished || room <= 0 {
+			continue
+		}
+		first := q.planned / arch.PageTokens
+		end := min(q.reusablePages(), first+budget.LookupPages)
+		r.asked = end - first
+		room -= r.asked
+		step.Lookups = append(step.Lookups, Lookup{
+			Sequence: q, Keys: q.keys(first, end), First: first, DraftKeys: q.keys(q.seen/arch.PageTokens, end),
+			IsHandedOver: q.isHandedOver, admission: q.admissions,
+		})
+	}
+}
+
+// Found answers a lookup with the leading pages of its Keys and of its DraftKeys that the stores had.
+func (s *Scheduler) Found(l Lookup, found, draft [][]byte) {
+	q := l.Sequence
+	if q.restore.asked == 0 || q.admissions != l.admission {
 		return
 	}
 	s.endRestore(q)
+	q.restore.asked = 0
 	for i, data := range draft {
-		q.stored = append(q.stored, wire.Page{Number: q.pages[i], Draft: true, Data: data})
+		q.restore.found = append(q.restore.found, wire.Page{Number: q.pages[q.seen/arch.PageTokens+i], Draft: true, Data: data})
 	}
 	for i, data := range found {
-		q.stored = append(q.stored, wire.Page{Number: q.pages[r.Present+i], Data: data})
+		q.restore.found = append(q.restore.found, wire.Page{Number: q.pages[l.First+i], Data: data})
+	}
+	if next := l.First + len(found); len(found) == len(l.Keys) && next < q.reusablePages() {
+		s.awaitPage(q, next)
 	}
 }
 
 // movePages starts a step with all the saves that are due, and as many loads as its budget has room for.
-func (p *planner) movePages() {
-	p.step.Saves, p.saves = p.saves, nil
-	for _, q := range p.running {
+func (s *Scheduler) movePages(step *Step, budget Budget) {
+	step.Saves = s.saves
+	s.saves = nil
+	if budget.Loads == 0 {
+		return
+	}
+	for _, q := range s.running {
 		start := q.planned
-		for ; len(q.stored) > 0 && len(p.step.Loads) < p.left.Loads && !q.finished; q.stored[0], q.stored = (wire.Page{}), q.stored[1:] {
-			if p.step.Loads = append(p.step.Loads, q.stored[0]); q.stored[0].Draft {
-				q.seen += arch.PageTokens
-			} else {
-				p.coming[q.key(q.planned/arch.PageTokens)] = struct{}{}
-				q.planned += arch.PageTokens
-			}
+		for len(q.restore.found) > 0 && len(step.Loads) < budget.Loads && !q.isFinished && !q.isYielding {
+			s.loadNext(q, step)
 		}
 		if q.planned > start {
-			p.step.loaded = append(p.step.loaded, load{q, q.planned - start})
+			step.loaded = append(step.loaded, load{q, q.planned - start})
 		}
 	}
+	s.startLookups(step, budget)
+}
+
+func (s *Scheduler) loadNext(q *Sequence, step *Step) {
+	page := q.restore.found[0]
+	// Clearing the slot lets the page's bytes be collected once the step is sent.
+	q.restore.found[0] = wire.Page{}
+	q.restore.found = q.restore.found[1:]
+	step.Loads = append(step.Loads, page)
+	if page.Draft {
+		q.seen += arch.PageTokens
+		return
+	}
+	s.coming[q.key(q.planned/arch.PageTokens)] = struct{}{}
+	q.planned += arch.PageTokens
 }
 
 // commitLoads counts the step's restored tokens as computed, and as cached where they save a request's first computing.
@@ -91,7 +157,8 @@ func (s *Scheduler) commitLoads(step *Step) {
 	for _, l := range step.loaded {
 		q := l.sequence
 		if q.admissions == 1 {
-			q.cached, step.CachedTokens = q.cached+l.tokens, step.CachedTokens+l.tokens
+			q.cached += l.tokens
+			step.CachedTokens += l.tokens
 		}
 		s.computed(q, l.tokens, false)
 	}

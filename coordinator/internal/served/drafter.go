@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/lockstep/lockstep/coordinator/internal/drafting"
 	"github.com/lockstep/lockstep/coordinator/internal/pages"
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
@@ -37,13 +36,13 @@ func (m *Model) openDrafter(ctx context.Context, s *Settings) error {
 	if err != nil {
 		return err
 	}
-	if limits.Method == drafting.FromModel {
-		if limits.Method = drafting.DraftModel; checkpoint.IsSpeculator(dir) {
-			limits.Method = drafting.Speculator
+	if limits.Method == fromModel {
+		if limits.Method = DraftModel; checkpoint.IsSpeculator(dir) {
+			limits.Method = Speculator
 		}
 	}
 	m.Drafter = &Drafter{Drafter: wire.Drafter{Dir: dir, Digest: wire.DummyDigest}}
-	if limits.Method == drafting.Speculator {
+	if limits.Method == Speculator {
 		err = m.openSpeculator(s.DummyWeights)
 	} else {
 		err = m.openDraftModel(s.DummyWeights)

@@ -8,7 +8,6 @@ import (
 	"io"
 	"slices"
 
-	"github.com/lockstep/lockstep/coordinator/internal/drafting"
 	"github.com/lockstep/lockstep/coordinator/internal/pages"
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
@@ -47,7 +46,7 @@ type Model struct {
 	Digest, Stamp  string
 	WholePageBytes int
 
-	Speculation drafting.Config
+	Speculation Speculation
 	Drafter     *Drafter // It is nil without a neural drafter.
 
 	files *checkpoint.Checkpoint // It is nil for dummy weights.
@@ -57,7 +56,7 @@ type Model struct {
 func Open(ctx context.Context, settings Settings) (*Model, error) {
 	s := &settings
 	// A mistyped flag is refused before gigabytes are downloaded for it.
-	speculation, err := drafting.Parse(s.Speculation)
+	speculation, err := parseSpeculation(s.Speculation)
 	if err := cmp.Or(err, checkQuantization(s.Quantization)); err != nil {
 		return nil, err
 	}

@@ -1,4 +1,4 @@
-package drafting
+package spec
 
 const (
 	acceptanceClasses = 10

@@ -1,4 +1,4 @@
-package drafting
+package spec
 
 import (
 	"math/rand/v2"
@@ -6,30 +6,29 @@ import (
 	"time"
 )
 
+var suffixOnly = PolicyConfig{SuffixTokens: 48}
+
 // world is streams on a machine whose steps cost 6 ms, or perToken for each token if that is more, with noise.
 // A neural drafter there costs round for each guess and is right with some chance.
 type world struct {
 	*rand.Rand
 	policy          *Policy
 	costs           Costs
-	streams         []*Sequence
+	streams         []*Stream
 	text            func(stream, position int) int32
 	perToken, round time.Duration
 	right           float64
 }
 
-func newWorld(t *testing.T, config string, streams int) *world {
-	cfg, err := Parse(config)
-	if err != nil {
-		t.Fatal(err)
-	}
+func newWorld(t *testing.T, cfg PolicyConfig, streams int) *world {
+	var err error
 	w := &world{Rand: rand.New(rand.NewPCG(1, 2)), text: noise, perToken: 700 * time.Microsecond, round: time.Millisecond}
-	if w.policy, err = New(cfg, 0); err != nil {
+	if w.policy, err = NewPolicy(cfg); err != nil {
 		t.Fatal(err)
 	}
 	for range streams {
-		q := w.policy.Start("", []int32{0}, true)
-		q.Room, w.streams = 1000, append(w.streams, q)
+		q := w.policy.Start(Tenant{}, []int32{0}, true)
+		w.streams = append(w.streams, q)
 	}
 	return w
 }
@@ -48,23 +47,27 @@ func (w *world) speedUp(steps int) float64 {
 	var gained int
 	var spent time.Duration
 	for range steps {
-		w.policy.Choose(&w.costs, w.streams)
+		turns := make([]Turn, len(w.streams))
+		for i, q := range w.streams {
+			turns[i] = Turn{Stream: q, Room: 1000}
+		}
+		w.policy.Choose(&w.costs, turns)
 		size, rounds, guessing := 0, 0, 0
 		for i, q := range w.streams {
-			tokens := []int32{w.text(i, q.Length)}
-			for n := 0; n < len(q.Draft) && q.Draft[n] == tokens[n]; n++ {
-				tokens = append(tokens, w.text(i, q.Length+n+1))
+			tokens := []int32{w.text(i, q.length)}
+			for n := 0; n < len(q.draft) && q.draft[n] == tokens[n]; n++ {
+				tokens = append(tokens, w.text(i, q.length+n+1))
 			}
-			size, gained, q.Length = size+1+len(q.Draft), gained+len(tokens), q.Length+len(tokens)
-			w.policy.Advance(q, tokens, len(q.Draft), len(tokens)-1)
-			guess := make([]int32, q.Ahead)
+			size, gained = size+1+len(q.draft), gained+len(tokens)
+			w.policy.Advance(q, tokens, len(q.draft), len(tokens)-1)
+			guess := make([]int32, q.ahead)
 			for n := range guess {
-				if guess[n] = w.text(i, q.Length+n); w.Float64() > w.right {
+				if guess[n] = w.text(i, q.length+n); w.Float64() > w.right {
 					guess[n]++
 				}
 			}
 			q.Guessed(guess)
-			rounds, guessing = max(rounds, q.Ahead), guessing+min(1, q.Ahead)
+			rounds, guessing = max(rounds, q.ahead), guessing+min(1, q.ahead)
 		}
 		for range rounds {
 			w.costs.ObserveRound(guessing, w.round)
@@ -77,17 +80,17 @@ func (w *world) speedUp(steps int) float64 {
 
 func TestGuessesThatDoNotPayCostNextToNothing(t *testing.T) {
 	for _, streams := range []int{1, 4, 8, 16, 64} {
-		for _, config := range []string{"", `{"method":"arctic","model":"m","enable_suffix_decoding":true}`} {
+		for _, config := range []PolicyConfig{suffixOnly, {SuffixTokens: 48, NeuralTokens: 5}} {
 			w := newWorld(t, config, streams)
 			if w.right = 0.03; w.speedUp(1500) < 0.975 {
-				t.Errorf("%d streams with %q are slower than without speculation", streams, config)
+				t.Errorf("%d streams with %+v are slower than without speculation", streams, config)
 			}
 		}
 	}
 }
 
 func TestCopiedTextIsDraftedFarAhead(t *testing.T) {
-	w := newWorld(t, "", 1)
+	w := newWorld(t, suffixOnly, 1)
 	w.text = func(_, position int) int32 { return int32(position % 100) }
 	if w.speedUp(110); w.speedUp(100) < 7.5 { // the machine allows 8.6
 		t.Errorf("a speed-up of only %.1f", w.speedUp(100))
@@ -95,7 +98,7 @@ func TestCopiedTextIsDraftedFarAhead(t *testing.T) {
 }
 
 func TestPolicyChangesItsMind(t *testing.T) {
-	w := newWorld(t, `{"method":"arctic","model":"m"}`, 1)
+	w := newWorld(t, PolicyConfig{NeuralTokens: 5}, 1)
 	w.speedUp(1000)
 	w.right = 0.9
 	if w.speedUp(2000); w.speedUp(200) < 2 {
@@ -113,10 +116,10 @@ func TestPolicyChangesItsMind(t *testing.T) {
 
 func TestLimitsAreUpperBounds(t *testing.T) {
 	for streams, most := range map[int]int{2: 3, 3: 0} {
-		w := newWorld(t, `{"num_speculative_tokens":3,"disable_by_batch_size":2}`, streams)
+		w := newWorld(t, PolicyConfig{SuffixTokens: 3, MaxStreams: 2}, streams)
 		w.text, w.perToken = func(_, position int) int32 { return int32(position % 10) }, 0
-		if w.speedUp(50); len(w.streams[0].Draft) != most {
-			t.Errorf("%d streams have drafts of %d, want %d", streams, len(w.streams[0].Draft), most)
+		if w.speedUp(50); len(w.streams[0].draft) != most {
+			t.Errorf("%d streams have drafts of %d, want %d", streams, len(w.streams[0].draft), most)
 		}
 	}
 }
@@ -131,11 +134,39 @@ func TestOneColdMeasurementDoesNotSwitchDraftsOff(t *testing.T) {
 			}
 		},
 	} {
-		w := newWorld(t, `{"method":"arctic","model":"m"}`, 1)
+		w := newWorld(t, PolicyConfig{NeuralTokens: 5}, 1)
 		w.right = 0.9
 		measure(&w.costs)
 		if got := w.speedUp(100); got < 1.8 {
 			t.Errorf("a speed-up of %.2f after a cold measurement %s", got, name)
 		}
+	}
+}
+
+func TestManyLongPromptsCostOneStepBoundedWorkAndMemory(t *testing.T) {
+	w := newWorld(t, suffixOnly, 1)
+	w.speedUp(5)
+	prompt := randomTokens(w.Rand, 8000, 500)
+	w.streams = nil
+	for range 256 {
+		w.streams = append(w.streams, w.policy.Start(Tenant{}, prompt, true))
+	}
+	indexed := func() (tokens int) {
+		for _, q := range w.streams {
+			if q.suffix != nil {
+				tokens += len(q.suffix.tokens) - q.suffix.unindexed()
+			}
+		}
+		return tokens
+	}
+	for step := range 80 {
+		before := indexed()
+		w.speedUp(1)
+		if grown := indexed() - before; grown > indexedPerChoose+len(w.streams)*indexedPerStream {
+			t.Fatalf("step %d indexed %d tokens", step, grown)
+		}
+	}
+	if total := indexed(); total > 2*maxOpenTokens || total < maxOpenTokens/2 {
+		t.Errorf("%d tokens are indexed", total)
 	}
 }

@@ -1,4 +1,4 @@
-package drafting
+package served
 
 import (
 	"math"
@@ -10,13 +10,13 @@ import (
 )
 
 func TestParse(t *testing.T) {
-	for text, want := range map[string]Config{
-		``:                  {Method: Suffix, SuffixTokens: defaultSuffixTokens},
-		`{"method":"none"}`: {Method: None},
-		`{"method":"ngram","num_speculative_tokens":5,"prompt_lookup_max":4}`:                                 {Method: Suffix, SuffixTokens: 5, Ignored: []string{"prompt_lookup_max"}},
-		`{"model":"a/b","max_model_len":null}`:                                                                {Method: FromModel, Model: "a/b", NeuralTokens: defaultNeuralTokens},
-		`{"suffix_cache_max_requests":0,"suffix_min_token_prob":0}`:                                           {Method: Suffix, SuffixTokens: defaultSuffixTokens, Suffix: spec.Config{MaxCachedRequests: -1, MinTokenProb: -1}},
-		`{"suffix_decoding_max_cached_requests":-1,"num_speculative_tokens":4,"suffix_speculative_tokens":9}`: {Method: Suffix, SuffixTokens: 9},
+	for text, want := range map[string]Speculation{
+		``:                  {Method: SuffixDecoding, SuffixTokens: defaultSuffixTokens},
+		`{"method":"none"}`: {Method: NoSpeculation},
+		`{"method":"ngram","num_speculative_tokens":5,"prompt_lookup_max":4}`:                                 {Method: SuffixDecoding, SuffixTokens: 5, Ignored: []string{"prompt_lookup_max"}},
+		`{"model":"a/b","max_model_len":null}`:                                                                {Method: fromModel, Model: "a/b", NeuralTokens: defaultNeuralTokens},
+		`{"suffix_cache_max_requests":0,"suffix_min_token_prob":0}`:                                           {Method: SuffixDecoding, SuffixTokens: defaultSuffixTokens, Suffix: spec.Config{MaxCachedRequests: -1, MinTokenProb: -1}},
+		`{"suffix_decoding_max_cached_requests":-1,"num_speculative_tokens":4,"suffix_speculative_tokens":9}`: {Method: SuffixDecoding, SuffixTokens: 9},
 		`{"method":"arctic","model":"s","num_speculative_tokens":3,"enable_suffix_decoding":true,"disable_by_batch_size":64}`: {
 			Method: Speculator, Model: "s", NeuralTokens: 3, NeuralTokensGiven: true, SuffixTokens: defaultSuffixTokens, MaxStreams: 64,
 		},
@@ -24,7 +24,7 @@ func TestParse(t *testing.T) {
 		if want.NeuralContext = math.MaxInt; want.MaxStreams == 0 {
 			want.MaxStreams = math.MaxInt - 1
 		}
-		if got, err := Parse(text); err != nil || !reflect.DeepEqual(got, want) {
+		if got, err := parseSpeculation(text); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %+v, %v; want %+v", text, got, err, want)
 		}
 	}
@@ -45,7 +45,7 @@ func TestParseNamesTheMistake(t *testing.T) {
 		`{"model":"m","suffix_cache_max_depth":8}`:                        "need \"enable_suffix_decoding\"",
 		`{"suffix_cache_max_depth":8,"suffix_decoding_max_tree_depth":8}`: "give only one",
 	} {
-		if _, err := Parse(text); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := parseSpeculation(text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", text, err, want)
 		}
 	}

@@ -1,4 +1,4 @@
-package drafting
+package served
 
 import (
 	"cmp"
@@ -18,15 +18,15 @@ type Method string
 
 // The methods. Speculator is an LSTM or MLP that reads the model's hidden state.
 const (
-	None       Method = "none"
-	Suffix     Method = "suffix"
-	DraftModel Method = "draft_model"
-	Speculator Method = "arctic"
-	FromModel  Method = "" // DraftModel or Speculator, as the model's files say
+	NoSpeculation  Method = "none"
+	SuffixDecoding Method = "suffix"
+	DraftModel     Method = "draft_model"
+	Speculator     Method = "arctic"
+	fromModel      Method = "" // DraftModel or Speculator, as the model's files say
 )
 
 var methods = map[string]Method{
-	"none": None, "suffix": Suffix, "ngram": Suffix, "draft_model": DraftModel, "arctic": Speculator, "mlp_speculator": Speculator,
+	"none": NoSpeculation, "suffix": SuffixDecoding, "ngram": SuffixDecoding, "draft_model": DraftModel, "arctic": Speculator, "mlp_speculator": Speculator,
 }
 
 const (
@@ -35,8 +35,8 @@ const (
 	defaultNeuralTokens = 5
 )
 
-// Config holds the upper bounds within which a Policy chooses.
-type Config struct {
+// Speculation holds the upper bounds within which a Policy chooses.
+type Speculation struct {
 	Method                        Method
 	Model, Revision, Quantization string
 
@@ -82,17 +82,17 @@ func number[N int | int64 | float64](k *keys, value *N, least, most N, spellings
 	return k.read(value, want, func() bool { return *value >= least && *value <= most }, spellings...)
 }
 
-// Parse reads --speculative-config, with vLLM's and Arctic's keys. Without one, suffix decoding is on.
-func Parse(text string) (Config, error) {
-	c, err := parse(cmp.Or(text, "{}"))
+// parseSpeculation reads --speculative-config, with vLLM's and Arctic's keys. Without one, suffix decoding is on.
+func parseSpeculation(text string) (Speculation, error) {
+	c, err := readSpeculation(cmp.Or(text, "{}"))
 	if err != nil {
 		return c, fmt.Errorf("--speculative-config: %w", err)
 	}
 	return c, nil
 }
 
-func parse(text string) (Config, error) {
-	c := Config{MaxStreams: math.MaxInt, NeuralContext: math.MaxInt}
+func readSpeculation(text string) (Speculation, error) {
+	c := Speculation{MaxStreams: math.MaxInt, NeuralContext: math.MaxInt}
 	var k keys
 	if err := json.Unmarshal([]byte(text), &k.unread); err != nil || k.unread == nil {
 		return c, errors.New(`write it as a JSON object, such as '{"method":"suffix"}'`)
@@ -122,10 +122,10 @@ func parse(text string) (Config, error) {
 		return c, fmt.Errorf("unknown key %q; the keys are %s", slices.Min(slices.Collect(maps.Keys(k.unread))), strings.Join(k.known, ", "))
 	}
 	if c.Method = methods[method]; method == "" && (c.Model == "" || c.Model == "ngram") {
-		c.Method, c.Model = Suffix, ""
+		c.Method, c.Model = SuffixDecoding, ""
 	}
 	c.MaxStreams = min(c.MaxStreams, hardLimit-1)
-	neural := c.Method != None && c.Method != Suffix
+	neural := c.Method != NoSpeculation && c.Method != SuffixDecoding
 	switch {
 	case k.err != nil:
 		return c, k.err
@@ -133,23 +133,23 @@ func parse(text string) (Config, error) {
 		return c, fmt.Errorf(`the method %s needs a "model": a hub name or a folder`, method)
 	case !neural && (c.Model != "" || neuralKeys):
 		return c, fmt.Errorf("the method %s has no model: leave out model, revision, quantization and max_model_len", c.Method)
-	case c.Method == None && (withSuffix || suffixKeys || tokensGiven):
+	case c.Method == NoSpeculation && (withSuffix || suffixKeys || tokensGiven):
 		return c, errors.New("the method none drafts nothing: leave out the other keys")
-	case c.Method == Suffix && suffixSaid && !withSuffix:
+	case c.Method == SuffixDecoding && suffixSaid && !withSuffix:
 		return c, errors.New(`"enable_suffix_decoding":false leaves no drafter: use {"method":"none"}`)
 	case neural && suffixKeys && !withSuffix:
 		return c, errors.New(`the suffix keys need "enable_suffix_decoding":true`)
 	case neural:
 		c.NeuralTokens, c.NeuralTokensGiven, tokens = cmp.Or(tokens, defaultNeuralTokens), tokensGiven, 0
 	}
-	if c.Method == Suffix || withSuffix {
+	if c.Method == SuffixDecoding || withSuffix {
 		c.SuffixTokens = cmp.Or(c.SuffixTokens, tokens, defaultSuffixTokens)
 	}
 	return c, nil
 }
 
 // readSuffix translates the suffix keys, whose zeros mean themselves, to spec's, whose zeros mean the default.
-func (c *Config) readSuffix(k *keys) (given bool) {
+func (c *Speculation) readSuffix(k *keys) (given bool) {
 	s := &c.Suffix
 	requestsGiven := number(k, &s.MaxCachedRequests, -1, 1<<30, "suffix_decoding_max_cached_requests", "suffix_cache_max_requests")
 	if requestsGiven && s.MaxCachedRequests <= 0 {
@@ -167,4 +167,22 @@ func (c *Config) readSuffix(k *keys) (given bool) {
 		number(k, &s.MaxBytes, 1<<20, 1<<40, "suffix_cache_max_bytes"),
 		number(k, &c.SuffixTokens, 1, maxDraft, "suffix_speculative_tokens"),
 	}, true)
+}
+
+// NewPolicy returns the drafting policy for the model, or nil if speculation is off.
+func (m *Model) NewPolicy() (*spec.Policy, error) {
+	s := &m.Speculation
+	if s.Method == NoSpeculation {
+		return nil, nil
+	}
+	policy, err := spec.NewPolicy(spec.PolicyConfig{
+		SuffixTokens: s.SuffixTokens, Suffix: s.Suffix,
+		NeuralTokens: s.NeuralTokens, NeuralContext: s.NeuralContext, NeuralName: string(s.Method), NeuralDigest: s.NeuralDigest,
+		// A limit of zero streams means none here, and the default there.
+		MaxStreams: cmp.Or(s.MaxStreams, -1), PerPosition: m.AttentionCost(), Vocabulary: m.Config.Vocab,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("--speculative-config: %w", err)
+	}
+	return policy, nil
 }

@@ -1,7 +1,6 @@
-package drafting
+package spec
 
 import (
-	"crypto/sha256"
 	"slices"
 
 	"github.com/lockstep/lockstep/internal/wire"
@@ -9,8 +8,8 @@ import (
 
 const (
 	recordVersion = 1
-	// The corpus keeps this much of a prompt, and a record no more than this much of a response.
-	recordLead, recordResponse = 16, 16 << 10
+	// A record holds no more than this many tokens of a response.
+	recordResponse = 16 << 10
 )
 
 // record is what a policy has learned, in its stored form: one response, or the drafters' acceptance.
@@ -25,21 +24,13 @@ type record struct {
 	Neural     string    `json:"neural,omitempty"` // the digest of the drafter that it is about
 }
 
-// tenant stands for a salt, which is a secret and so is never stored.
-func tenant(salt string) string {
-	digest := sha256.Sum256([]byte(salt))
-	return string(digest[:])
-}
-
 // ResponseRecord is what Finish adds to the corpus, for another policy to Learn. It is nil if that is nothing.
-func (p *Policy) ResponseRecord(salt string, prompt, response []int32) []byte {
-	if p.suffix == nil || p.cfg.Suffix.MaxCachedRequests < 0 || len(response) == 0 {
+func (p *Policy) ResponseRecord(q *Stream) []byte {
+	if p.lookups == nil || p.cfg.Suffix.MaxCachedRequests < 0 || len(q.response) == 0 {
 		return nil
 	}
-	return wire.Encode(record{
-		Version: recordVersion, Tenant: []byte(tenant(salt)),
-		Lead: prompt[max(0, len(prompt)-recordLead):], Response: response[:min(len(response), recordResponse)],
-	})
+	response := q.response[:min(len(q.response), recordResponse)]
+	return wire.Encode(record{Version: recordVersion, Tenant: q.tenant[:], Lead: q.lead(), Response: response})
 }
 
 // AcceptanceRecord is the drafters' acceptance, for another policy to Learn.
@@ -52,13 +43,14 @@ func (p *Policy) AcceptanceRecord() []byte {
 }
 
 // Learn takes a record. One that it cannot read costs only drafts, and is skipped.
-func (p *Policy) Learn(stored []byte, isForeign func(token int32) bool) {
+func (p *Policy) Learn(stored []byte) {
+	isOutside := func(token int32) bool { return token < 0 || int(token) >= p.cfg.Vocabulary }
 	r, err := wire.Decode[record](stored)
-	if err != nil || r.Version != recordVersion || slices.ContainsFunc(slices.Concat(r.Lead, r.Response), isForeign) {
+	if err != nil || r.Version != recordVersion || slices.ContainsFunc(slices.Concat(r.Lead, r.Response), isOutside) {
 		return
 	}
-	if p.suffix != nil && len(r.Response) > 0 {
-		q := p.suffix.Start(string(r.Tenant), r.Lead)
+	if p.lookups != nil && len(r.Response) > 0 {
+		q := p.lookups.suffix.Start(string(r.Tenant), r.Lead)
 		q.Append(r.Response...)
 		q.Finish()
 	}
@@ -68,7 +60,10 @@ func (p *Policy) Learn(stored []byte, isForeign func(token int32) bool) {
 	rest := r.Acceptance
 	for d, c := range p.classes {
 		right, trials := rest[0], rest[1]
-		if rest = rest[2:]; trials > c.trials && trials <= acceptanceMemory && right >= 0 && right <= trials && (d != neuralDrafter || r.Neural == p.cfg.NeuralDigest) {
+		rest = rest[2:]
+		isSound := trials <= acceptanceMemory && right >= 0 && right <= trials
+		isSameDrafter := d != neuralDrafter || r.Neural == p.cfg.NeuralDigest
+		if isSound && isSameDrafter && trials > c.trials {
 			c.right, c.trials = right, trials
 		}
 	}

@@ -1,4 +1,4 @@
-package drafting
+package spec
 
 import (
 	"cmp"
@@ -17,13 +17,13 @@ const (
 	paybackTokens = 64
 )
 
-// Costs are one group's measurements.
+// Costs holds the measured cost of steps, for one copy of a model on one machine. The zero value knows nothing.
 type Costs struct {
 	step, round  curve
 	probeSeconds float64 // saved up
 }
 
-// ObserveStep learns from a step that drew for all of its tokens. Its size is its work, as New counts it.
+// ObserveStep learns from a step that drew for all of its tokens. Its size is its work, with each token counted as in PolicyConfig.PerPosition.
 func (c *Costs) ObserveStep(size float64, took time.Duration) {
 	c.step.observe(size, took.Seconds())
 	c.probeSeconds += probeShare * took.Seconds()
@@ -36,29 +36,65 @@ func (c *Costs) ObserveRound(tokens int, took time.Duration) {
 
 // offer is one token of a sequence's guess.
 type offer struct {
-	q      *Sequence
+	q      *Stream
 	length int     // of the draft that it ends
 	chance float64 // that the whole of that is right
 	size   float64
 }
 
-func (p *Policy) size(q *Sequence) float64 { return 1 + p.perPosition*float64(q.Length) }
+func (p *Policy) size(q *Stream) float64 { return 1 + p.cfg.PerPosition*float64(q.length) }
 
-// Choose sets Draft and Ahead for the sequences that the next step gives a token.
-func (p *Policy) Choose(costs *Costs, streams []*Sequence) {
+// Turn is a stream to which the next step gives a token.
+type Turn struct {
+	Stream *Stream
+	// Room is the longest draft that could be of use.
+	Room int
+	// Unseen counts the known tokens that a draft model would have to compute first.
+	Unseen int
+	// Allow says how many leading tokens of a guess a step can check. Nil allows all.
+	Allow func(guess []int32) int
+
+	// Choose sets Draft to the tokens that the step is to check. They are valid until the stream's next Advance.
+	Draft []int32
+	// Choose sets Ahead to the number of tokens that the neural drafter is to guess after the step.
+	Ahead int
+}
+
+// Choose sets each turn's Draft and Ahead. It drafts nothing until costs has observed some steps.
+func (p *Policy) Choose(costs *Costs, turns []Turn) {
+	for _, turn := range turns {
+		q := turn.Stream
+		q.room, q.unseen, q.allow = turn.Room, turn.Unseen, turn.Allow
+		p.streams = append(p.streams, q)
+	}
+	p.choose(costs, p.streams)
+	for i, q := range p.streams {
+		turns[i].Draft, turns[i].Ahead = q.draft, q.ahead
+	}
+	clear(p.streams)
+	clear(p.offers)
+	p.streams = p.streams[:0]
+}
+
+func (p *Policy) choose(costs *Costs, streams []*Stream) {
 	var base point
 	for _, q := range streams {
-		q.Draft, q.Ahead = nil, 0
+		q.draft, q.ahead = nil, 0
 		base.size += p.size(q)
 	}
 	if len(streams) == 0 || len(streams) > p.cfg.MaxStreams || !costs.step.known() {
 		return
 	}
-	base.seconds, p.offers = costs.step.at(base.size), p.offers[:0]
+	base.seconds = costs.step.at(base.size)
+	p.offers = p.offers[:0]
+	if p.lookups != nil {
+		p.lookups.beginStep()
+	}
 	for _, q := range streams {
 		p.offer(q)
 	}
-	// The best draft of a given total size is the best offers, and a sequence's own fall from its first token on.
+	// All guessed tokens are sorted by their chance of acceptance per unit of cost, and the best are taken. Within one
+	// stream the chance only falls, so the tokens taken are always a prefix of its guess.
 	slices.SortStableFunc(p.offers, func(a, b offer) int { return cmp.Compare(b.chance/b.size, a.chance/a.size) })
 	tokens, size := float64(len(streams)), base.size
 	taken, bestRate := 0, leastGain*tokens/base.seconds
@@ -69,7 +105,7 @@ func (p *Policy) Choose(costs *Costs, streams []*Sequence) {
 		}
 	}
 	for _, o := range p.offers[:taken] {
-		o.q.Draft = o.q.guesses[o.q.chosen].tokens[:o.length]
+		o.q.draft = o.q.guesses[o.q.chosen].tokens[:o.length]
 	}
 	if p.cfg.NeuralTokens > 0 {
 		p.chooseAhead(costs, streams, base)
@@ -77,28 +113,31 @@ func (p *Policy) Choose(costs *Costs, streams []*Sequence) {
 }
 
 // offer adds the tokens of the sequence's most promising guess.
-func (p *Policy) offer(q *Sequence) {
-	if g := &q.guesses[suffixDrafter]; q.suffix != nil && !q.lookedUp {
-		g.tokens, g.stated = q.suffix.Draft(min(q.Room, p.cfg.SuffixTokens), leastChance)
+func (p *Policy) offer(q *Stream) {
+	if p.lookups != nil && !q.lookedUp {
+		q.guesses[suffixDrafter] = p.lookups.guess(q, min(q.room, p.cfg.SuffixTokens))
 		q.lookedUp = true
 	}
 	first := len(p.offers)
 	q.expected = 0
 	for d := range drafters {
 		g := &q.guesses[d]
-		usable := min(len(g.tokens), q.Room)
-		if q.Allow != nil && usable > 0 {
-			usable = q.Allow(g.tokens[:usable])
+		usable := min(len(g.tokens), q.room)
+		if q.allow != nil && usable > 0 {
+			usable = q.allow(g.tokens[:usable])
 		}
 		rival, chance, expected := len(p.offers), 1.0, 0.0
 		for i := range usable {
-			if chance *= q.acceptance[d].of(g, i); chance < leastChance {
+			chance *= q.acceptance[d].of(g, i)
+			if chance < leastChance {
 				break
 			}
-			p.offers, expected = append(p.offers, offer{q, i + 1, chance, p.size(q)}), expected+chance
+			p.offers = append(p.offers, offer{q, i + 1, chance, p.size(q)})
+			expected += chance
 		}
 		if expected > q.expected {
-			q.chosen, q.expected, p.offers = d, expected, slices.Delete(p.offers, first, rival)
+			q.chosen, q.expected = d, expected
+			p.offers = slices.Delete(p.offers, first, rival)
 		} else {
 			p.offers = p.offers[:rival]
 		}
@@ -107,8 +146,8 @@ func (p *Policy) offer(q *Sequence) {
 
 // chooseAhead decides how far the neural drafter guesses for the step after this one. That is paid for now,
 // before the suffix drafts of that step are known, so a sequence whose suffix drafts are doing well is left out.
-func (p *Policy) chooseAhead(costs *Costs, streams []*Sequence, base point) {
-	var wanting []*Sequence
+func (p *Policy) chooseAhead(costs *Costs, streams []*Stream, base point) {
+	var wanting []*Stream
 	var size float64
 	for _, q := range streams {
 		doingWell := q.chosen != neuralDrafter && q.expected > q.neuralGain(p.cfg.NeuralTokens)+1
@@ -132,24 +171,24 @@ func (p *Policy) chooseAhead(costs *Costs, streams []*Sequence, base point) {
 		}
 	}
 	if ahead == 0 {
-		costs.probe(slices.MinFunc(wanting, func(a, b *Sequence) int { return a.Unseen - b.Unseen }))
+		costs.probe(slices.MinFunc(wanting, func(a, b *Stream) int { return a.unseen - b.unseen }))
 		return
 	}
 	savedPerToken := 1/plainRate - 1/bestRate
 	for _, q := range wanting {
-		if catchUp := costs.round.at(float64(1+q.Unseen)) - costs.round.at(1); catchUp <= savedPerToken*float64(min(q.Room, paybackTokens)) {
-			q.Ahead = min(ahead, p.roomAhead(q))
+		if catchUp := costs.round.at(float64(1+q.unseen)) - costs.round.at(1); catchUp <= savedPerToken*float64(min(q.room, paybackTokens)) {
+			q.ahead = min(ahead, p.roomAhead(q))
 		}
 	}
 }
 
 // roomAhead is how many guesses are sure to fit, even if the whole of this step's draft is accepted.
-func (p *Policy) roomAhead(q *Sequence) int {
-	return min(q.Room, p.cfg.NeuralContext-q.Length) - len(q.Draft) - 1
+func (p *Policy) roomAhead(q *Stream) int {
+	return min(q.room, p.cfg.NeuralContext-q.length) - len(q.draft) - 1
 }
 
 // neuralGain is how many of k neural guesses are expected to be accepted.
-func (q *Sequence) neuralGain(k int) (gain float64) {
+func (q *Stream) neuralGain(k int) (gain float64) {
 	chance := 1.0
 	for i := range k {
 		chance *= q.acceptance[neuralDrafter].of(&guess{}, i)
@@ -159,8 +198,8 @@ func (q *Sequence) neuralGain(k int) (gain float64) {
 }
 
 // probe asks for one guess once enough time is saved up. It teaches the acceptance even if no step checks it.
-func (c *Costs) probe(q *Sequence) {
-	if seconds := c.round.at(float64(1 + q.Unseen)); c.probeSeconds >= seconds {
-		q.Ahead, c.probeSeconds = 1, 0
+func (c *Costs) probe(q *Stream) {
+	if seconds := c.round.at(float64(1 + q.unseen)); c.probeSeconds >= seconds {
+		q.ahead, c.probeSeconds = 1, 0
 	}
 }

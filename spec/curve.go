@@ -1,4 +1,4 @@
-package drafting
+package spec
 
 import (
 	"cmp"
@@ -27,12 +27,12 @@ type point struct{ size, seconds float64 }
 // curve is the measured cost of a step by its size. It is flat while reading the weights takes longest,
 // and then rises, at a size that depends on the model, the machine and what else runs there.
 type curve struct {
-	buckets  [curveBuckets]bucket
+	buckets  [curveBuckets]sizeClass
 	measured int
 	points   []point // one for each bucket that is known, smallest first
 }
 
-type bucket struct {
+type sizeClass struct {
 	samples    []point // oldest first
 	median     point
 	measuredAt int

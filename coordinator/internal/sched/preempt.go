@@ -1,0 +1,131 @@
+package sched
+
+import "slices"
+
+const (
+	// One plan takes places or pages from no more than this many sequences for the sake of others' admission.
+	maxEvictions = 16
+	// A sequence is light if it is its request's only one, and needs no more than this fraction of the pages.
+	lightShare = 32
+)
+
+// sharePlaces frees a place for each waiting request that has less than half as many as the request with the most.
+func (p *planner) sharePlaces() {
+	for _, q := range slices.Clone(p.running) {
+		if q.isYielding && !q.InFlight() {
+			p.preempt(q)
+		}
+	}
+	if len(p.running)+p.waiting <= p.cfg.MaxSequences {
+		return
+	}
+	victim, most := p.largest()
+	free := p.cfg.MaxSequences - len(p.running)
+	for _, sh := range slices.Clone(p.queue[:min(len(p.queue), maxCandidates)]) {
+		outranked := victim != nil && sh.running > 0 && victim.rank.Priority < sh.rank.Priority
+		if most < 2*sh.running+2 || outranked {
+			continue
+		}
+		if free > 0 {
+			free--
+			continue
+		}
+		if victim.InFlight() {
+			victim.isYielding = true
+			return
+		}
+		p.preempt(victim)
+		p.evictions--
+		if p.evictions == 0 {
+			return
+		}
+		victim, most = p.largest()
+	}
+}
+
+func (p *planner) preempt(q *Sequence) {
+	p.release(q)
+	p.addWaiting(q)
+	p.step.Preempted++
+}
+
+func (s *Scheduler) isLight(q *Sequence) bool {
+	others := s.of(q).running
+	if q.isRunning() {
+		others--
+	}
+	return others == 0 && pagesFor(q.len()) <= s.cfg.Pages/lightShare
+}
+
+// mayOvertakeStarved lets only light sequences pass one that waits for pages, and only while they leave it enough.
+func (s *Scheduler) mayOvertakeStarved(q *Sequence) bool {
+	if s.starved == nil || !s.starved.precedes(q) {
+		return true
+	}
+	if !s.isLight(q) {
+		return false
+	}
+	needed := pagesFor(s.starved.len()) + pagesFor(q.len())
+	for _, other := range s.running {
+		if s.starved.precedes(other) && s.isLight(other) {
+			needed += len(other.pages)
+		}
+	}
+	return needed <= s.cfg.Pages
+}
+
+// heavyVictim is the youngest heavy sequence whose pages q may take, or nil. A light sequence may take those of an
+// older one, but never those of the first, which therefore always gets on.
+func (s *Scheduler) heavyVictim(q *Sequence) *Sequence {
+	isLight := s.isLight(q)
+	for i := len(s.running) - 1; i > 0; i-- {
+		victim := s.running[i]
+		if !isLight && !q.precedes(victim) {
+			break
+		}
+		if victim != q && !victim.isFinished && !s.isLight(victim) {
+			return victim
+		}
+	}
+	return nil
+}
+
+// evictHeavy makes room for a light sequence that waits, and reports whether any pages were released.
+func (p *planner) evictHeavy(q *Sequence) bool {
+	victim := p.heavyVictim(q)
+	if victim == nil || p.evictions == 0 {
+		return false
+	}
+	p.evictions--
+	if victim.InFlight() {
+		victim.isYielding = true
+		return false
+	}
+	p.preempt(victim)
+	return true
+}
+
+// reserve finds pages for a running sequence's first tokens, and preempts others if it must.
+// With steps in flight it may have to wait for them, but the first sequence always gets its pages in the end.
+func (p *planner) reserve(q *Sequence, tokens int) bool {
+	for {
+		grown, ok := p.pool.Grow(q.pages, max(0, pagesFor(tokens)-len(q.pages)))
+		if ok {
+			q.pages = grown
+			return true
+		}
+		victim := p.heavyVictim(q)
+		if victim == nil {
+			victim = p.running[len(p.running)-1]
+		}
+		if victim == q {
+			return false
+		}
+		p.isShortOfPages = true
+		if victim.InFlight() {
+			victim.isYielding = true
+			return false
+		}
+		p.preempt(victim)
+	}
+}

@@ -1,0 +1,215 @@
+package sched
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/lockstep/lockstep/internal/arch"
+)
+
+const (
+	// A sequence that lacks no more than this many tokens is short, and need not wait for all longer ones.
+	shortTokens = 256
+	// One plan looks at no more than this many requests of the queue, and this many keys of the prefix cache.
+	// It always finishes with the sequence that it is looking at.
+	maxCandidates = 2048
+	maxLookups    = 32 << 10
+)
+
+// admission is what one plan may still spend on waiting sequences.
+type admission struct {
+	lookups   int
+	evictions int
+	// isShortOfPages is set once a running sequence has had to preempt another, after which nothing is admitted.
+	isShortOfPages bool
+	// twinned is the prompt of the last sequence that was found to wait for its twin.
+	twinned *Prompt
+}
+
+func newAdmission() admission { return admission{lookups: maxLookups, evictions: maxEvictions} }
+
+// planPrompts gives the rest of the step to sequences that lack more than one token.
+//
+// The first by precedence always leads, so that nothing starves. Short ones come next, and then the others by
+// precedence. A request that already runs gets further places only when no other request waits for its first.
+func (p *planner) planPrompts() {
+	var candidates []*Sequence
+	for _, q := range p.running {
+		if q.gap() > 1 && !q.IsIsolated() {
+			candidates = append(candidates, q)
+		}
+	}
+	queue := slices.Clone(p.queue[:min(len(p.queue), maxCandidates)])
+	for _, sh := range queue {
+		if sh.running == 0 && p.hasPlace() {
+			candidates = append(candidates, sh.waiting[0])
+		}
+	}
+	if len(candidates) > 0 {
+		p.planInOrder(candidates)
+	}
+	p.planExtras(queue)
+}
+
+func (p *planner) planInOrder(candidates []*Sequence) {
+	slices.SortFunc(candidates, func(a, b *Sequence) int { return precedence(a.rank, b.rank) })
+	leader := candidates[0]
+	var short, long []*Sequence
+	for _, q := range candidates[1:] {
+		if q.gap() <= shortTokens {
+			short = append(short, q)
+		} else {
+			long = append(long, q)
+		}
+	}
+	quarter := p.left.Work / 4
+	isLong := leader.gap() > shortTokens
+	p.advance(leader, len(candidates) > 1)
+	if isLong && len(short) > 0 {
+		p.left.Work = max(p.left.Work, quarter)
+	}
+	others := slices.Concat(short, long)
+	for i, q := range others {
+		if !p.hasRoom() {
+			return
+		}
+		p.advance(q, i < len(others)-1)
+	}
+}
+
+// planExtras gives places to requests that have some already: one to each in turn, starting with those that have fewest.
+func (p *planner) planExtras(queue []*share) {
+	type cursor struct {
+		*share
+		// skipped counts the waiting sequences that have been passed over.
+		skipped int
+	}
+	var turns []cursor
+	reserved := 0
+	for _, sh := range queue {
+		if sh.running > 0 {
+			turns = append(turns, cursor{share: sh})
+		} else if len(sh.waiting) > 0 {
+			reserved++
+		}
+	}
+	slices.SortStableFunc(turns, func(a, b cursor) int { return cmp.Compare(a.running, b.running) })
+	for len(turns) > 0 && p.hasRoom() && p.mayAdmit() && len(p.running)+reserved < p.cfg.MaxSequences {
+		turn := turns[0]
+		turns = turns[1:]
+		if turn.skipped >= len(turn.waiting) {
+			continue
+		}
+		q := turn.waiting[turn.skipped]
+		if p.awaitsTwin(q) {
+			turn.skipped++
+		} else if p.admit(q) {
+			p.advance(q, len(turns) > 0)
+		} else {
+			continue
+		}
+		turns = append(turns, turn)
+	}
+}
+
+// advance adds a chunk of a prompt to the step if there is room. A long prompt leaves some to others that want it.
+func (p *planner) advance(q *Sequence, othersWant bool) {
+	if !p.hasRoom() {
+		return
+	}
+	if !q.isRunning() && (!p.mayAdmit() || p.awaitsTwin(q) || !p.admit(q)) {
+		return
+	}
+	if q.IsIsolated() {
+		return
+	}
+	start, room := q.planned, p.affordable(q.planned)
+	if othersWant && q.gap() > 2*room {
+		room -= room / 4
+	}
+	if p.addChunk(q, min(q.gap(), room)) {
+		p.left.Work -= work(start, q.planned-start, p.left.PerPosition)
+		p.hasPrefill = true
+		p.hasReplay = p.hasReplay || q.Generated() > 0
+	}
+}
+
+func (p *planner) hasPlace() bool { return len(p.running) < p.cfg.MaxSequences }
+
+func (p *planner) mayAdmit() bool { return p.hasPlace() && p.lookups > 0 && !p.isShortOfPages }
+
+// awaitsTwin reports whether another sequence is computing the next page that q needs, as the choices of one request do.
+func (p *planner) awaitsTwin(q *Sequence) bool {
+	p.lookups--
+	if len(p.coming) == 0 || q.reusablePages() == 0 {
+		return false
+	}
+	if q.prompt == p.twinned && q.Generated() == 0 {
+		return true
+	}
+	p.lookups -= 16
+	next := p.CachedTokens(q) / arch.PageTokens
+	if next == q.reusablePages() {
+		return false
+	}
+	_, isComing := p.coming[q.key(next)]
+	if isComing && q.Generated() == 0 {
+		p.twinned = q.prompt
+	}
+	return isComing
+}
+
+// admit gives a waiting sequence pages for all its known tokens, or none, so that a prompt is not preempted by its own growth.
+func (p *planner) admit(q *Sequence) bool {
+	if !p.mayOvertakeStarved(q) {
+		return false
+	}
+	hits, ok := p.takePages(q)
+	for !ok && p.isLight(q) && p.evictHeavy(q) {
+		hits, ok = p.takePages(q)
+	}
+	if !ok {
+		if p.of(q).running == 0 && (p.starved == nil || q.precedes(p.starved)) {
+			p.starved = q
+		}
+		return false
+	}
+	if p.starved != nil && p.starved.rank.Request == q.rank.Request {
+		p.starved = nil
+	}
+	q.planned = hits * arch.PageTokens
+	q.computed = q.planned
+	q.suspicion.acquit(q.computed)
+	p.start(q)
+	q.admissions++
+	if q.admissions == 1 {
+		q.cached = q.computed
+		p.step.Started = append(p.step.Started, q)
+	}
+	p.considerRestore(q, p.step, p.left)
+	return true
+}
+
+// takePages shares the cached pages of a sequence, and adds fresh ones for the rest of its tokens.
+func (p *planner) takePages(q *Sequence) (hits int, ok bool) {
+	needed := pagesFor(q.len())
+	for p.cfg.PrefixCache && hits < q.reusablePages() && p.pool.Has(q.key(hits)) {
+		hits++
+	}
+	p.lookups -= hits
+	if needed-hits > p.cfg.Pages-p.pool.InUse() {
+		return 0, false
+	}
+	p.lookups -= needed
+	list := make([]int32, hits, needed)
+	for page := range list {
+		list[page] = p.pool.Share(q.key(page))
+	}
+	list, ok = p.pool.Grow(list, needed-hits)
+	if !ok {
+		p.pool.Release(list)
+		return 0, false
+	}
+	q.pages = list
+	return hits, true
+}
