@@ -20,18 +20,3 @@ func TestConfigThatWouldMisleadIsRefused(t *testing.T) {
 	}
 }
 
-func TestFinishedSequencesKeepBoundedMemory(t *testing.T) {
-	const context, pageBytes = 1 << 17, 2 << 20 // Llama 3.1 8B, whose context takes 16 GiB
-	for name, c := range map[string]struct {
-		cfg         Config
-		pages, keep int
-	}{
-		"by default":                {Config{}, context / arch.PageTokens, 2048},
-		"a limit in bytes is final": {Config{KVBytes: 1 << 30, PrefixCacheBytes: 8 << 30}, 512, 512},
-	} {
-		plan, err := wantedKV(&c.cfg, context, pageBytes, pageBytes)
-		if err != nil || plan.pages != c.pages || min(plan.keep, plan.pages) != c.keep {
-			t.Errorf("%s: got %+v (%v), want %d pages that keep %d", name, plan, err, c.pages, c.keep)
-		}
-	}
-}

@@ -85,3 +85,6 @@ type Unavailable struct {
 
 func (u *Unavailable) Error() string { return u.Err.Error() }
 func (u *Unavailable) Unwrap() error { return u.Err }
+
+// RetryLater is a failure that may be over in a second.
+func RetryLater(err error) *Unavailable { return &Unavailable{RetryAfter: time.Second, Err: err} }

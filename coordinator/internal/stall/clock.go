@@ -11,24 +11,33 @@ const (
 	longestGap = 250 * time.Millisecond
 )
 
-// Clock is time as its one reader has lived it. A pause of the reader counts as no more than
-// a short gap, so the silence that it causes is held against nobody.
-type Clock struct {
-	real, now time.Time
-	// PausedAt is when the reader last came back from a pause of more than a second.
+// Moment is one reading of a Clock.
+type Moment struct {
+	// Awake leaves out the reader's pauses. All deadlines are measured in it.
+	Awake time.Time
+	// Wall is the time of day, for reports.
+	Wall time.Time
+	// PausedAt is when the reader last came back from a pause of more than a second, in the time of Awake.
 	PausedAt time.Time
 }
 
-// Now reads the clock.
-func (c *Clock) Now() time.Time {
-	real := time.Now()
-	if c.real.IsZero() {
-		c.real, c.now = real, real
+// Since is the time awake that has passed since t.
+func (m Moment) Since(t time.Time) time.Duration { return m.Awake.Sub(t) }
+
+// Clock is time as its one reader has lived it. A pause of the reader counts as no more than
+// a short gap, so the silence that it causes is held against nobody.
+type Clock struct{ last Moment }
+
+// Read moves the clock to a time of day.
+func (c *Clock) Read(wall time.Time) Moment {
+	if c.last.Wall.IsZero() {
+		c.last = Moment{Awake: wall, Wall: wall}
 	}
-	gap := real.Sub(c.real)
-	c.real, c.now = real, c.now.Add(min(gap, longestGap))
+	gap := wall.Sub(c.last.Wall)
+	c.last.Wall = wall
+	c.last.Awake = c.last.Awake.Add(min(gap, longestGap))
 	if gap > time.Second {
-		c.PausedAt = c.now
+		c.last.PausedAt = c.last.Awake
 	}
-	return c.now
+	return c.last
 }

@@ -221,3 +221,14 @@ func before(a, b fault.Site) bool {
 }
 
 func seconds(d time.Duration) string { return fmt.Sprintf("%.1f s", d.Seconds()) }
+
+// Flight is how far a group's steps have come.
+type Flight struct {
+	// Last numbers the last step that was sent, in any epoch.
+	Last uint64
+	// Oldest numbers the oldest step that is unanswered, and is zero if there is none. SentAt is when it was sent.
+	Oldest uint64
+	SentAt time.Time
+	// AnsweredAt is when the last result came.
+	AnsweredAt time.Time
+}

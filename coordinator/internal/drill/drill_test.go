@@ -1,4 +1,4 @@
-package coordinator
+package drill
 
 import (
 	"slices"
@@ -31,16 +31,16 @@ func TestDrillThatCouldNeverFireIsRefused(t *testing.T) {
 		"step=1,action=drop,rank=2,phase=stage-receive": "in which rank 2 sends",
 		"step=1,action=drop,rank=3,phase=logits-gather": "in which rank 3 sends",
 	} {
-		if _, err := parseDrill(text, 1, l, false, drilledShape); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Parse(text, 1, l, false, drilledShape); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", text, err, want)
 		}
 	}
-	d, err := parseDrill("rank=2, step=9", 1, l, false, drilledShape)
+	d, err := Parse("rank=2, step=9", 1, l, false, drilledShape)
 	if want := (wire.Drill{Rank: 2, Layer: 4, Phase: fault.MLP, Action: wire.Stall}); err != nil || d.Drill != want {
 		t.Errorf("got %+v (%v), want the defaults %+v", d, err, want)
 	}
 	for text, fits := range map[string]bool{"token=99": true, "token=100": false, "step=1,rank=3,phase=draft": false} {
-		if d, err := parseDrill(text, 1, l, false, drilledShape); err != nil || (d.fits(100, false) == nil) != fits {
+		if d, err := Parse(text, 1, l, false, drilledShape); err != nil || (d.Fits(100, false) == nil) != fits {
 			t.Errorf("%s (%v): whether it fits 100 tokens and no drafter should be %v", text, err, fits)
 		}
 	}
@@ -57,13 +57,13 @@ func TestStepsInWhichADrillFires(t *testing.T) {
 		"step=2,phase=mlp-allreduce,action=drop": {3},
 		"step=1,rank=1,phase=sample":             {5},
 	} {
-		d, err := parseDrill(text, 2, layout.Layout{Stages: 1, Tensor: 1, Sequence: 2}, true, drilledShape)
+		d, err := Parse(text, 2, layout.Layout{Stages: 1, Tensor: 1, Sequence: 2}, true, drilledShape)
 		if err != nil {
 			t.Fatal(err)
 		}
 		var fired []uint64
 		for n := uint64(1); n <= 5; n++ {
-			if d.at(0, &wire.Step{Number: n, Ulysses: n%2 == 0, Chunks: []wire.Chunk{{Tokens: wire.Int32s{int32(n)}, Draws: int(n / 5)}}}) != nil {
+			if d.At(0, &wire.Step{Number: n, Ulysses: n%2 == 0, Chunks: []wire.Chunk{{Tokens: wire.Int32s{int32(n)}, Draws: int(n / 5)}}}) != nil {
 				fired = append(fired, n)
 			}
 		}

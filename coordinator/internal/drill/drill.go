@@ -1,4 +1,5 @@
-package coordinator
+// Package drill reads --inject, and puts the fault that it asks for into the right step.
+package drill
 
 import (
 	"errors"
@@ -8,22 +9,23 @@ import (
 	"strings"
 
 	"github.com/lockstep/lockstep/internal/fault"
+	"github.com/lockstep/lockstep/internal/host"
 	"github.com/lockstep/lockstep/internal/layout"
 	"github.com/lockstep/lockstep/internal/wire"
 )
 
-const drillExample = "rank=1,step=50,layer=7,phase=mlp-allreduce"
+const example = "rank=1,step=50,layer=7,phase=mlp-allreduce"
 
-// drill is a fault that the user has asked for. It travels in the step's frame, so the worker that replaces the drilled one is spared.
-type drill struct {
+// Drill is a fault that the user has asked for. It travels in the step's frame, so the worker that replaces the drilled one is spared.
+type Drill struct {
 	wire.Drill
 	group, step int // a negative group is any
 	token       int // fires in every step that computes this token; negative for none
 	layout      layout.Layout
 }
 
-// at is the drill for a step, if it has one. It is put off while steps lack its phase. A slow rank stays slow from its step on.
-func (d *drill) at(group int, step *wire.Step) *wire.Drill {
+// At is the drill for a step, if it has one. It is put off while steps lack its phase. A slow rank stays slow from its step on.
+func (d *Drill) At(group int, step *wire.Step) *wire.Drill {
 	if d == nil || d.group >= 0 && group != d.group {
 		return nil
 	}
@@ -44,7 +46,7 @@ func (d *drill) at(group int, step *wire.Step) *wire.Drill {
 }
 
 // happensIn reports whether the step has the drill's phase, with a part to spoil if it needs one.
-func (d *drill) happensIn(step *wire.Step) bool {
+func (d *Drill) happensIn(step *wire.Step) bool {
 	switch d.Phase {
 	case fault.HeadsAllToAll, fault.TokensAllToAll, fault.HiddenGather:
 		return step.Ulysses
@@ -56,13 +58,14 @@ func (d *drill) happensIn(step *wire.Step) bool {
 	return true
 }
 
-func (d *drill) spoilsFrames() bool { return d.Action == wire.Drop || d.Action == wire.Mismatch }
+func (d *Drill) spoilsFrames() bool { return d.Action == wire.Drop || d.Action == wire.Mismatch }
 
-func parseDrill(text string, groups int, l layout.Layout, shifts bool, shape layout.Shape) (*drill, error) {
+// Parse returns nil for an empty text. The first so many groups have the layout l, and can be drilled.
+func Parse(text string, groups int, l layout.Layout, shifts bool, shape layout.Shape) (*Drill, error) {
 	if text == "" {
 		return nil, nil
 	}
-	d := &drill{Drill: wire.Drill{Layer: fault.NoLayer, Phase: fault.MLP, Action: wire.Stall}, group: -1, token: -1, layout: l}
+	d := &Drill{Drill: wire.Drill{Layer: fault.NoLayer, Phase: fault.MLP, Action: wire.Stall}, group: -1, token: -1, layout: l}
 	numbers := map[string]*int{"group": &d.group, "rank": &d.Rank, "step": &d.step, "token": &d.token, "layer": &d.Layer}
 	for field := range strings.SplitSeq(text, ",") {
 		key, value, _ := strings.Cut(strings.TrimSpace(field), "=")
@@ -77,7 +80,7 @@ func parseDrill(text string, groups int, l layout.Layout, shifts bool, shape lay
 		case key == "action":
 			d.Action = wire.DrillAction(value)
 		default:
-			err = fmt.Errorf("unknown key %q; the keys are rank, step, layer, phase, action, token and group, as in %s", key, drillExample)
+			err = fmt.Errorf("unknown key %q; the keys are rank, step, layer, phase, action, token and group, as in %s", key, example)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("--inject: %w", err)
@@ -90,13 +93,13 @@ func parseDrill(text string, groups int, l layout.Layout, shifts bool, shape lay
 }
 
 // complete refuses a drill that would never fire.
-func (d *drill) complete(groups int, shifts bool, shape layout.Shape) error {
+func (d *Drill) complete(groups int, shifts bool, shape layout.Shape) error {
 	l := d.layout
 	if d.token < 0 {
 		d.group = max(d.group, 0)
 	}
 	if d.group >= groups || d.Rank >= l.Ranks() {
-		return fmt.Errorf("there is no rank %d in group %d: the server has %s of %s", d.Rank, max(d.group, 0), plural(groups, "group"), plural(l.Ranks(), "rank"))
+		return fmt.Errorf("there is no rank %d in group %d: the server has %s of %s", d.Rank, max(d.group, 0), host.Plural(groups, "group"), host.Plural(l.Ranks(), "rank"))
 	}
 	layers := l.Owned(shape, d.Rank).Layers
 	inLayer := d.Phase >= fault.QKV && d.Phase <= fault.MLPAllReduce
@@ -105,7 +108,7 @@ func (d *drill) complete(groups int, shifts bool, shape layout.Shape) error {
 	}
 	switch {
 	case (d.step == 0) == (d.token < 0):
-		return errors.New("give either step (from 1) or token, as in " + drillExample)
+		return errors.New("give either step (from 1) or token, as in " + example)
 	case !d.spoilsFrames() && d.Action != wire.Stall && d.Action != wire.Crash && d.Action != wire.Slow:
 		return fmt.Errorf("unknown action %q; the actions are stall, crash, slow, drop and mismatch", d.Action)
 	case !occurs(d.Phase, l, d.Rank):
@@ -120,8 +123,8 @@ func (d *drill) complete(groups int, shifts bool, shape layout.Shape) error {
 	return nil
 }
 
-// fits refuses a drill that the served model would never fire.
-func (d *drill) fits(vocab int, neuralDrafter bool) error {
+// Fits refuses a drill that the served model would never fire.
+func (d *Drill) Fits(vocab int, neuralDrafter bool) error {
 	switch {
 	case d == nil:
 	case d.token >= vocab:

@@ -1,0 +1,158 @@
+package deploy
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+
+	"github.com/lockstep/lockstep/coordinator/internal/budget"
+	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/host"
+	"github.com/lockstep/lockstep/internal/layout"
+)
+
+const (
+	// KV memory is taken as it is used. Running sequences may take up to defaultKVBytes, or one full context if that is more.
+	defaultKVBytes = 4 << 30
+	// Finished sequences stay cached up to defaultKeepBytes, or one context as far as defaultKVBytes holds it.
+	defaultKeepBytes = 256 << 20
+
+	// MinContext is the fewest tokens that memory must hold for a server to start.
+	MinContext = 256
+	// DefaultUtilization is the share of free memory that the weights and the KV may take.
+	DefaultUtilization = 0.9
+	// ShortContextWarning is logged when memory holds fewer tokens than the context.
+	ShortContextWarning = "memory holds less than one full context: a longer prompt is refused, and an answer ends there"
+)
+
+// RankBytes gives the memory of a rank's weights and of its part of one page.
+type RankBytes func(l layout.Layout, rank int) (weights, page int64)
+
+// Memory is what the KV is sized from. Its first fields are the flags with the like names, and zero means the default.
+type Memory struct {
+	MaxModelLen, KVTokens     int
+	KVBytes, PrefixCacheBytes int64
+	RequestBytes              int64
+	Utilization               float64
+
+	ModelContext int
+	RankBytes    RankBytes
+	FreeBytes    int64
+	Log          *slog.Logger
+}
+
+// KV is how much KV a group has. It is the same for every layout, so that a sequence fits wherever it moves.
+type KV struct {
+	Context int
+	// Longest is the context, or as much of it as this host's memory holds.
+	Longest          int
+	Pages, KeepPages int
+	// RequestBytes was taken out of free memory, for the requests' budget, before the KV was sized.
+	RequestBytes int64
+}
+
+// footprint adds up the memory of a topology's ranks.
+type footprint struct {
+	largestPage, groupPage  int64
+	localWeights, localPage int64
+}
+
+func (m Memory) footprint(t Topology) (f footprint) {
+	for slot, seat := range t.Seats() {
+		weights, page := m.RankBytes(seat.Layout, seat.Rank)
+		f.largestPage = max(f.largestPage, page)
+		if slot < t.LocalWorkers {
+			f.localWeights += weights
+			f.localPage += page
+		}
+		if seat.Group == 0 {
+			f.groupPage += page
+		}
+	}
+	return f
+}
+
+// PlanKV sizes the KV for the local workers, which share this host's memory. Other workers are counted as a group forms.
+func PlanKV(t Topology, m Memory) (KV, error) {
+	if m.MaxModelLen > m.ModelContext {
+		return KV{}, fmt.Errorf("--max-model-len %d is more than the model's context of %d: lower it", m.MaxModelLen, m.ModelContext)
+	}
+	if m.RequestBytes > 0 && m.RequestBytes >= m.FreeBytes {
+		return KV{}, fmt.Errorf("--request-memory-bytes is %s, but only %s is free: lower it", host.Size(m.RequestBytes), host.Size(m.FreeBytes))
+	}
+	f := m.footprint(t)
+	kv, err := m.wanted(f)
+	if err != nil {
+		return KV{}, err
+	}
+	spareBytes := int64(DefaultUtilization*float64(m.FreeBytes)) - f.localWeights
+	kv.RequestBytes = cmp.Or(m.RequestBytes, budget.Default(spareBytes))
+	if f.localPage > 0 {
+		affordable, err := m.localPages(t, f, kv)
+		if err != nil {
+			return KV{}, err
+		}
+		kv.Pages = min(kv.Pages, affordable)
+	}
+	kv.Longest = min(kv.Context, kv.Pages*arch.PageTokens)
+	if kv.Longest < kv.Context {
+		m.Log.Warn(ShortContextWarning, "tokens", kv.Longest, "context", kv.Context)
+	}
+	if m.MaxModelLen+m.KVTokens == 0 {
+		kv.Context = kv.Longest
+	}
+	if m.KVTokens > m.ModelContext && m.MaxModelLen == 0 {
+		m.Log.Info("one request is limited to the model's context; the rest of the KV serves others beside it",
+			"max_model_len", kv.Context, "kv_tokens", m.KVTokens)
+	}
+	return kv, nil
+}
+
+// wanted is the plan for a host with memory to spare.
+func (m Memory) wanted(f footprint) (KV, error) {
+	kv := KV{Context: cmp.Or(m.MaxModelLen, m.ModelContext)}
+	tokens := cmp.Or(m.KVTokens, int((m.KVBytes+f.largestPage-1)/f.largestPage)*arch.PageTokens)
+	switch {
+	case tokens == 0:
+		defaultPages := int(defaultKVBytes / f.largestPage)
+		kv.Pages = max(PagesFor(kv.Context), defaultPages)
+		kv.KeepPages = max(min(PagesFor(kv.Context), defaultPages), int(defaultKeepBytes/f.largestPage))
+	case tokens >= m.MaxModelLen:
+		kv.Context = min(kv.Context, tokens)
+		kv.Pages = PagesFor(tokens)
+		kv.KeepPages = kv.Pages
+	default:
+		return KV{}, fmt.Errorf("--max-model-len %d needs %d pages of KV, but there are %d: "+
+			"raise --num-gpu-blocks-override, --kv-cache-memory-bytes or --ctx-size", m.MaxModelLen, PagesFor(m.MaxModelLen), PagesFor(tokens))
+	}
+	if m.PrefixCacheBytes > 0 {
+		kv.KeepPages = PagesFor(kv.Context) + int(m.PrefixCacheBytes/f.groupPage)
+		if m.KVBytes == 0 {
+			kv.Pages = max(kv.Pages, kv.KeepPages)
+		}
+	}
+	return kv, nil
+}
+
+// localPages is how many pages this host has room for, beside the local workers' weights and the requests' budget.
+func (m Memory) localPages(t Topology, f footprint, kv KV) (int, error) {
+	free := max(1, m.FreeBytes-kv.RequestBytes)
+	need := func(tokens int) int64 { return f.localWeights + int64(PagesFor(tokens))*f.localPage }
+	// A command line from vLLM gives the share of each rank's own device, so it is read that way where it would else fall short.
+	neededShare := float64(need(cmp.Or(m.MaxModelLen, MinContext)+arch.PageTokens)) / float64(free)
+	share := max(m.Utilization, min(neededShare, m.Utilization*float64(t.LocalRanks()), DefaultUtilization))
+	usable := int64(share * float64(free))
+	if least := need(min(kv.Context, MinContext)); least > usable {
+		return 0, fmt.Errorf("too little memory: the weights need %s and the KV %s, but %s is usable (%.0f%% of %s free, "+
+			"after %s for --request-memory-bytes): use a smaller --quantization, a higher --gpu-memory-utilization, or workers on more hosts",
+			host.Size(f.localWeights), host.Size(least-f.localWeights), host.Size(usable), 100*share, host.Size(free), host.Size(kv.RequestBytes))
+	}
+	if share > m.Utilization {
+		m.Log.Info("--gpu-memory-utilization is too little for all local workers together, so it is taken as the limit of each",
+			"together", host.Size(usable), "weights", host.Size(f.localWeights))
+	}
+	return int((usable - f.localWeights) / f.localPage), nil
+}
+
+// PagesFor is the number of pages that hold so many tokens.
+func PagesFor(tokens int) int { return (tokens + arch.PageTokens - 1) / arch.PageTokens }

@@ -1,0 +1,45 @@
+package deploy
+
+import (
+	"log/slog"
+	"testing"
+
+	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/layout"
+)
+
+// These are the sizes of Llama 3.1 8B, whose context takes 16 GiB.
+const context, weightBytes, pageBytes = 1 << 17, 16 << 30, 2 << 20
+
+func plan(t *testing.T, m Memory) KV {
+	t.Helper()
+	m.ModelContext, m.Utilization, m.Log = context, DefaultUtilization, slog.New(slog.DiscardHandler)
+	m.RankBytes = func(layout.Layout, int) (int64, int64) { return weightBytes, pageBytes }
+	kv, err := PlanKV(Topology{Layouts: []layout.Layout{layout.Single()}, Decoders: 1, LocalWorkers: 1}, m)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return kv
+}
+
+func TestFinishedSequencesKeepBoundedMemory(t *testing.T) {
+	for name, c := range map[string]struct {
+		memory      Memory
+		pages, keep int
+	}{
+		"by default":                {Memory{FreeBytes: 1 << 40}, context / arch.PageTokens, 2048},
+		"a limit in bytes is final": {Memory{FreeBytes: 1 << 40, KVBytes: 1 << 30, PrefixCacheBytes: 8 << 30}, 512, 512},
+	} {
+		if kv := plan(t, c.memory); kv.Pages != c.pages || min(kv.KeepPages, kv.Pages) != c.keep {
+			t.Errorf("%s: got %+v, want %d pages that keep %d", name, kv, c.pages, c.keep)
+		}
+	}
+}
+
+func TestRequestsMemoryIsTakenOutBeforeKV(t *testing.T) {
+	kv := plan(t, Memory{FreeBytes: 22 << 30, RequestBytes: 2 << 30})
+	// Nine tenths of the remaining 20 GiB leave 2 GiB beside the weights.
+	if kv.Pages != 1024 || kv.Context != 1024*arch.PageTokens || kv.RequestBytes != 2<<30 {
+		t.Errorf("got %+v", kv)
+	}
+}

@@ -1,0 +1,193 @@
+package dispatch
+
+import (
+	"time"
+
+	"github.com/lockstep/lockstep/coordinator/internal/grammar"
+	"github.com/lockstep/lockstep/coordinator/internal/pages"
+	"github.com/lockstep/lockstep/coordinator/internal/request"
+	"github.com/lockstep/lockstep/coordinator/internal/sched"
+	"github.com/lockstep/lockstep/internal/fault"
+	"github.com/lockstep/lockstep/internal/layout"
+	"github.com/lockstep/lockstep/internal/report"
+	"github.com/lockstep/lockstep/internal/wire"
+)
+
+// Event is something that has happened to a request or a group.
+type Event interface{ dispatchEvent() }
+
+type (
+	// Submitted brings a new request. The answer is Admitted or Refused.
+	Submitted struct{ Job *Job }
+	// Stopped ends one sequence, because its text met a stop string.
+	Stopped struct {
+		Job   *Job
+		Index int
+	}
+	// Abandoned says that a request's client has left.
+	Abandoned struct{ Job *Job }
+	// Answered brings a step's result.
+	Answered struct{ Result *wire.Result }
+	// Walked answers WalkGrammar, once the walk is done.
+	Walked struct{ WalkGrammar }
+	// Found answers LookUp with the leading pages that the stores had.
+	Found struct {
+		LookUp
+		Pages, DraftPages [][]byte
+	}
+	// Saved says that the pages which a step saves have reached the cache, or never will.
+	Saved struct{ Epoch, Step uint64 }
+	// Recalled brings a record that this or another coordinator has Learned.
+	Recalled struct{ Record []byte }
+
+	// GroupReady starts a group's epoch.
+	GroupReady struct {
+		Group  int
+		Epoch  uint64
+		Layout layout.Layout
+		Pages  int
+		Direct bool
+	}
+	// GroupFenced ends it. Cause is nil if the group re-forms for no fault, and else StallExplained follows.
+	GroupFenced struct {
+		Group int
+		Cause *fault.Error
+	}
+	// StallExplained brings the finished report of a stall.
+	StallExplained struct{ Report *report.Stall }
+	// RecoveryProgressed says that a worker has joined, or is loading weights.
+	RecoveryProgressed struct{}
+
+	// Tick says that time has passed. Outage explains it to clients if no group serves.
+	Tick struct{ Outage error }
+	// Turn follows each batch of events. Only then are steps planned, so that a burst of arrivals shares its first step.
+	Turn struct{}
+	// Drain refuses all later requests.
+	Drain struct{}
+	// Shutdown fails every request.
+	Shutdown struct{ Err error }
+)
+
+// Effect is something that the caller must do or may record, in the order given.
+type Effect interface{ dispatchEffect() }
+
+// Choice names one sequence of a request, and the group under which it is counted.
+type Choice struct {
+	Job   *Job
+	Index int
+	Group int
+}
+
+type (
+	// Admitted says that a request was taken. Ended follows, once.
+	Admitted struct{ Job *Job }
+	// Refused says that it was not.
+	Refused struct {
+		Job    *Job
+		Reason *request.Unavailable
+	}
+	// Started says that a sequence has left the queue, and which of its pages were cached.
+	Started struct {
+		Choice
+		CachedKeys []pages.Key
+	}
+	// Output is what a step added to a sequence, and how its draft fared.
+	Output struct {
+		Choice
+		Event             request.Event
+		Drafter           string
+		Drafted, Accepted int
+	}
+	// Finished says that a sequence has ended.
+	Finished struct {
+		Choice
+		Reason    request.Finish
+		Generated int
+	}
+	// Ended says that a request has. Err is nil if all its sequences came to their end.
+	Ended struct {
+		Job *Job
+		Err error
+	}
+
+	// SendStep asks for a step to be broadcast. The frame's chunks must first be replaced by Plan.FullChunks.
+	SendStep struct {
+		Group  int
+		Layout layout.Layout
+		Frame  *wire.Step
+		Plan   *sched.Step
+		// Jobs has the request of each chunk.
+		Jobs []*Job
+		// Saves describes the pages of Frame.Save. If there are any, the answer is Saved.
+		Saves []sched.Save
+	}
+	// StepDone says that a group's oldest step was answered.
+	StepDone struct{ Group, CachedTokens int }
+	// ResultDropped says that a result was damaged.
+	ResultDropped struct{ Err error }
+	// Preempted counts the sequences that gave up their pages.
+	Preempted struct{ Group, Sequences int }
+	// Interrupted lists the requests that a stall held up.
+	Interrupted struct {
+		Report *report.Stall
+		Jobs   []*Job
+	}
+
+	// WalkGrammar asks for a costly walk to be finished beside the loop. Only its sequence waits.
+	WalkGrammar struct {
+		Job   *Job
+		Index int
+		Walk  *grammar.Walk
+	}
+	// LookUp asks the stores for pages, for no longer than Patience.
+	LookUp struct {
+		Epoch    uint64
+		Lookup   sched.Lookup
+		Patience time.Duration
+	}
+	// Learned is a record of speculation, to be kept in the stores.
+	Learned struct{ Record []byte }
+	// DrafterFailed says that the neural drafter is switched off.
+	DrafterFailed struct{ Reason string }
+	// TurnAgain asks for another Turn without waiting for an event, because work was put off.
+	TurnAgain struct{}
+)
+
+func (Submitted) dispatchEvent()          {}
+func (Stopped) dispatchEvent()            {}
+func (Abandoned) dispatchEvent()          {}
+func (Answered) dispatchEvent()           {}
+func (Walked) dispatchEvent()             {}
+func (Found) dispatchEvent()              {}
+func (Saved) dispatchEvent()              {}
+func (Recalled) dispatchEvent()           {}
+func (GroupReady) dispatchEvent()         {}
+func (GroupFenced) dispatchEvent()        {}
+func (StallExplained) dispatchEvent()     {}
+func (RecoveryProgressed) dispatchEvent() {}
+func (Tick) dispatchEvent()               {}
+func (Turn) dispatchEvent()               {}
+func (Drain) dispatchEvent()              {}
+func (Shutdown) dispatchEvent()           {}
+
+func (Admitted) dispatchEffect()      {}
+func (Refused) dispatchEffect()       {}
+func (Started) dispatchEffect()       {}
+func (Output) dispatchEffect()        {}
+func (Finished) dispatchEffect()      {}
+func (Ended) dispatchEffect()         {}
+func (SendStep) dispatchEffect()      {}
+func (StepDone) dispatchEffect()      {}
+func (ResultDropped) dispatchEffect() {}
+func (Preempted) dispatchEffect()     {}
+func (Interrupted) dispatchEffect()   {}
+func (WalkGrammar) dispatchEffect()   {}
+func (LookUp) dispatchEffect()        {}
+func (Learned) dispatchEffect()       {}
+func (DrafterFailed) dispatchEffect() {}
+func (TurnAgain) dispatchEffect()     {}
+
+// outbox collects the effects of one event.
+type outbox struct{ effects []Effect }
+
+func (o *outbox) emit(effect Effect) { o.effects = append(o.effects, effect) }

@@ -1,0 +1,68 @@
+package dispatch
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/lockstep/lockstep/internal/wire"
+)
+
+// sendSteps plans as many steps as a group can take.
+func (d *Dispatcher) sendSteps(r *replica) {
+	for r.canTakeStep() {
+		d.drafter.propose(r)
+		plan := r.scheduler.Plan(r.budget(d.now))
+		if plan.Preempted > 0 {
+			d.out.emit(Preempted{r.group, plan.Preempted})
+		}
+		for _, started := range plan.Started {
+			d.start(d.jobs.find(started))
+		}
+		for _, lookup := range plan.Lookups {
+			d.out.emit(LookUp{r.epoch, lookup, r.patience(lookup)})
+		}
+		if plan.IsEmpty() {
+			return
+		}
+		step := r.launch(plan, d.now)
+		for i, q := range plan.Sequences {
+			step.Jobs[i] = d.jobs[q.Rank().Request]
+		}
+		d.fleet.stepsInFlight++
+		d.out.emit(step)
+	}
+}
+
+// commit takes a result. One from a fenced epoch, or one that comes twice, is dropped. A missing one becomes a stall.
+func (d *Dispatcher) commit(result *wire.Result) {
+	r := d.fleet.byEpoch[result.Epoch]
+	if r == nil || len(r.inFlight) == 0 || result.Number != r.inFlight[0].number {
+		return
+	}
+	plan := r.inFlight[0].plan
+	isForeign := func(t wire.Token) bool { return d.settings.Model.isOutsideVocabulary(t.ID) }
+	if len(result.Tokens) != plan.Rows || slices.ContainsFunc(result.Tokens, isForeign) {
+		d.out.emit(ResultDropped{fmt.Errorf("damaged frame: step %d is owed %d tokens of the vocabulary, and its result has %d",
+			result.Number, plan.Rows, len(result.Tokens))})
+		return
+	}
+	took := r.land(d.now)
+	d.fleet.stepsInFlight--
+	d.fleet.markChanged(r)
+	outputs := r.scheduler.Commit(plan, result.Tokens)
+	d.out.emit(StepDone{r.group, plan.CachedTokens})
+	for _, scheduled := range plan.Sequences {
+		if q := d.jobs.find(scheduled); q != nil && q.Computed() > q.furthest {
+			q.furthest = q.Computed()
+			q.job.interruptions = 0
+		}
+	}
+	for i := range outputs {
+		// Another sequence of the request may just have failed it.
+		if q := d.jobs.find(outputs[i].Sequence); q != nil {
+			d.deliver(q, &outputs[i])
+		}
+	}
+	took -= d.drafter.takeGuesses(r, plan, result.Guesses)
+	r.learn(plan, took, d.now)
+}
