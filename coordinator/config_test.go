@@ -3,8 +3,6 @@ package coordinator
 import (
 	"strings"
 	"testing"
-
-	"github.com/lockstep/lockstep/internal/arch"
 )
 
 func TestConfigThatWouldMisleadIsRefused(t *testing.T) {
@@ -19,4 +17,3 @@ func TestConfigThatWouldMisleadIsRefused(t *testing.T) {
 		}
 	}
 }
-

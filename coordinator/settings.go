@@ -1,13 +1,30 @@
 package coordinator
 
 import (
+	"cmp"
+	"crypto/rand"
 	"os"
+	"slices"
 
+	"github.com/lockstep/lockstep/coordinator/internal/api"
+	"github.com/lockstep/lockstep/coordinator/internal/bus"
 	"github.com/lockstep/lockstep/coordinator/internal/children"
+	"github.com/lockstep/lockstep/coordinator/internal/cluster"
+	"github.com/lockstep/lockstep/coordinator/internal/deploy"
+	"github.com/lockstep/lockstep/coordinator/internal/dispatch"
+	"github.com/lockstep/lockstep/coordinator/internal/drill"
+	"github.com/lockstep/lockstep/coordinator/internal/observe"
+	"github.com/lockstep/lockstep/coordinator/internal/paging"
 	"github.com/lockstep/lockstep/coordinator/internal/served"
+	"github.com/lockstep/lockstep/internal/host"
+	"github.com/lockstep/lockstep/internal/layout"
+	"github.com/lockstep/lockstep/internal/telemetry/tracing"
 	"github.com/lockstep/lockstep/internal/wire"
+	"github.com/lockstep/lockstep/spec"
 	"github.com/lockstep/lockstep/transport"
 )
+
+// Each part of the server is given only the settings that concern it. They are picked out here.
 
 func (c *Config) modelSettings() served.Settings {
 	settings := served.Settings{
@@ -16,7 +33,7 @@ func (c *Config) modelSettings() served.Settings {
 		Layout: c.layout(), Private: c.isPrivate(), Progress: os.Stderr,
 	}
 	if c.PrefillReplicas > 0 {
-		settings.PrefillLayout = &c.layouts()[c.DataParallel]
+		settings.PrefillLayout = &c.topology().Layouts[c.DataParallel]
 	}
 	return settings
 }
@@ -24,7 +41,7 @@ func (c *Config) modelSettings() served.Settings {
 // isPrivate reports that no worker but the server's own children can join, and that it shares no store.
 func (c *Config) isPrivate() bool {
 	reachable := c.NATS.URL+c.NATS.Token+c.NATSListen != ""
-	return !reachable && c.LocalWorkers >= c.workers() && len(c.StoreURLs)+len(c.Stores) == 0
+	return !reachable && c.LocalWorkers >= c.topology().Workers() && !c.hasStore()
 }
 
 func (c *Config) textSettings() served.TextSettings {
@@ -40,4 +57,95 @@ func (c *Config) launcher(nats transport.Config, m *served.Model) children.Launc
 		launcher.ModelPath = m.Path
 	}
 	return launcher
+}
+
+func (c *Config) hasStore() bool { return len(c.StoreURLs)+len(c.Stores) > 0 }
+
+// layout is that of the groups that decode.
+func (c *Config) layout() layout.Layout {
+	return layout.Layout{
+		Stages: cmp.Or(c.PipelineParallel, 1), Tensor: cmp.Or(c.TensorParallel, 1), Sequence: cmp.Or(c.SequenceParallel, 1),
+		Split: c.TensorSplit,
+	}
+}
+
+func (c *Config) prefillLayout() (layout.Layout, error) {
+	if c.PrefillLayout == "" {
+		return c.layout(), nil
+	}
+	return deploy.ParsePrefillLayout(c.PrefillLayout)
+}
+
+// topology needs a Config that is complete.
+func (c *Config) topology() deploy.Topology {
+	prefill, _ := c.prefillLayout()
+	decoders := slices.Repeat([]layout.Layout{c.layout()}, c.DataParallel)
+	prefills := slices.Repeat([]layout.Layout{prefill}, c.PrefillReplicas)
+	return deploy.Topology{Layouts: slices.Concat(decoders, prefills), Decoders: c.DataParallel, LocalWorkers: c.LocalWorkers}
+}
+
+func (c *Config) memory(m *served.Model) deploy.Memory {
+	return deploy.Memory{
+		MaxModelLen: c.MaxModelLen, KVTokens: c.KVTokens, KVBytes: c.KVBytes, PrefixCacheBytes: c.PrefixCacheBytes,
+		RequestBytes: c.RequestMemoryBytes, Utilization: c.MemoryUtilization,
+		ModelContext: m.Config.Context, RankBytes: m.Bytes, FreeBytes: host.FreeBytes(), Log: c.Log,
+	}
+}
+
+func (c *Config) drill(m *served.Model) (*drill.Drill, error) {
+	// A drill is checked against one layout, so it can name only the groups that have it.
+	groups := c.DataParallel
+	if c.PrefillLayout == "" {
+		groups += c.PrefillReplicas
+	}
+	d, err := drill.Parse(c.Inject, groups, c.layout(), c.ShiftParallel, m.Config.Shape())
+	if err != nil {
+		return nil, err
+	}
+	return d, d.Fits(m.Config.Vocab, m.Drafter != nil)
+}
+
+func (c *Config) clusterSettings(m *served.Model, kv deploy.KV, b *bus.Bus) cluster.Settings {
+	return cluster.Settings{
+		Topology: c.topology(), KV: kv, MemoryUtilization: c.MemoryUtilization, MaxWorkers: deploy.MaxWorkers,
+		Model: m, ModelName: c.Model,
+		Assignment: wire.Assignment{Config: m.Config, Quantization: m.Quantization, Digest: m.Digest, TracesEndpoint: c.TracesEndpoint},
+		Session:    b.Session(), Host: host.Name(), Token: b.Local().Token, Secret: rand.Text(),
+		Collectives: c.Collectives, IsNATSEncrypted: b.IsEncrypted(),
+		StallTimeout: c.StallTimeout, RecoveryTimeout: c.RecoveryTimeout,
+	}
+}
+
+func (c *Config) dispatchSettings(m *served.Model, kv deploy.KV, policy *spec.Policy, pager *paging.Pager) dispatch.Settings {
+	settings := dispatch.Settings{
+		Topology: c.topology(),
+		Model: dispatch.Model{
+			Vocab: m.Config.Vocab, Context: kv.Longest, PageBytes: m.WholePageBytes,
+			PerPosition: m.AttentionCost(), HasDraftModel: m.HasDraftModel(),
+		},
+		MaxSequences: c.MaxSequences, MaxStepTokens: c.MaxStepTokens, KeepPages: kv.KeepPages, PrefixCache: !c.DisablePrefixCache,
+		ShiftThreshold: -1, PrefillThreshold: c.PrefillThreshold,
+		MaxQueue: c.MaxQueue, MaxQueueWait: c.MaxQueueWait, RecoveryTimeout: c.RecoveryTimeout, Policy: policy,
+	}
+	if c.ShiftParallel {
+		settings.ShiftThreshold = c.ShiftThreshold
+	}
+	if pager != nil {
+		settings.Store = pager.Cache
+	}
+	return settings
+}
+
+func (c *Config) observerSettings(kv deploy.KV, tracer *tracing.Tracer, url string) observe.Settings {
+	return observe.Settings{
+		ModelName: c.ServedNames[0], URL: url, Groups: c.DataParallel + c.PrefillReplicas, Pages: kv.Pages, Context: kv.Context,
+		PrefixCache: !c.DisablePrefixCache, StallDir: c.StallDir, Tracer: tracer, Log: c.Log,
+	}
+}
+
+func (c *Config) apiOptions() api.Options {
+	return api.Options{
+		GenerationOverrides: c.GenerationOverrides, ChatTemplateKwargs: c.ChatTemplateKwargs,
+		ToolCallParser: c.ToolCallParser, ReasoningParser: c.ReasoningParser, MaxLogprobs: c.MaxLogprobs, Seed: c.Seed,
+	}
 }

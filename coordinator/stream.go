@@ -2,74 +2,90 @@ package coordinator
 
 import (
 	"context"
-	"io"
 	"slices"
 	"sync"
 
+	"github.com/lockstep/lockstep/coordinator/internal/dispatch"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
 )
 
 // stream is a request's outbox. Its size is bounded by the request's own token limits, so the loop never waits for its reader.
 type stream struct {
-	loop *loop
-	job  *job
-	wake chan struct{}
+	loop inbox
+	job  *dispatch.Job
+	// admitted gets nil, or the refusal.
+	admitted chan *request.Unavailable
+	wake     chan struct{}
+	// life ends with the request. Its cause is io.EOF if every sequence has ended.
+	life context.Context
+	end  context.CancelCauseFunc
+	// walking is held while one of the request's grammars is walked beside the loop.
+	walking sync.Mutex
 
 	mu     sync.Mutex
 	events []request.Event
-	err    error // io.EOF once every sequence has ended
 
-	stopped []int // the reader's own
-	closed  bool
+	// These belong to the reader.
+	isStopped []bool
+	isClosed  bool
 }
 
-// put adds output for the next wake. The first error stands.
-func (s *stream) put(event *request.Event, err error) {
+func newStream(loop inbox, j *dispatch.Job) *stream {
+	s := &stream{
+		loop: loop, job: j, admitted: make(chan *request.Unavailable, 1), wake: make(chan struct{}, 1),
+		isStopped: make([]bool, len(j.Request.Sequences)),
+	}
+	s.life, s.end = context.WithCancelCause(context.Background())
+	return s
+}
+
+// add keeps output for the next wake.
+func (s *stream) add(event request.Event) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if event != nil {
-		s.events = append(s.events, *event)
-	}
-	if s.err == nil {
-		s.err = err
-	}
+	s.events = append(s.events, event)
+}
+
+func (s *stream) take() []request.Event {
+	s.mu.Lock()
+	events := s.events
+	s.events = nil
+	s.mu.Unlock()
+	return slices.DeleteFunc(events, func(e request.Event) bool { return s.isStopped[e.Index] })
 }
 
 // Next implements request.Stream.
 func (s *stream) Next(ctx context.Context) ([]request.Event, error) {
 	for {
-		s.mu.Lock()
-		events, err := s.events, s.err
-		s.events = nil
-		s.mu.Unlock()
-		if events = slices.DeleteFunc(events, func(e request.Event) bool { return slices.Contains(s.stopped, e.Index) }); len(events) > 0 {
+		// The end is read first, so that no event that came before it is missed.
+		err := context.Cause(s.life)
+		if events := s.take(); len(events) > 0 {
 			return events, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		select {
 		case <-s.wake:
 		case <-ctx.Done():
 			return nil, ctx.Err()
-		case <-s.loop.life.Done(): // also when the loop is stuck
-			s.put(nil, s.loop.ending())
+		case <-s.loop.life.Done():
+			// A loop that is stuck ends no stream itself.
+			s.end(s.loop.ending())
 		}
 	}
 }
 
 // Stop implements request.Stream.
 func (s *stream) Stop(index int) {
-	s.stopped = append(s.stopped, index)
-	s.loop.post(func() { s.loop.cancel(s.job.sequences[index], request.Stopped) })
+	s.isStopped[index] = true
+	s.loop.post(dispatch.Stopped{Job: s.job, Index: index})
 }
 
 // Close implements request.Stream.
 func (s *stream) Close() {
-	s.mu.Lock()
-	ended := s.err != nil
-	s.mu.Unlock()
-	if !ended && !s.closed {
-		s.closed = true
-		s.loop.post(func() { s.loop.fail(s.job, io.ErrClosedPipe) })
+	if s.life.Err() == nil && !s.isClosed {
+		s.isClosed = true
+		s.loop.post(dispatch.Abandoned{Job: s.job})
 	}
 }

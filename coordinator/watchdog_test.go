@@ -2,21 +2,27 @@ package coordinator
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"log/slog"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/lockstep/lockstep/coordinator/internal/awake"
+	"github.com/lockstep/lockstep/coordinator/internal/deploy"
+	"github.com/lockstep/lockstep/coordinator/internal/observe"
 	"github.com/lockstep/lockstep/coordinator/internal/served"
 	"github.com/lockstep/lockstep/internal/fault"
 	"github.com/lockstep/lockstep/internal/modeltest"
+	"github.com/lockstep/lockstep/internal/report"
 	"github.com/lockstep/lockstep/internal/telemetry/tracing"
 )
 
-// runningLoop is a step loop that waits for its worker.
-func runningLoop(t *testing.T, recoveryTimeout time.Duration) *loop {
+// runningEngine is a step loop that waits for its worker.
+func runningEngine(t *testing.T, recoveryTimeout time.Duration) *engine {
 	t.Helper()
 	cfg := &Config{
 		Model: modeltest.TinyConfig(t, modeltest.Shape{}), DummyWeights: true, StallDir: t.TempDir(),
@@ -29,19 +35,19 @@ func runningLoop(t *testing.T, recoveryTimeout time.Duration) *loop {
 	if err != nil {
 		t.Fatal(err)
 	}
-	l, err := newLoop(cfg, m, tracing.Off(), "", new(awake.Clock))
+	kv, err := deploy.PlanKV(cfg.topology(), cfg.memory(m))
 	if err != nil {
 		t.Fatal(err)
 	}
-	if err := l.connect(t.Context()); err != nil {
+	l, err := startEngine(t.Context(), cfg, m, kv, observe.New(cfg.observerSettings(kv, tracing.Off(), "")), new(awake.Clock))
+	if err != nil {
 		t.Fatal(err)
 	}
-	l.start()
-	t.Cleanup(l.stop)
+	t.Cleanup(func() { stopEngine(l) })
 	return l
 }
 
-func awaitWedged(t *testing.T, l *loop, want bool) {
+func awaitWedged(t *testing.T, l *engine, want bool) {
 	t.Helper()
 	for start := time.Now(); errors.Is(l.Health(), fault.LoopStuck) != want; time.Sleep(10 * time.Millisecond) {
 		if time.Since(start) > time.Minute {
@@ -51,11 +57,17 @@ func awaitWedged(t *testing.T, l *loop, want bool) {
 }
 
 func TestStuckLoopIsReportedAndMayComeBack(t *testing.T) {
-	l := runningLoop(t, time.Hour)
+	l := runningEngine(t, time.Hour)
 	blocked, release := context.WithCancel(t.Context())
-	l.post(func() { <-blocked.Done() })
+	go l.onLoop(func() { <-blocked.Done() }) //nolint:errcheck // The test reads the health instead.
 	awaitWedged(t, l, true)
-	if stalls := l.stalls.List(); len(stalls) != 1 || stalls[0].Rank != fault.NoRank || !strings.Contains(stalls[0].Stacks, "TestStuckLoopIsReported") {
+	reply := httptest.NewRecorder()
+	l.observer.DebugRoutes(l.onLoop, nil).ServeHTTP(reply, httptest.NewRequest(http.MethodGet, "/debug/stalls", nil))
+	var listed report.Stalls
+	if err := json.Unmarshal(reply.Body.Bytes(), &listed); err != nil {
+		t.Fatal(err)
+	}
+	if stalls := listed.Stalls; len(stalls) != 1 || stalls[0].Rank != fault.NoRank || !strings.Contains(stalls[0].Stacks, "TestStuckLoopIsReported") {
 		t.Errorf("want one report, with the stack that blocks the loop; got %d", len(stalls))
 	}
 	release()
@@ -63,8 +75,8 @@ func TestStuckLoopIsReportedAndMayComeBack(t *testing.T) {
 }
 
 func TestLoopThatStaysStuckEndsTheServer(t *testing.T) {
-	l := runningLoop(t, 100*time.Millisecond)
-	if err := l.call(func() { <-t.Context().Done() }); !errors.Is(err, fault.LoopStuck) {
+	l := runningEngine(t, 100*time.Millisecond)
+	if err := l.onLoop(func() { <-t.Context().Done() }); !errors.Is(err, fault.LoopStuck) {
 		t.Errorf("a caller is told %v", err)
 	}
 }

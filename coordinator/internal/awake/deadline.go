@@ -22,7 +22,7 @@ type Clock struct {
 func (c *Clock) Now() time.Time {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.clock.Now()
+	return c.clock.Read(time.Now()).Awake
 }
 
 // deadline stands before the real deadline of one direction, and sets that only once the time is up.

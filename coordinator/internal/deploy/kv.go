@@ -115,18 +115,18 @@ func (m Memory) wanted(f footprint) (KV, error) {
 	switch {
 	case tokens == 0:
 		defaultPages := int(defaultKVBytes / f.largestPage)
-		kv.Pages = max(PagesFor(kv.Context), defaultPages)
-		kv.KeepPages = max(min(PagesFor(kv.Context), defaultPages), int(defaultKeepBytes/f.largestPage))
+		kv.Pages = max(arch.PagesFor(kv.Context), defaultPages)
+		kv.KeepPages = max(min(arch.PagesFor(kv.Context), defaultPages), int(defaultKeepBytes/f.largestPage))
 	case tokens >= m.MaxModelLen:
 		kv.Context = min(kv.Context, tokens)
-		kv.Pages = PagesFor(tokens)
+		kv.Pages = arch.PagesFor(tokens)
 		kv.KeepPages = kv.Pages
 	default:
 		return KV{}, fmt.Errorf("--max-model-len %d needs %d pages of KV, but there are %d: "+
-			"raise --num-gpu-blocks-override, --kv-cache-memory-bytes or --ctx-size", m.MaxModelLen, PagesFor(m.MaxModelLen), PagesFor(tokens))
+			"raise --num-gpu-blocks-override, --kv-cache-memory-bytes or --ctx-size", m.MaxModelLen, arch.PagesFor(m.MaxModelLen), arch.PagesFor(tokens))
 	}
 	if m.PrefixCacheBytes > 0 {
-		kv.KeepPages = PagesFor(kv.Context) + int(m.PrefixCacheBytes/f.groupPage)
+		kv.KeepPages = arch.PagesFor(kv.Context) + int(m.PrefixCacheBytes/f.groupPage)
 		if m.KVBytes == 0 {
 			kv.Pages = max(kv.Pages, kv.KeepPages)
 		}
@@ -137,7 +137,7 @@ func (m Memory) wanted(f footprint) (KV, error) {
 // localPages is how many pages this host has room for, beside the local workers' weights and the requests' budget.
 func (m Memory) localPages(t Topology, f footprint, kv KV) (int, error) {
 	free := max(1, m.FreeBytes-kv.RequestBytes)
-	need := func(tokens int) int64 { return f.localWeights + int64(PagesFor(tokens))*f.localPage }
+	need := func(tokens int) int64 { return f.localWeights + int64(arch.PagesFor(tokens))*f.localPage }
 	// A command line from vLLM gives the share of each rank's own device, so it is read that way where it would else fall short.
 	neededShare := float64(need(cmp.Or(m.MaxModelLen, MinContext)+arch.PageTokens)) / float64(free)
 	share := max(m.Utilization, min(neededShare, m.Utilization*float64(t.LocalRanks()), DefaultUtilization))
@@ -153,6 +153,3 @@ func (m Memory) localPages(t Topology, f footprint, kv KV) (int, error) {
 	}
 	return int((usable - f.localWeights) / f.localPage), nil
 }
-
-// PagesFor is the number of pages that hold so many tokens.
-func PagesFor(tokens int) int { return (tokens + arch.PageTokens - 1) / arch.PageTokens }

@@ -89,7 +89,8 @@ type (
 	// Started says that a sequence has left the queue, and which of its pages were cached.
 	Started struct {
 		Choice
-		CachedKeys []pages.Key
+		CachedTokens int
+		CachedKeys   []pages.Key
 	}
 	// Output is what a step added to a sequence, and how its draft fared.
 	Output struct {

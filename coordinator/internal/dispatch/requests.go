@@ -30,7 +30,7 @@ func (d *Dispatcher) start(q *sequence) {
 	q.hasStarted = true
 	d.admission.dequeue(q.job)
 	d.drafter.start(q)
-	d.out.emit(Started{q.choice(), q.CachedKeys()})
+	d.out.emit(Started{q.choice(), q.Cached(), q.CachedKeys()})
 }
 
 // deliver passes on what a step added to a sequence, and prepares the sequence for the next.

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lockstep/lockstep/coordinator/internal/deploy"
 	"github.com/lockstep/lockstep/coordinator/internal/sched"
 	"github.com/lockstep/lockstep/internal/arch"
 )
@@ -74,7 +73,7 @@ func (r *replica) budget(now time.Time) sched.Budget {
 // leastWorthRestoring is the number of pages from which fetching them beats computing them.
 func (r *replica) leastWorthRestoring(now time.Time) int {
 	model := r.settings.Model
-	for n := 1; n <= deploy.PagesFor(model.Context); n *= 2 {
+	for n := 1; n <= arch.PagesFor(model.Context); n *= 2 {
 		fetching, isOpen := r.settings.Store.Estimate(n, model.PageBytes)
 		loading := float64(n*model.PageBytes) / r.loadSpeed.at(now)
 		computing, isMeasured := r.pace.Cost(0, n*arch.PageTokens)

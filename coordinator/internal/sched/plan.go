@@ -181,7 +181,7 @@ func (p *planner) addDraft(chunk int) {
 	if len(d.Tokens)+d.Ahead == 0 || p.hasReplay || p.left.StreamWork <= 0 || p.drawBytes+maskBytes > maxDrawBytes {
 		return
 	}
-	grown, ok := p.pool.Grow(q.pages, max(0, pagesFor(d.end(q))-len(q.pages)))
+	grown, ok := p.pool.Grow(q.pages, max(0, arch.PagesFor(d.end(q))-len(q.pages)))
 	if !ok {
 		return
 	}

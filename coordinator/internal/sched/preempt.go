@@ -1,6 +1,10 @@
 package sched
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/lockstep/lockstep/internal/arch"
+)
 
 const (
 	// One plan takes places or pages from no more than this many sequences for the sake of others' admission.
@@ -54,7 +58,7 @@ func (s *Scheduler) isLight(q *Sequence) bool {
 	if q.isRunning() {
 		others--
 	}
-	return others == 0 && pagesFor(q.len()) <= s.cfg.Pages/lightShare
+	return others == 0 && arch.PagesFor(q.len()) <= s.cfg.Pages/lightShare
 }
 
 // mayOvertakeStarved lets only light sequences pass one that waits for pages, and only while they leave it enough.
@@ -65,7 +69,7 @@ func (s *Scheduler) mayOvertakeStarved(q *Sequence) bool {
 	if !s.isLight(q) {
 		return false
 	}
-	needed := pagesFor(s.starved.len()) + pagesFor(q.len())
+	needed := arch.PagesFor(s.starved.len()) + arch.PagesFor(q.len())
 	for _, other := range s.running {
 		if s.starved.precedes(other) && s.isLight(other) {
 			needed += len(other.pages)
@@ -109,7 +113,7 @@ func (p *planner) evictHeavy(q *Sequence) bool {
 // With steps in flight it may have to wait for them, but the first sequence always gets its pages in the end.
 func (p *planner) reserve(q *Sequence, tokens int) bool {
 	for {
-		grown, ok := p.pool.Grow(q.pages, max(0, pagesFor(tokens)-len(q.pages)))
+		grown, ok := p.pool.Grow(q.pages, max(0, arch.PagesFor(tokens)-len(q.pages)))
 		if ok {
 			q.pages = grown
 			return true

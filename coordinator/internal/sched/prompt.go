@@ -77,5 +77,3 @@ func (t *text) keys(from, to int) []pages.Key {
 	}
 	return keys
 }
-
-func pagesFor(tokens int) int { return (tokens + arch.PageTokens - 1) / arch.PageTokens }

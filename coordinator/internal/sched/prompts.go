@@ -192,7 +192,7 @@ func (p *planner) admit(q *Sequence) bool {
 
 // takePages shares the cached pages of a sequence, and adds fresh ones for the rest of its tokens.
 func (p *planner) takePages(q *Sequence) (hits int, ok bool) {
-	needed := pagesFor(q.len())
+	needed := arch.PagesFor(q.len())
 	for p.cfg.PrefixCache && hits < q.reusablePages() && p.pool.Has(q.key(hits)) {
 		hits++
 	}

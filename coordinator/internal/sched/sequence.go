@@ -141,7 +141,7 @@ func (q *Sequence) reusablePages() int {
 // chunk describes the next n tokens to the ranks, except for the earlier tokens that Step.Frame adds.
 func (q *Sequence) chunk(n int) (wire.Chunk, context) {
 	start, end := q.planned, q.planned+n
-	c := wire.Chunk{Tokens: q.span(start, end).join(), Start: start, Pages: q.pages[:pagesFor(end)]}
+	c := wire.Chunk{Tokens: q.span(start, end).join(), Start: start, Pages: q.pages[:arch.PagesFor(end)]}
 	if position, ok := q.unscored(); ok && position < end {
 		c.Given = q.span(max(start, position)+1, min(end+1, q.len())).join()
 		c.GivenLogprobs = q.spec.PromptLogprobs
@@ -173,7 +173,7 @@ func (q *Sequence) extend(c *wire.Chunk, earlier *context, d Draft) {
 	c.Tokens = slices.Concat(c.Tokens, d.Tokens)
 	c.Draws = 1 + len(d.Tokens)
 	c.Ahead = d.Ahead
-	c.Pages = q.pages[:pagesFor(d.end(q))]
+	c.Pages = q.pages[:arch.PagesFor(d.end(q))]
 	if c.Masks != nil {
 		c.Masks = append(c.Masks, d.Masks[:len(d.Tokens)]...)
 	}

@@ -86,7 +86,7 @@ type sim struct {
 
 func newSim(seed uint64) *sim {
 	w := &sim{Rand: rand.New(rand.NewPCG(seed, 0)), rank: rank{}, got: map[*Sequence][]int32{}, store: map[pages.Key][]byte{}}
-	w.cfg = Config{MaxSequences: 1 + w.IntN(12), Pages: pagesFor(simLength) + w.IntN(12) + 26*w.IntN(2), KeepPages: w.IntN(20), PrefixCache: w.IntN(4) > 0}
+	w.cfg = Config{MaxSequences: 1 + w.IntN(12), Pages: arch.PagesFor(simLength) + w.IntN(12) + 26*w.IntN(2), KeepPages: w.IntN(20), PrefixCache: w.IntN(4) > 0}
 	w.cfg.Saves = w.cfg.PrefixCache && w.IntN(2) == 0
 	w.depth, w.sched = 1+w.IntN(3), New(w.cfg)
 	return w

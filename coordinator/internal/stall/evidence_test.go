@@ -8,25 +8,20 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/lockstep/lockstep/internal/report"
 )
 
 func TestClockDoesNotCountItsReadersPause(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var c Clock
-		start := c.Now()
-		time.Sleep(Tick)
-		if lived := c.Now().Sub(start); lived != Tick || !c.PausedAt.IsZero() {
-			t.Errorf("a tick took %v, paused at %v", lived, c.PausedAt)
-		}
-		time.Sleep(time.Hour)
-		if woke := c.Now(); woke.Sub(start) != Tick+longestGap || !c.PausedAt.Equal(woke) {
-			t.Errorf("with the pause %v have passed, paused at %v", woke.Sub(start), c.PausedAt)
-		}
-	})
+	var c Clock
+	start := c.Read(time.Unix(1e9, 0)).Awake
+	if now := c.Read(start.Add(Tick)); now.Since(start) != Tick || !now.PausedAt.IsZero() {
+		t.Errorf("a tick took %v, paused at %v", now.Since(start), now.PausedAt)
+	}
+	if woke := c.Read(start.Add(time.Hour)); woke.Since(start) != Tick+longestGap || !woke.PausedAt.Equal(woke.Awake) {
+		t.Errorf("with the pause %v have passed, paused at %v", woke.Since(start), woke.PausedAt)
+	}
 }
 
 func TestRecorderKeepsTheNewestAndTheSlowest(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/openai"
+	"github.com/lockstep/lockstep/internal/host"
 )
 
 // Label is the axis in a sentence.
@@ -26,13 +27,6 @@ func number(v float64) string {
 		return strconv.FormatFloat(v, 'f', 1, 64)
 	}
 	return strconv.FormatFloat(v, 'f', 2, 64)
-}
-
-func plural(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }
 
 func (s *SLO) String() string {
@@ -65,7 +59,7 @@ func (s Settings) String() string {
 
 // Summary is the line that is printed when a round ends.
 func (f *Figures) Summary() string {
-	text := fmt.Sprintf("%d of %s in %.1f s, %s tokens/s", f.Completed, plural(f.Requests, "request"), f.Seconds, number(f.OutputRate))
+	text := fmt.Sprintf("%d of %s in %.1f s, %s tokens/s", f.Completed, host.Plural(f.Requests, "request"), f.Seconds, number(f.OutputRate))
 	if f.TTFT != nil {
 		text += fmt.Sprintf(", p99 TTFT %s ms", number(f.TTFT.P99))
 	}
@@ -108,7 +102,7 @@ func (r *Report) facts(s *Server) []fact {
 		total.addCounts(level.Figures)
 	}
 	facts = append(facts, fact{"Completed", fmt.Sprintf("%d of %d", total.Completed, total.Requests), fmt.Sprintf(
-		"%s, %s, %s", plural(total.errorCount(), "error"), plural(total.Failed(openai.Stalled), "silent stream"), plural(len(total.Stalls), "server stall"))})
+		"%s, %s, %s", host.Plural(total.errorCount(), "error"), host.Plural(total.Failed(openai.Stalled), "silent stream"), host.Plural(len(total.Stalls), "server stall"))})
 	if total.Verified > 0 {
 		facts = append(facts, fact{"Verified", fmt.Sprintf("%d of %d", total.Verified-len(total.Mismatches), total.Verified), "answers were the same when sent alone"})
 	}
@@ -138,7 +132,7 @@ func (r *Report) incidents(s *Server) (list []incident) {
 			if failure.Kind == openai.Refused && l.Refusal != nil {
 				timing = fmt.Sprintf(" (p99 %s ms)", number(l.Refusal.P99))
 			}
-			add(string(failure.Kind), "%s%s: %s", plural(failure.Count, "request"), timing, failure.Example)
+			add(string(failure.Kind), "%s%s: %s", host.Plural(failure.Count, "request"), timing, failure.Example)
 		}
 		for _, mismatch := range l.Mismatches {
 			add("mismatch", "%s", mismatch)

@@ -1,19 +1,16 @@
-package coordinator
+package observe
 
 import (
-	"net/http"
 	"strconv"
 	"sync/atomic"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/lockstep/lockstep/coordinator/internal/budget"
+	"github.com/lockstep/lockstep/coordinator/internal/dispatch"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
-	"github.com/lockstep/lockstep/coordinator/internal/sched"
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/fault"
 )
@@ -41,6 +38,7 @@ type metrics struct {
 	refused        *prometheus.CounterVec
 	refusedOverall atomic.Int64
 	loopBusy       prometheus.Counter
+	longestTurn    prometheus.Gauge
 }
 
 type groupMetrics struct {
@@ -55,14 +53,15 @@ type groupMetrics struct {
 	promptLength, outputLength, stepTokens, stepSeconds                         prometheus.Histogram
 }
 
-func newMetrics(cfg *Config, kv *kvPlan) *metrics {
+func newMetrics(s Settings) *metrics {
 	m := &metrics{registry: prometheus.NewRegistry()}
 	m.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	m.named = prometheus.WrapRegistererWith(prometheus.Labels{"model_name": cfg.ServedNames[0]}, m.registry)
+	m.named = prometheus.WrapRegistererWith(prometheus.Labels{"model_name": s.ModelName}, m.registry)
 	factory := promauto.With(m.named)
 	m.stalls = factory.NewCounterVec(prometheus.CounterOpts{Name: "lockstep_stalls_total", Help: "Stalls, by cause."}, []string{"cause"})
 	m.refused = factory.NewCounterVec(prometheus.CounterOpts{Name: "lockstep_requests_refused_total", Help: "Valid requests that were not served, by reason."}, []string{"reason"})
 	m.loopBusy = factory.NewCounter(prometheus.CounterOpts{Name: "lockstep_loop_busy_seconds_total", Help: "Time that the step loop has worked."})
+	m.longestTurn = factory.NewGauge(prometheus.GaugeOpts{Name: "lockstep_loop_longest_turn_seconds", Help: "The longest turn of the step loop so far."})
 	for _, reason := range []string{refusedQueueFull, refusedQueueWait, refusedUnavailable} {
 		m.refused.WithLabelValues(reason)
 	}
@@ -70,10 +69,10 @@ func newMetrics(cfg *Config, kv *kvPlan) *metrics {
 		m.stalls.WithLabelValues(string(cause))
 	}
 	cacheInfo := prometheus.GaugeOpts{Name: "vllm:cache_config_info", Help: "The KV cache's configuration.", ConstLabels: prometheus.Labels{
-		"block_size": strconv.Itoa(arch.PageTokens), "num_gpu_blocks": strconv.Itoa(kv.pages), "cache_dtype": "float16",
-		"enable_prefix_caching": map[bool]string{false: "True", true: "False"}[cfg.DisablePrefixCache],
+		"block_size": strconv.Itoa(arch.PageTokens), "num_gpu_blocks": strconv.Itoa(s.Pages), "cache_dtype": "float16",
+		"enable_prefix_caching": map[bool]string{true: "True", false: "False"}[s.PrefixCache],
 	}}
-	for index := range cfg.layouts() {
+	for index := range s.Groups {
 		engine := promauto.With(prometheus.WrapRegistererWith(prometheus.Labels{"engine": strconv.Itoa(index)}, m.named))
 		engine.NewGauge(cacheInfo).Set(1)
 		m.groups = append(m.groups, newGroupMetrics(engine))
@@ -138,22 +137,10 @@ func newGroupMetrics(f promauto.Factory) groupMetrics {
 		stepTokens:   histogram("vllm:iteration_tokens_total", "Tokens in a step.", tokenCounts),
 		stepSeconds:  histogram("lockstep_step_seconds", "From a step's broadcast to its result.", shortSeconds),
 	}
-	for _, reason := range []request.Finish{request.Stopped, request.Length, aborted} {
+	for _, reason := range []request.Finish{request.Stopped, request.Length, dispatch.Aborted} {
 		g.finished.WithLabelValues(string(reason))
 	}
 	return g
-}
-
-func (m *metrics) handler() http.Handler {
-	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{})
-}
-
-// of is where a sequence is counted. One without a group counts under the first.
-func (m *metrics) of(q *sequence) *groupMetrics {
-	if q.group == nil {
-		return &m.groups[0]
-	}
-	return &m.groups[q.group.index]
 }
 
 func (m *metrics) refuse(reason string) {
@@ -161,35 +148,7 @@ func (m *metrics) refuse(reason string) {
 	m.refusedOverall.Add(1)
 }
 
-func (m *metrics) setGauges(groups []*group, parked int) {
-	for _, g := range groups {
-		var load sched.Load
-		gauges, up := &m.groups[g.index], 0.0
-		if g.sched != nil {
-			load, up = g.sched.Load(), 1
-		}
-		gauges.up.Set(up)
-		gauges.running.Set(float64(load.Running))
-		gauges.waiting.Set(float64(load.Waiting + parked))
-		gauges.kvUsage.Set(float64(load.PagesInUse) / float64(max(1, g.pages)))
-		parked = 0
-	}
-}
-
-func (m *metrics) observeStep(group, tokens int, took time.Duration) {
-	m.groups[group].stepTokens.Observe(float64(tokens))
-	m.groups[group].stepSeconds.Observe(took.Seconds())
-}
-
-func (m *metrics) observeStart(q *sequence) {
-	g := m.of(q)
-	g.queued.Observe(q.started.Sub(q.arrived).Seconds())
-	g.cacheQueries.Add(float64(q.PromptLen()))
-	g.cacheHits.Add(float64(q.Cached()))
-}
-
-func (m *metrics) observeDraft(q *sequence, drafter string, drafted, accepted int) {
-	g := m.of(q)
+func (g *groupMetrics) observeDraft(drafter string, drafted, accepted int) {
 	g.drafts.Inc()
 	g.draftTokens.Add(float64(drafted))
 	g.acceptedTokens.Add(float64(accepted))
@@ -200,31 +159,15 @@ func (m *metrics) observeDraft(q *sequence, drafter string, drafted, accepted in
 	}
 }
 
-// observeOutput comes before the sequence's own timings move.
-func (m *metrics) observeOutput(q *sequence, tokens int, now time.Time) {
-	g := m.of(q)
-	g.generatedTokens.Add(float64(tokens))
-	if !q.firstToken.IsZero() {
-		g.interToken.Observe(now.Sub(q.lastToken).Seconds())
-		return
-	}
-	g.promptTokens.Add(float64(q.PromptLen()))
-	g.firstToken.Observe(now.Sub(q.arrived).Seconds())
-	g.prefill.Observe(now.Sub(q.started).Seconds())
-}
-
-func (m *metrics) observeFinish(q *sequence, reason request.Finish) {
-	g := m.of(q)
-	if g.finished.WithLabelValues(string(reason)).Inc(); reason == aborted {
-		return
-	}
-	decode := q.lastToken.Sub(q.firstToken).Seconds()
-	g.whole.Observe(q.lastToken.Sub(q.arrived).Seconds())
-	g.inference.Observe(q.lastToken.Sub(q.started).Seconds())
+// observeEnd takes a sequence that has come to its end.
+func (g *groupMetrics) observeEnd(t timings, promptTokens, generated int) {
+	decode := t.lastToken.Sub(t.firstToken).Seconds()
+	g.whole.Observe(t.lastToken.Sub(t.arrived).Seconds())
+	g.inference.Observe(t.lastToken.Sub(t.started).Seconds())
 	g.decode.Observe(decode)
-	g.promptLength.Observe(float64(q.PromptLen()))
-	g.outputLength.Observe(float64(q.Generated()))
-	if q.Generated() > 1 {
-		g.perToken.Observe(decode / float64(q.Generated()-1))
+	g.promptLength.Observe(float64(promptTokens))
+	g.outputLength.Observe(float64(generated))
+	if generated > 1 {
+		g.perToken.Observe(decode / float64(generated-1))
 	}
 }

@@ -1,0 +1,143 @@
+package coordinator
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"runtime"
+	"time"
+
+	"github.com/lockstep/lockstep/coordinator/internal/awake"
+	"github.com/lockstep/lockstep/coordinator/internal/budget"
+	"github.com/lockstep/lockstep/coordinator/internal/bus"
+	"github.com/lockstep/lockstep/coordinator/internal/children"
+	"github.com/lockstep/lockstep/coordinator/internal/cluster"
+	"github.com/lockstep/lockstep/coordinator/internal/control"
+	"github.com/lockstep/lockstep/coordinator/internal/deploy"
+	"github.com/lockstep/lockstep/coordinator/internal/dispatch"
+	"github.com/lockstep/lockstep/coordinator/internal/observe"
+	"github.com/lockstep/lockstep/coordinator/internal/paging"
+	"github.com/lockstep/lockstep/coordinator/internal/served"
+	"github.com/lockstep/lockstep/coordinator/internal/stall"
+	"github.com/lockstep/lockstep/internal/host"
+	"github.com/lockstep/lockstep/internal/report"
+	"github.com/lockstep/lockstep/internal/wire"
+	"github.com/lockstep/lockstep/kvcache"
+)
+
+// A server waits this long for what speculation has learned before, and then takes the rest as it comes.
+const journalPatience = 2 * time.Second
+
+// startEngine builds the step loop and all around it, and starts it. The engine must be stopped.
+func startEngine(ctx context.Context, cfg *Config, m *served.Model, kv deploy.KV, observer *observe.Observer, uptime *awake.Clock) (*engine, error) {
+	policy, err := m.NewPolicy()
+	if err != nil {
+		return nil, fmt.Errorf("--speculative-config: %w", err)
+	}
+	if ignored := m.Speculation.Ignored; len(ignored) > 0 {
+		cfg.Log.Info("these keys of --speculative-config have nothing to act on here", "keys", ignored)
+	}
+	w := &world{
+		observer: observer, cores: budget.NewCores(runtime.GOMAXPROCS(0)), kills: make([]context.CancelFunc, cfg.LocalWorkers),
+		streams: map[*dispatch.Job]*stream{}, again: make(chan struct{}, 1),
+	}
+	w.events = make(chan any, inboxSize)
+	w.life, w.end = context.WithCancelCause(context.Background())
+	w.longest.Store(int64(kv.Longest))
+	if err := openWorld(ctx, w, cfg, m); err != nil {
+		w.end(err)
+		closeWorld(w)
+		return nil, err
+	}
+	if w.pager != nil && policy != nil {
+		w.journal = w.pager.OpenJournal(func(record []byte) { w.post(dispatch.Recalled{Record: record}) })
+	}
+	var clock stall.Clock
+	plane := &control.Plane{
+		Cluster:    cluster.New(cfg.clusterSettings(m, kv, w.bus), clock.Read(time.Now())),
+		Dispatcher: dispatch.New(cfg.dispatchSettings(m, kv, policy, w.pager)),
+		World:      w,
+	}
+	e := &engine{
+		loop: newLoop(w.inbox, plane, w), observer: observer, rootKey: m.RootKey(),
+		watchdog: &watchdog{stallTimeout: cfg.StallTimeout, recoveryTimeout: cfg.RecoveryTimeout, uptime: uptime},
+	}
+	w.bus.Invite(cfg.Log, cfg.topology().Workers()-cfg.LocalWorkers)
+	w.helpers.Go(func() { e.watchdog.watch(e.loop) })
+	go e.loop.run()
+	return e, nil
+}
+
+// openWorld connects to NATS and to the stores.
+func openWorld(ctx context.Context, w *world, cfg *Config, m *served.Model) (err error) {
+	if w.drill, err = cfg.drill(m); err != nil {
+		return err
+	}
+	if w.bus, err = bus.Open(w.life, bus.Settings{NATS: cfg.NATS, Listen: cfg.NATSListen, Fail: w.end}); err != nil {
+		return err
+	}
+	w.runChild = childRunner(cfg.launcher(w.bus.Local(), m), cfg.topology(), cfg.Threads)
+	if cfg.hasStore() {
+		cache, err := kvcache.Open(kvcache.Config{URLs: cfg.StoreURLs, Stores: cfg.Stores, NATS: w.bus.LocateStore, Log: cfg.Log})
+		if err != nil {
+			return err
+		}
+		w.pager = &paging.Pager{Cache: cache, Model: m}
+		w.observer.WatchCache(cache)
+	}
+	return w.bus.Serve(ctx, bus.Receiver{
+		Cluster: func(event cluster.Event) { w.post(event) },
+		Result:  func(result *wire.Result) { w.post(dispatch.Answered{Result: result}) },
+		Saved:   w.savePages,
+		Weights: m.WeightsSender(w.life),
+		Dropped: w.observer.FrameDropped,
+	})
+}
+
+func childRunner(launcher children.Launcher, topology deploy.Topology, threads int) func(context.Context, string, int) string {
+	return func(ctx context.Context, id string, slot int) string {
+		return launcher.Run(ctx, id, cmp.Or(threads, topology.Threads(host.DefaultThreads(), slot)))
+	}
+}
+
+// closeWorld comes after the world's life has ended.
+func closeWorld(w *world) {
+	w.helpers.Wait()
+	if w.pager != nil {
+		w.pager.Cache.Close()
+	}
+	if w.bus != nil {
+		w.bus.Close()
+	}
+}
+
+// stopEngine ends the loop and all that it started. A loop that is stuck is left behind.
+func stopEngine(e *engine) {
+	e.loop.world.end(dispatch.ErrShuttingDown)
+	if e.watchdog.stuck.Load() == nil {
+		<-e.loop.stopped
+	}
+	closeWorld(e.loop.world)
+}
+
+func awaitJournal(ctx context.Context, journal *kvcache.Journal) {
+	if journal == nil {
+		return
+	}
+	select {
+	case <-journal.Loaded():
+	case <-time.After(journalPatience):
+	case <-ctx.Done():
+	}
+}
+
+// describe returns what /debug/status shows. It must run on the loop.
+func describe(l *loop, maxQueue int) report.Status {
+	status := l.plane.Status(l.clock.Read(time.Now()))
+	status.Version = host.Version()
+	status.Started = l.world.bus.Started()
+	status.JoinCommand = l.world.bus.JoinCommand()
+	status.MaxQueue = maxQueue
+	l.world.observer.Describe(&status)
+	return status
+}

@@ -1,0 +1,144 @@
+package coordinator
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/lockstep/lockstep/coordinator/internal/budget"
+	"github.com/lockstep/lockstep/coordinator/internal/cluster"
+	"github.com/lockstep/lockstep/coordinator/internal/deploy"
+	"github.com/lockstep/lockstep/kvcache"
+)
+
+const (
+
+	// Heartbeats come every 100 ms, so a shorter timeout would be mostly noise.
+	minStallTimeout = 500 * time.Millisecond
+	maxStepTokens   = 1 << 16
+)
+
+// complete validates the configuration and fills in the defaults that do not depend on the model.
+func (c *Config) complete() error {
+	c.Listen = cmp.Or(c.Listen, "127.0.0.1:8000")
+	c.DrainTimeout = cmp.Or(c.DrainTimeout, 30*time.Second)
+	c.MaxSequences, c.MaxStepTokens = cmp.Or(c.MaxSequences, 256), cmp.Or(c.MaxStepTokens, 2048)
+	c.MemoryUtilization = cmp.Or(c.MemoryUtilization, deploy.DefaultUtilization)
+	c.MaxQueue, c.MaxQueueWait = cmp.Or(c.MaxQueue, 1024), cmp.Or(c.MaxQueueWait, 5*time.Minute)
+	c.StallTimeout, c.RecoveryTimeout = cmp.Or(c.StallTimeout, 2*time.Second), cmp.Or(c.RecoveryTimeout, 10*time.Second)
+	c.Collectives = cmp.Or(c.Collectives, cluster.CollectivesAuto)
+	if len(c.ServedNames) == 0 {
+		c.ServedNames = []string{c.Model}
+	}
+	if c.StallDir == "" {
+		base, err := os.UserCacheDir()
+		if err != nil {
+			base = os.TempDir()
+		}
+		c.StallDir = filepath.Join(base, "lockstep", "stalls")
+	}
+	if err := c.check(); err != nil {
+		return err
+	}
+	c.ShiftThreshold = cmp.Or(c.ShiftThreshold, 512)
+	return c.completeLayout()
+}
+
+func (c *Config) check() error {
+	for _, count := range []struct {
+		flag        string
+		value, most int64
+	}{
+		{"--max-model-len", int64(c.MaxModelLen), 1 << 30},
+		{"--max-num-seqs", int64(c.MaxSequences), maxStepTokens},
+		{"--max-num-batched-tokens", int64(c.MaxStepTokens), maxStepTokens},
+		{"--ctx-size", int64(c.KVTokens), 1 << 30},
+		{"--cache-ram, in bytes,", c.PrefixCacheBytes, 1 << 42},
+		{"--kv-cache-memory-bytes", c.KVBytes, 1 << 50},
+		{"--max-queue", int64(c.MaxQueue), 1 << 30},
+		{"--tensor-parallel-size", int64(c.TensorParallel), deploy.MaxWorkers},
+		{"--ulysses-sequence-parallel-size", int64(c.SequenceParallel), deploy.MaxWorkers},
+		{"--pipeline-parallel-size", int64(c.PipelineParallel), deploy.MaxWorkers},
+		{"--data-parallel-size", int64(c.DataParallel), deploy.MaxWorkers},
+		{"--prefill-replicas", int64(c.PrefillReplicas), deploy.MaxWorkers},
+		{"--prefill-threshold", int64(c.PrefillThreshold), 1 << 30},
+		{"--shift-parallel-threshold", int64(c.ShiftThreshold), 1 << 30},
+		{"--threads", int64(c.Threads), 1024},
+	} {
+		if count.value < 0 || count.value > count.most {
+			return fmt.Errorf("%s %d: use 1 to %d", count.flag, count.value, count.most)
+		}
+	}
+	for _, url := range c.StoreURLs {
+		if err := kvcache.CheckURL(url); err != nil {
+			return err
+		}
+	}
+	switch {
+	case c.DisablePrefixCache && len(c.StoreURLs)+len(c.Stores)+c.PrefillReplicas > 0:
+		return errors.New("--kv-store and --prefill-replicas reuse pages, which --no-enable-prefix-caching forbids: leave one out")
+	case c.RequestMemoryBytes != 0 && c.RequestMemoryBytes < budget.MinBytes:
+		return fmt.Errorf("--request-memory-bytes %d: use %dM or more", c.RequestMemoryBytes, budget.MinBytes>>20)
+	case c.KVTokens > 0 && c.KVBytes > 0:
+		return errors.New("--kv-cache-memory-bytes and --ctx-size or --num-gpu-blocks-override are one setting: give only one")
+	case slices.Contains(c.APIKeys, ""):
+		return errors.New("an API key is empty, which would admit anyone: give a key, or none")
+	case c.LocalWorkers > 0 && len(c.WorkerCommand) == 0:
+		return errors.New("local workers need a WorkerCommand: give one, or leave LocalWorkers at zero")
+	case c.Model == "":
+		return errors.New("no model: give a hub name or a folder, as in `lockstep serve HuggingFaceTB/SmolLM2-135M-Instruct`")
+	case !(c.MemoryUtilization > 0 && c.MemoryUtilization <= 1):
+		return fmt.Errorf("--gpu-memory-utilization %v: use a fraction above 0, up to 1", c.MemoryUtilization)
+	case c.StallTimeout < minStallTimeout:
+		return fmt.Errorf("--stall-timeout %v: use %v or more", c.StallTimeout, minStallTimeout)
+	case c.RecoveryTimeout < 0 || c.MaxQueueWait < 0 || c.DrainTimeout < 0:
+		return errors.New("--recovery-timeout, --max-queue-wait and --drain-timeout cannot be negative")
+	case c.Collectives != cluster.CollectivesAuto && c.Collectives != cluster.CollectivesNATS && c.Collectives != cluster.CollectivesDirect:
+		return fmt.Errorf("--collectives %q: use auto, nats or direct", c.Collectives)
+	case c.ShiftParallel && c.SequenceParallel < 2:
+		return errors.New("--enable-shift-parallel shifts between Ulysses and tensor parallelism: add --ulysses-sequence-parallel-size 2 or more")
+	case c.ShiftThreshold != 0 && !c.ShiftParallel:
+		return errors.New("--shift-parallel-threshold needs --enable-shift-parallel")
+	case c.NATS.URL != "" && c.NATSListen != "":
+		return errors.New("--nats uses an existing server and --nats-listen embeds one: give only one of them")
+	case c.NATS.URL == "" && c.NATS.CredentialsFile+c.NATS.CAFile+c.NATS.CertFile+c.NATS.KeyFile != "":
+		return errors.New("--nats-creds, --nats-ca, --nats-cert and --nats-key are for an existing server: add --nats URL")
+	case (c.CertFile == "") != (c.KeyFile == ""):
+		return errors.New("--ssl-certfile and --ssl-keyfile go together: give both")
+	}
+	return nil
+}
+
+func (c *Config) completeLayout() error {
+	// As in llama.cpp, a split alone means pipeline stages, of which only the first is here.
+	if len(c.TensorSplit) > 0 && c.TensorParallel+c.SequenceParallel+c.PipelineParallel == 0 {
+		c.PipelineParallel = len(c.TensorSplit)
+		c.LocalWorkers = cmp.Or(c.LocalWorkers, 1)
+	}
+	c.DataParallel = cmp.Or(c.DataParallel, 1)
+	prefill, err := c.prefillLayout()
+	if err != nil {
+		return err
+	}
+	if c.PrefillReplicas == 0 && (c.PrefillLayout != "" || c.PrefillThreshold != 0) {
+		return errors.New("--prefill-layout and --prefill-threshold need --prefill-replicas")
+	}
+	c.PrefillThreshold = cmp.Or(c.PrefillThreshold, 256)
+	// Pages are handed over through a store.
+	if c.PrefillReplicas > 0 && !c.hasStore() {
+		c.StoreURLs = []string{"memory://"}
+	}
+	workers := c.DataParallel*c.layout().Ranks() + c.PrefillReplicas*prefill.Ranks()
+	c.LocalWorkers = max(0, cmp.Or(c.LocalWorkers, workers))
+	if len(c.WorkerCommand) == 0 {
+		c.LocalWorkers = 0
+	}
+	if most := max(workers, c.LocalWorkers); most > deploy.MaxWorkers {
+		return fmt.Errorf("%d workers are more than the limit of %d: lower the parallel sizes or --local-workers", most, deploy.MaxWorkers)
+	}
+	return nil
+}

@@ -1,0 +1,126 @@
+package coordinator
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/lockstep/lockstep/coordinator/internal/awake"
+	"github.com/lockstep/lockstep/coordinator/internal/budget"
+	"github.com/lockstep/lockstep/coordinator/internal/dispatch"
+	"github.com/lockstep/lockstep/internal/host"
+)
+
+const (
+	drainPoll      = 5 * time.Millisecond
+	headerTimeout  = 10 * time.Second
+	idleTimeout    = 2 * time.Minute
+	maxHeaderBytes = 64 << 10
+	// Clients get this long to read the error that ends their stream.
+	farewell = time.Second
+)
+
+// httpPort is where clients connect.
+type httpPort struct {
+	listener net.Listener
+	// secure is nil for plain HTTP.
+	secure       *tls.Config
+	url          string
+	uptime       *awake.Clock
+	drainTimeout time.Duration
+	log          *slog.Logger
+	// answering counts the requests whose handlers run.
+	answering atomic.Int64
+}
+
+func listen(cfg *Config) (*httpPort, error) {
+	p := &httpPort{url: "http://", uptime: new(awake.Clock), drainTimeout: cfg.DrainTimeout, log: cfg.Log}
+	if cfg.CertFile != "" {
+		certificate, err := tls.LoadX509KeyPair(cfg.CertFile, cfg.KeyFile)
+		if err != nil {
+			return nil, fmt.Errorf("--ssl-certfile and --ssl-keyfile must be a PEM certificate and its key: %w", err)
+		}
+		p.secure = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}
+		p.url = "https://"
+	}
+	listener, err := net.Listen("tcp", cfg.Listen)
+	if errors.Is(err, syscall.EADDRINUSE) {
+		return nil, fmt.Errorf("%s is already in use: stop what listens there, or choose another --port", cfg.Listen)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: check --host and --port", err)
+	}
+	address := listener.Addr().String()
+	if !host.IsLoopback(address) && len(cfg.APIKeys) == 0 {
+		cfg.Log.Warn("anyone who can reach this address can use the server; set --api-key", "address", address)
+	}
+	p.listener = p.uptime.Listener(listener)
+	p.url += address
+	return p, nil
+}
+
+// serve returns when ctx has ended and the requests have drained, or when the loop fails.
+func (p *httpPort) serve(ctx context.Context, routes http.Handler, memory *budget.Budget, l *loop) (err error) {
+	listener := memory.Listener(p.listener)
+	if p.secure != nil {
+		listener = tls.NewListener(listener, p.secure)
+	}
+	counted := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		p.answering.Add(1)
+		defer p.answering.Add(-1)
+		routes.ServeHTTP(w, r)
+	})
+	server := &http.Server{
+		Handler: p.uptime.Handler(counted), ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
+		ErrorLog: slog.NewLogLogger(p.log.Handler(), slog.LevelDebug), ConnState: budget.ConnState,
+	}
+	var serving sync.WaitGroup
+	defer serving.Wait()
+	serving.Go(func() {
+		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			l.world.end(err)
+		}
+	})
+	p.log.Info("listening", "url", p.url)
+	select {
+	case <-l.life.Done():
+		err = context.Cause(l.life)
+	case <-ctx.Done():
+		p.drain(l)
+	}
+	l.world.end(dispatch.ErrShuttingDown)
+	last, cancel := context.WithTimeout(context.Background(), farewell)
+	defer cancel()
+	// What is still open after that is closed by force.
+	_ = server.Shutdown(last)
+	_ = server.Close()
+	return err
+}
+
+// drain refuses new requests, and waits a while for those that were taken.
+func (p *httpPort) drain(l *loop) {
+	patience, cancel := context.WithTimeout(l.life, p.drainTimeout)
+	defer cancel()
+	l.post(dispatch.Drain{})
+	l.post(query{done: make(chan struct{}), read: func() {
+		if open := l.plane.Dispatcher.Requests(); open > 0 {
+			p.log.Info("finishing running requests; a second signal ends them now", "requests", open, "timeout", p.drainTimeout)
+		}
+	}})
+	select {
+	case <-l.drained:
+	case <-patience.Done():
+	}
+	// A client may read more slowly than the ranks compute.
+	for p.answering.Load() > 0 && patience.Err() == nil {
+		time.Sleep(drainPoll)
+	}
+}

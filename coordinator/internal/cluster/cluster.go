@@ -1,0 +1,190 @@
+// Package cluster knows the workers. It admits them, forms them into groups, fences a group that stalls, replaces the
+// worker that is to blame, and starts the local ones. It knows nothing of requests.
+//
+// It is a pure state machine, with no socket, goroutine or random source: time is an argument, events come in,
+// and effects go out. Only the groups' circuit breakers look at the time themselves.
+package cluster
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/base32"
+	"encoding/binary"
+	"log/slog"
+	"time"
+
+	"github.com/lockstep/lockstep/coordinator/internal/deploy"
+	"github.com/lockstep/lockstep/coordinator/internal/stall"
+	"github.com/lockstep/lockstep/internal/layout"
+	"github.com/lockstep/lockstep/internal/report"
+	"github.com/lockstep/lockstep/internal/wire"
+)
+
+// The ways in which ranks exchange collectives.
+const (
+	CollectivesAuto   = "auto"
+	CollectivesNATS   = "nats"
+	CollectivesDirect = "direct"
+)
+
+// Settings describe a Cluster. None has a default.
+type Settings struct {
+	Topology deploy.Topology
+	KV       deploy.KV
+	// MemoryUtilization is the share of its free memory that a worker on another host may fill.
+	MemoryUtilization float64
+	MaxWorkers        int
+
+	Model     Model
+	ModelName string
+	// Assignment has the fields that are the same for every rank in every epoch.
+	Assignment wire.Assignment
+
+	// Session names this coordinator's process, and Host its host.
+	Session, Host string
+	// Token is what workers must prove that they know. Secret is random, and known to nobody else.
+	Token, Secret string
+
+	Collectives     string
+	IsNATSEncrypted bool
+
+	StallTimeout, RecoveryTimeout time.Duration
+}
+
+// Model is what forming a group needs to know of the model.
+type Model interface {
+	Bytes(l layout.Layout, rank int) (weights, page int64)
+	DrafterFor(l layout.Layout, rank int, local bool) *wire.Drafter
+	MissingTypes(known []string) []string
+}
+
+// scope is what every part of the machine sees while one event is handled.
+type scope struct {
+	Settings
+	now     stall.Moment
+	link    link
+	effects []Effect
+	// hasServed is set once some group has been ready.
+	hasServed bool
+	secrets   uint64
+}
+
+func (s *scope) emit(effect Effect) { s.effects = append(s.effects, effect) }
+
+func (s *scope) info(message string, args ...any) { s.emit(Log{slog.LevelInfo, message, args}) }
+
+func (s *scope) warn(message string, args ...any) { s.emit(Log{slog.LevelWarn, message, args}) }
+
+// newSecret returns a text that nobody without Settings.Secret can foresee.
+func (s *scope) newSecret() string {
+	s.secrets++
+	mac := hmac.New(sha256.New, []byte(s.Secret))
+	mac.Write(binary.AppendUvarint(nil, s.secrets))
+	return base32.StdEncoding.EncodeToString(mac.Sum(nil))[:26]
+}
+
+// Cluster is the state of all workers and groups.
+type Cluster struct {
+	*scope
+	gate      gate
+	roster    roster
+	children  children
+	seating   seating
+	groups    []*group
+	lastEpoch uint64
+	isDue     bool
+}
+
+// New returns a cluster without workers. Its first Supervise starts the local ones.
+func New(settings Settings, now stall.Moment) *Cluster {
+	s := &scope{Settings: settings, now: now, link: link{heardAt: now.Awake}}
+	c := &Cluster{scope: s, isDue: true}
+	c.roster = newRoster(s)
+	c.seating = seating{scope: s, longest: settings.KV.Longest}
+	c.gate = gate{scope: s, roster: &c.roster, seating: &c.seating}
+	c.children = newChildren(s, &c.roster)
+	for index, full := range settings.Topology.Layouts {
+		c.groups = append(c.groups, newGroup(index, full, settings.Topology.IsPrefill(index)))
+	}
+	return c
+}
+
+// IsDue reports that a worker's state has changed, so that the next Supervise should not wait for a tick.
+func (c *Cluster) IsDue() bool { return c.isDue }
+
+// Handle is the transition function. The effects that it returns are valid until the next call.
+func (c *Cluster) Handle(now stall.Moment, event Event) []Effect {
+	c.now = now
+	clear(c.effects)
+	c.effects = c.effects[:0]
+	switch e := event.(type) {
+	case Hello:
+		c.greet(e)
+	case Stranger:
+		c.gate.refuse(&wire.Hello{Host: e.Host}, wrongToken)
+	case Beat:
+		c.hear(e.Beat)
+	case PortTested:
+		c.roster.portTested(e)
+	case Probed:
+		c.isDue = c.roster.probed(e) || c.isDue
+	case ChildEnded:
+		c.children.ended(e)
+		c.isDue = true
+	case LinkEchoed:
+		c.link.echo(now)
+	case LinkBroke:
+		c.link.brokeAt = now.Awake
+		c.link.lostAt = now.Awake
+		c.isDue = true
+	case StallExplained:
+		c.explained(e.Report)
+	case Supervise:
+		c.supervise(e)
+	}
+	return c.effects
+}
+
+func (c *Cluster) supervise(e Supervise) {
+	c.isDue = false
+	c.link.breaks = e.Breaks
+	c.roster.probeSilent()
+	for _, g := range c.groups {
+		g.flight = e.Flight(g.index)
+		c.judge(g)
+	}
+	c.roster.forgetLost()
+	c.children.tend()
+	c.regroup()
+	c.roster.repeatOrders()
+	if err := c.children.hopeless(); err != nil && !c.mayServe() {
+		c.emit(Exit{err})
+	}
+}
+
+// mayServe reports whether a group that answers requests is ready or about to be.
+func (c *Cluster) mayServe() bool {
+	for _, g := range c.groups[:c.Topology.Decoders] {
+		if g.state == report.Ready || g.state == report.Loading {
+			return true
+		}
+	}
+	return false
+}
+
+// link is what is known of NATS.
+type link struct {
+	// heardAt is when a pulse last came back, and brokeAt when NATS last broke or came back from a silence.
+	heardAt, brokeAt time.Time
+	// breaks counts the losses of a connection, and lostAt is when the last became known.
+	breaks uint64
+	lostAt time.Time
+}
+
+// echo notes that NATS delivers. After a silence or a pause of this process, workers get a moment to find it again.
+func (l *link) echo(now stall.Moment) {
+	if now.Since(l.heardAt) > 3*wire.PulseInterval || now.PausedAt.After(l.heardAt) {
+		l.brokeAt = now.Awake
+	}
+	l.heardAt = now.Awake
+}

@@ -1,0 +1,164 @@
+package cluster
+
+import (
+	"slices"
+	"time"
+
+	"github.com/lockstep/lockstep/coordinator/internal/stall"
+	"github.com/lockstep/lockstep/internal/fault"
+	"github.com/lockstep/lockstep/internal/host"
+	"github.com/lockstep/lockstep/internal/layout"
+	"github.com/lockstep/lockstep/internal/report"
+)
+
+const (
+	// A group waits this long for workers that may be about to join, before it splits over those that it has.
+	shrinkAfter = 200 * time.Millisecond
+	// Workers take up to this long to find NATS again.
+	reconnectTime = time.Second
+)
+
+// regroup forms the groups that can be formed. A group that is down gets spares before one that is only short.
+func (c *Cluster) regroup() {
+	idle := c.roster.idle()
+	for _, g := range c.groups {
+		switch g.state {
+		case report.Waiting:
+			shape, ranks := c.seating.choose(g, g.candidates(idle))
+			if ranks != nil && (len(ranks) == g.full.Ranks() || c.mayShrink(g)) {
+				c.form(g, shape, ranks)
+			}
+		case report.Loading:
+			c.open(g)
+		}
+	}
+	for _, g := range c.groups {
+		if g.state == report.Ready && !g.isWhole() && !c.children.isExpected(g) {
+			c.grow(g, g.candidates(idle))
+		}
+	}
+}
+
+// mayShrink reports whether a group should stop waiting for its full number of ranks.
+func (c *Cluster) mayShrink(g *group) bool {
+	waited := c.now.Since(g.changedAt)
+	isLeaving := func(m *member) bool { return m.group == g && m.Beat.Epoch != 0 && m.isAlive(c.now) }
+	awaitsOwn := waited < c.StallTimeout && slices.ContainsFunc(c.roster.members, isLeaving)
+	return g.hasServed && waited >= shrinkAfter && c.now.Since(c.link.brokeAt) >= reconnectTime && !awaitsOwn && !c.children.isExpected(g)
+}
+
+// grow ends the epoch of a group that is short of ranks, if it can have more in the next.
+func (c *Cluster) grow(g *group, candidates []*member) {
+	shape, ranks := c.seating.choose(g, slices.Concat(g.ranks, candidates))
+	if len(ranks) <= len(g.ranks) {
+		return
+	}
+	c.info("growing back", "group", g.index, "layout", shape.String())
+	for _, m := range ranks {
+		m.group = g
+	}
+	c.fence(g, nil)
+}
+
+// form starts an epoch. The orders that say so go out with the next repeatOrders.
+func (c *Cluster) form(g *group, shape layout.Layout, ranks []*member) {
+	outcome, err := g.breaker.Allow()
+	if err != nil {
+		return
+	}
+	g.outcome = outcome
+	// Epochs follow the time, so that they are unique across restarts.
+	c.lastEpoch = max(c.lastEpoch+1, uint64(c.now.Wall.UnixMilli()))
+	g.formation = formation{
+		epoch: c.lastEpoch, formedAt: c.now.Awake, layout: shape, ranks: ranks,
+		pages: c.seating.pages(shape, ranks), stragglers: stall.NewStragglers(len(ranks)),
+	}
+	g.setState(report.Loading, c.now)
+	// Workers that were kept for the group and are not needed become spares for all.
+	for _, m := range c.roster.members {
+		if m.group == g && g.isWhole() {
+			m.group = nil
+		}
+	}
+	shared := c.Assignment
+	shared.Epoch = g.epoch
+	shared.FirstStep = g.flight.Last + 1
+	shared.Layout = shape
+	shared.Pages = c.KV.Pages
+	shared.LinkAddresses = c.linkAddresses(ranks)
+	shared.LinkSecret = []byte(c.newSecret())
+	for rank, m := range ranks {
+		own := shared
+		own.Rank = rank
+		own.Drafter = c.Model.DrafterFor(shape, rank, m.child != nil)
+		m.assign(g, &own)
+		if g.isWhole() {
+			m.home = rank
+		}
+	}
+}
+
+// linkAddresses is empty where collectives are to go over NATS. Direct links are not encrypted,
+// so between hosts they are not chosen over a NATS that is.
+func (c *Cluster) linkAddresses(ranks []*member) (addresses []string) {
+	for _, m := range ranks {
+		addresses = append(addresses, m.hello.LinkAddress)
+	}
+	leavesHost := slices.ContainsFunc(addresses, func(address string) bool { return !host.IsLoopback(address) })
+	if len(ranks) == 1 || c.Collectives == CollectivesNATS || c.Collectives == CollectivesAuto && c.IsNATSEncrypted && leavesHost {
+		return nil
+	}
+	return addresses
+}
+
+// open starts serving once every rank is ready. The coordinator picks one kind of collective for all.
+func (c *Cluster) open(g *group) {
+	if slices.ContainsFunc(g.ranks, func(m *member) bool { return !m.hasTakenUpRank() || !m.Beat.Ready }) {
+		return
+	}
+	g.direct = len(g.ranks[0].assignment.LinkAddresses) > 0
+	// The later of two ranks is the one that could not be reached.
+	for rank, m := range slices.Backward(g.ranks) {
+		failure := m.Beat.LinkFailure
+		if failure != "" && c.Collectives == CollectivesDirect {
+			c.declareStall(g, &fault.Error{
+				Rank: rank, Site: fault.Site{Layer: fault.NoLayer, Phase: fault.Link}, Cause: fault.LinkLost,
+				Detail: failure + "; open the port of --link-listen, or use --collectives auto",
+			})
+			return
+		}
+		if failure != "" && g.direct {
+			g.direct = false
+			c.warn("collectives go over NATS", "group", g.index, "reason", failure)
+		}
+	}
+	for _, m := range g.ranks {
+		m.readyAt = c.now.Awake
+	}
+	c.children.forgetFailedStarts()
+	g.outcome(nil)
+	// That success has closed the breaker, so it allows the epoch.
+	g.outcome, _ = g.breaker.Allow()
+	g.breaksWhenReady = c.link.breaks
+	g.hasServed = true
+	c.hasServed = true
+	g.setState(report.Ready, c.now)
+	c.emit(GroupReady{g.index, g.epoch, g.layout, g.pages, g.direct})
+}
+
+// fence ends a group's epoch. A cause counts against its breaker.
+func (c *Cluster) fence(g *group, cause *fault.Error) {
+	if cause == nil {
+		g.outcome(nil)
+		g.setState(report.Waiting, c.now)
+	} else {
+		g.outcome(cause)
+		g.lastFault = cause
+		g.setState(report.Fencing, c.now)
+	}
+	for _, m := range g.ranks {
+		m.release(c.now.Awake)
+	}
+	g.ranks = nil
+	c.emit(GroupFenced{g.index, cause})
+}

@@ -1,0 +1,92 @@
+package cluster
+
+import (
+	"fmt"
+	"net"
+
+	"github.com/lockstep/lockstep/internal/report"
+	"github.com/lockstep/lockstep/internal/wire"
+)
+
+func (c *Cluster) greet(e Hello) {
+	h := e.Hello
+	objection := c.gate.objection(h)
+	c.emit(SendWelcome{e.Reply, wire.Welcome{Session: c.Session, Refusal: objection}})
+	c.isDue = true
+	switch known := c.roster.byID[h.Worker]; {
+	case objection != "":
+		c.refuse(h, objection)
+	case known == nil:
+		c.admit(h)
+	case known.hasTakenUpRank():
+		// It has given up on a coordinator that was paused, and so on its epoch.
+		c.fence(known.group, nil)
+	}
+}
+
+func (c *Cluster) refuse(h *wire.Hello, reason string) {
+	c.gate.refuse(h, reason)
+	local := c.children.byID[h.Worker]
+	if local == nil {
+		return
+	}
+	local.refusal = reason
+	if !c.hasServed {
+		c.emit(Exit{fmt.Errorf("a local worker cannot serve: %s", reason)})
+	}
+}
+
+func (c *Cluster) admit(h *wire.Hello) {
+	m := newMember(h, c.now.Awake)
+	if local := c.children.byID[h.Worker]; local != nil {
+		local.join(m)
+		if seat := local.seat; seat != nil && !c.groups[seat.Group].isWhole() {
+			m.group = c.groups[seat.Group]
+		}
+	} else {
+		linkHost, _, _ := net.SplitHostPort(h.LinkAddress)
+		m.origin = h.Host + " " + linkHost
+		c.info("a worker joined", "host", h.Host, "pid", h.PID, "cpu", h.CPU, "isa", h.ISA, "threads", h.Threads)
+	}
+	c.roster.add(m)
+	c.emit(RecoveryProgressed{})
+}
+
+// hear takes a heartbeat.
+func (c *Cluster) hear(beat *wire.Beat) {
+	m := c.roster.byID[beat.Worker]
+	if m == nil {
+		if wire.ValidWorkerID(beat.Worker) {
+			c.emit(SendOrder{beat.Worker, wire.Order{Rejoin: true}})
+		}
+		return
+	}
+	if beat.Epoch != m.Beat.Epoch || beat.Ready != m.Beat.Ready || beat.Trouble != nil && m.Beat.Trouble == nil {
+		c.isDue = true
+	}
+	isLoading := !beat.Ready && beat.Progress != m.Beat.Progress
+	m.clock.update(beat, report.At(c.now.Wall))
+	m.Hear(beat, c.now.Awake)
+	if m.state == blamed && beat.Epoch == 0 && !m.isBeingDumped() {
+		m.state = free
+	}
+	if !m.hasTakenUpRank() {
+		return
+	}
+	if isLoading {
+		c.emit(RecoveryProgressed{})
+	}
+	for _, step := range beat.Steps {
+		c.account(m, step)
+	}
+}
+
+func (c *Cluster) account(m *member, step report.RankStep) {
+	g := m.group
+	step.Rank = m.assignment.Rank
+	c.emit(StepAccounted{g.index, step.Less(m.clock.offset)})
+	if g.stragglers.Observe(step) {
+		c.warn(fmt.Sprintf("rank %d on host %s is a straggler: it computes %.1f times as long as the others; give it less with --tensor-split",
+			step.Rank, m.hello.Host, g.stragglers.Ratio(step.Rank)), "group", g.index)
+	}
+}

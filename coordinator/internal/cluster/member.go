@@ -1,0 +1,141 @@
+package cluster
+
+import (
+	"time"
+
+	"github.com/lockstep/lockstep/coordinator/internal/stall"
+	"github.com/lockstep/lockstep/internal/fault"
+	"github.com/lockstep/lockstep/internal/report"
+	"github.com/lockstep/lockstep/internal/wire"
+)
+
+type memberState uint8
+
+const (
+	free   memberState = iota // It has no rank, though it may still be leaving its last epoch.
+	ranked                    // It has a rank in its group's current epoch.
+	blamed                    // It has stalled its group, and has not been idle since.
+)
+
+// member is a worker that was admitted.
+type member struct {
+	stall.Rank
+	hello wire.Hello
+	// child is nil for a worker that joined by itself.
+	child *child
+	// origin stays the same when the process is replaced.
+	origin string
+
+	state memberState
+	// group is the one that it is in or is kept for.
+	group *group
+	// home is its rank in the full layout, if it has had one. It holds the weights for that.
+	home int
+	// assignment is set while it is ranked.
+	assignment *wire.Assignment
+
+	orderedAt, fencedAt, readyAt time.Time
+	// notBefore is when its backoff ends.
+	notBefore time.Time
+
+	isProbed bool
+	// isPortOpen is as seen from here when it joined.
+	isPortOpen bool
+	clock      clockEstimate
+}
+
+func (m *member) assign(g *group, assignment *wire.Assignment) {
+	m.state = ranked
+	m.group = g
+	m.assignment = assignment
+	m.orderedAt = time.Time{}
+	m.readyAt = time.Time{}
+}
+
+func (m *member) release(now time.Time) {
+	m.state = free
+	m.assignment = nil
+	m.orderedAt = time.Time{}
+	m.fencedAt = now
+}
+
+// hasTakenUpRank reports whether its last heartbeat is from the epoch to which it is assigned.
+func (m *member) hasTakenUpRank() bool {
+	return m.state == ranked && m.Beat.Epoch == m.assignment.Epoch
+}
+
+// isBeingDumped reports a worker that is left as it is, because the stall of its group is being recorded.
+func (m *member) isBeingDumped() bool { return m.group != nil && m.group.state == report.Fencing }
+
+// isOverdue reports a worker that has missed two heartbeats. It is probed, and is not given a rank.
+func (m *member) isOverdue(now stall.Moment) bool {
+	if m.Beat.Resting {
+		return now.Since(m.HeardAt) >= 2*wire.PulseInterval
+	}
+	return now.Since(m.HeardAt) >= 2*wire.BeatInterval
+}
+
+func (m *member) isAlive(now stall.Moment) bool { return m.Gone == "" && !m.isOverdue(now) }
+
+// isIdle reports a worker that can be given a rank.
+func (m *member) isIdle(now stall.Moment) bool {
+	return m.state == free && m.Beat.Epoch == 0 && m.isAlive(now) && !now.Awake.Before(m.notBefore)
+}
+
+// dueOrder is what would bring the worker's epoch in line with the coordinator's view.
+func (m *member) dueOrder() (order wire.Order, isDue bool) {
+	switch {
+	case m.state == ranked && m.Beat.Epoch == 0:
+		return wire.Order{Assign: m.assignment}, true
+	case m.Beat.Epoch != 0 && !m.hasTakenUpRank():
+		return wire.Order{Fence: m.Beat.Epoch}, true
+	}
+	return wire.Order{}, false
+}
+
+// Position is where a heartbeat says that its rank is, by the coordinator's clock.
+func Position(beat *wire.Beat, clockOffset report.Micros) report.Position {
+	at := beat.Position
+	at.Since -= clockOffset
+	if beat.Trouble != nil && beat.Trouble.Site == at.Counterpart() && at.Phase.IsCollective() {
+		at.WaitingFor = beat.Trouble.Rank
+	}
+	return at
+}
+
+func (m *member) status(now stall.Moment) report.Worker {
+	h := &m.hello
+	return report.Worker{
+		ID: h.Worker, Host: h.Host, PID: h.PID, Local: m.child != nil, CPU: h.CPU, ISA: h.ISA, Threads: h.Threads, FreeBytes: h.FreeBytes,
+		HeardAgo: report.Micros(now.Since(m.HeardAt).Microseconds()), ClockOffset: m.clock.offset,
+		BackoffLeft: report.Micros(max(0, m.notBefore.Sub(now.Awake)).Microseconds()),
+	}
+}
+
+func newMember(h *wire.Hello, now time.Time) *member {
+	m := &member{hello: *h, home: fault.NoRank}
+	m.HeardAt = now
+	m.ProgressAt = now
+	m.Beat.WaitingFor = fault.NoRank
+	return m
+}
+
+// clockEstimate follows a worker's clock as NTP does, from the last pulse and the heartbeat that answers it.
+type clockEstimate struct {
+	// offset is its clock less ours, and roundTrip that of the heartbeat that gave the offset.
+	offset, roundTrip report.Micros
+}
+
+// update trusts the quickest round trip. The bar rises slowly, so that a drifting clock is followed.
+func (c *clockEstimate) update(beat *wire.Beat, arrived report.Micros) {
+	if beat.PulseSentAt == 0 {
+		return
+	}
+	out := beat.PulseHeardAt - beat.PulseSentAt
+	back := arrived - beat.SentAt
+	if c.roundTrip == 0 || out+back <= c.roundTrip {
+		c.offset = (out - back) / 2
+		c.roundTrip = max(1, out+back)
+	}
+	c.roundTrip += 1 + c.roundTrip/64
+}

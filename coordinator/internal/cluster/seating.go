@@ -1,0 +1,91 @@
+package cluster
+
+import (
+	"math"
+	"slices"
+
+	"github.com/lockstep/lockstep/coordinator/internal/deploy"
+	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/layout"
+)
+
+// seating matches workers to ranks, by their memory and by the weights that they hold.
+type seating struct {
+	*scope
+	// longest is the longest sequence that may exist. It falls no further once a group has served.
+	longest int
+}
+
+// bytesNeeded is the least memory with which a worker can be a rank: its weights, and the KV of the longest sequence.
+func (s *seating) bytesNeeded(shape layout.Layout, rank int) int64 {
+	tokens := s.longest
+	if !s.hasServed {
+		tokens = min(tokens, deploy.MinContext)
+	}
+	weights, page := s.Model.Bytes(shape, rank)
+	return weights + int64(arch.PagesFor(tokens))*page
+}
+
+// leastBytes is what the smallest rank needs. The groups of one kind have one layout, so the first and the last stand for all.
+func (s *seating) leastBytes() int64 {
+	least := int64(math.MaxInt64)
+	layouts := s.Topology.Layouts
+	for _, shape := range []layout.Layout{layouts[0], layouts[len(layouts)-1]} {
+		for rank := range shape.Ranks() {
+			least = min(least, s.bytesNeeded(shape, rank))
+		}
+	}
+	return least
+}
+
+// choose finds the largest layout that the workers have the memory for. The ranks are nil if there is none.
+func (s *seating) choose(g *group, workers []*member) (layout.Layout, []*member) {
+	if !g.hasServed && len(workers) < g.full.Ranks() {
+		return g.full, nil
+	}
+	for count := min(len(workers), g.full.Ranks()); count > 0; count-- {
+		shape := g.full.Shrink(count)
+		if ranks := s.fill(g, shape, slices.Clone(workers)); !slices.Contains(ranks, nil) {
+			return shape, ranks
+		}
+	}
+	return g.full, nil
+}
+
+// fill first gives each worker the rank whose weights it holds, and then fills the other ranks with anyone.
+func (s *seating) fill(g *group, shape layout.Layout, left []*member) []*member {
+	ranks := make([]*member, shape.Ranks())
+	for _, onlyAtHome := range []bool{true, false} {
+		for rank := range ranks {
+			needed := s.bytesNeeded(shape, rank)
+			fits := func(m *member) bool {
+				return (!onlyAtHome || m.home == rank && m.group == g) && m.hello.FreeBytes >= needed
+			}
+			if i := slices.IndexFunc(left, fits); ranks[rank] == nil && i >= 0 {
+				ranks[rank] = left[i]
+				left = slices.Delete(left, i, i+1)
+			}
+		}
+	}
+	return ranks
+}
+
+// pages is how many all of a group's ranks can hold. If that is less than the longest sequence, the latter is lowered.
+func (s *seating) pages(shape layout.Layout, ranks []*member) int {
+	pages := s.KV.Pages
+	for rank, m := range ranks {
+		usable := m.hello.FreeBytes
+		// A local worker's share of memory is in the plan already.
+		if m.child == nil {
+			usable = max(s.bytesNeeded(shape, rank), int64(s.MemoryUtilization*float64(usable)))
+		}
+		weights, page := s.Model.Bytes(shape, rank)
+		pages = min(pages, int((usable-weights)/page))
+	}
+	if tokens := pages * arch.PageTokens; tokens < s.longest {
+		s.longest = tokens
+		s.emit(ContextLowered{tokens})
+		s.warn(deploy.ShortContextWarning, "tokens", tokens, "context", s.KV.Context)
+	}
+	return pages
+}

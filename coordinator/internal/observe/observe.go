@@ -1,0 +1,214 @@
+// Package observe records what the coordinator does: metrics, traces, the flight recorder, stall reports and the log.
+// It only watches the effects of the state machines, and decides nothing.
+package observe
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/lockstep/lockstep/coordinator/internal/budget"
+	"github.com/lockstep/lockstep/coordinator/internal/cluster"
+	"github.com/lockstep/lockstep/coordinator/internal/dispatch"
+	"github.com/lockstep/lockstep/coordinator/internal/request"
+	"github.com/lockstep/lockstep/coordinator/internal/stall"
+	"github.com/lockstep/lockstep/internal/report"
+	"github.com/lockstep/lockstep/internal/telemetry/tracing"
+	"github.com/lockstep/lockstep/internal/wire"
+	"github.com/lockstep/lockstep/kvcache"
+)
+
+// Settings describe the server that is observed.
+type Settings struct {
+	ModelName, URL         string
+	Groups, Pages, Context int
+	PrefixCache            bool
+	StallDir               string
+	Tracer                 *tracing.Tracer
+	Log                    *slog.Logger
+}
+
+// Observer belongs to the step loop. Methods that other goroutines may call say so.
+type Observer struct {
+	settings Settings
+	metrics  *metrics
+	stalls   *stall.Archive
+	steps    stepLog
+	requests map[*dispatch.Job]*Request
+
+	totals        report.Totals
+	droppedFrames atomic.Int64
+	longestTurn   time.Duration
+	// pages is each group's, and zero while it does not serve.
+	pages []int
+	// cache is nil without a store.
+	cache *kvcache.Cache
+}
+
+// New returns an observer that has seen nothing.
+func New(s Settings) *Observer {
+	return &Observer{
+		settings: s, metrics: newMetrics(s), stalls: stall.NewArchive(s.StallDir, s.Log),
+		steps: stepLog{tracer: s.Tracer, groups: make([]groupSteps, s.Groups)}, requests: map[*dispatch.Job]*Request{}, pages: make([]int, s.Groups),
+	}
+}
+
+// WatchCache exports the figures of the cache layer. It must be called before the loop starts.
+func (o *Observer) WatchCache(cache *kvcache.Cache) {
+	o.cache = cache
+	o.metrics.named.MustRegister(storeCollector{cache})
+}
+
+// WatchMemory exports the figures of the requests' memory. It is for any goroutine.
+func (o *Observer) WatchMemory(memory *budget.Budget) { o.metrics.watch(memory) }
+
+// Metrics serves /metrics. It is for any goroutine.
+func (o *Observer) Metrics() http.Handler {
+	return promhttp.HandlerFor(o.metrics.registry, promhttp.HandlerOpts{})
+}
+
+// FrameDropped counts a frame that was damaged or too large. It is for any goroutine.
+func (o *Observer) FrameDropped(subject string, err error) {
+	o.droppedFrames.Add(1)
+	o.settings.Log.Warn("dropped a frame", "subject", subject, "error", err)
+}
+
+// Refused counts a valid request that was not taken. It is for any goroutine.
+func (o *Observer) Refused(reason *request.Unavailable) {
+	if reason.Overloaded {
+		o.metrics.refuse(refusedQueueFull)
+	} else {
+		o.metrics.refuse(refusedUnavailable)
+	}
+}
+
+// AddStall completes a report, and lists, counts and logs it. It does no I/O, and is for any goroutine.
+func (o *Observer) AddStall(s *report.Stall) {
+	stall.Locate(s)
+	o.stalls.Add(s)
+	o.metrics.stalls.WithLabelValues(string(s.Cause)).Inc()
+}
+
+// SaveStall writes a report that was added to its file. It is for any goroutine but the loop's.
+func (o *Observer) SaveStall(s *report.Stall) { o.stalls.Save(s) }
+
+// Cluster records an effect. A stall's report gains the group's recent steps.
+func (o *Observer) Cluster(effect cluster.Effect) {
+	switch e := effect.(type) {
+	case cluster.GroupReady:
+		o.pages[e.Group] = e.Pages
+		o.settings.Log.Info("ready", "url", o.settings.URL, "model", o.settings.ModelName, "group", e.Group, "layout", e.Layout.String(),
+			"max_model_len", o.settings.Context, "open_requests", len(o.requests))
+	case cluster.ExplainStall:
+		o.totals.Stalls++
+		o.steps.addTo(e.Report)
+	case cluster.GroupFenced:
+		o.pages[e.Group] = 0
+		o.steps.abandon(e.Group, e.Cause)
+	case cluster.StepAccounted:
+		o.steps.groups[e.Group].recorder.Account(e.Step)
+	case cluster.Log:
+		o.settings.Log.Log(context.Background(), e.Level, e.Message, e.Args...)
+	}
+}
+
+// Dispatch records an effect. A step's frame gains its trace context.
+func (o *Observer) Dispatch(effect dispatch.Effect, now time.Time) {
+	switch e := effect.(type) {
+	case dispatch.Admitted:
+		o.totals.Requests++
+	case dispatch.Refused:
+		o.Refused(e.Reason)
+		o.end(e.Job, e.Reason, now)
+	case dispatch.Started:
+		o.started(e, now)
+	case dispatch.Output:
+		o.output(e, now)
+	case dispatch.Finished:
+		o.finished(e)
+	case dispatch.Ended:
+		o.end(e.Job, e.Err, now)
+	case dispatch.SendStep:
+		o.steps.sent(e, o.requests)
+	case dispatch.StepDone:
+		o.stepDone(e, now)
+	case dispatch.ResultDropped:
+		o.FrameDropped(wire.ResultSubject, e.Err)
+	case dispatch.Preempted:
+		o.totals.Preemptions += int64(e.Sequences)
+		o.metrics.groups[e.Group].preemptions.Add(float64(e.Sequences))
+	case dispatch.Interrupted:
+		for _, j := range e.Jobs {
+			if r := o.requests[j]; r != nil {
+				r.traceStall(e.Report)
+			}
+		}
+	case dispatch.DrafterFailed:
+		o.settings.Log.Error("the drafter failed and is switched off; requests go on without it", "reason", e.Reason)
+	}
+}
+
+func (o *Observer) stepDone(e dispatch.StepDone, now time.Time) {
+	step := o.steps.done(e.Group, now)
+	g := &o.metrics.groups[e.Group]
+	g.stepTokens.Observe(float64(step.Tokens))
+	g.stepSeconds.Observe((step.Done - step.Sent).Duration().Seconds())
+	g.cacheHits.Add(float64(e.CachedTokens))
+	o.totals.Steps++
+	o.totals.CachedTokens += int64(e.CachedTokens)
+}
+
+func (o *Observer) end(j *dispatch.Job, err error, now time.Time) {
+	if errors.Is(err, dispatch.ErrQueuedTooLong) {
+		o.metrics.refuse(refusedQueueWait)
+	}
+	if _, isPoison := errors.AsType[*dispatch.Poison](err); isPoison {
+		o.settings.Log.Error("a request keeps stopping its group, also alone, and is failed", "request", j.Request.ID)
+	}
+	o.requests[j].endSpan(err, now)
+	delete(o.requests, j)
+}
+
+// Turned takes the time that one turn of the loop took.
+func (o *Observer) Turned(took time.Duration) {
+	o.metrics.loopBusy.Add(took.Seconds())
+	if took > o.longestTurn {
+		o.longestTurn = took
+		o.metrics.longestTurn.Set(took.Seconds())
+	}
+}
+
+// SetGauges reads the groups' load. Sequences that are in no group count under the first.
+func (o *Observer) SetGauges(d *dispatch.Dispatcher) {
+	for group, pages := range o.pages {
+		load := d.Load(group)
+		if group == 0 {
+			load.Waiting += d.Unplaced()
+		}
+		g := &o.metrics.groups[group]
+		g.up.Set(float64(min(1, pages)))
+		g.running.Set(float64(load.Running))
+		g.waiting.Set(float64(load.Waiting))
+		g.kvUsage.Set(float64(load.PagesInUse) / float64(max(1, pages)))
+	}
+}
+
+// Describe adds the totals and the cache's tiers to a status.
+func (o *Observer) Describe(status *report.Status) {
+	status.Model = o.settings.ModelName
+	status.Totals = o.totals
+	status.Totals.Refused = o.metrics.refusedOverall.Load()
+	status.Totals.DroppedFrames = o.droppedFrames.Load()
+	status.Totals.Goroutines = runtime.NumGoroutine()
+	if o.cache != nil {
+		for _, tier := range o.cache.Status() {
+			status.Tiers = append(status.Tiers, report.Tier(tier))
+		}
+	}
+}

@@ -1,0 +1,193 @@
+package coordinator
+
+import (
+	"context"
+	"io"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/lockstep/lockstep/coordinator/internal/budget"
+	"github.com/lockstep/lockstep/coordinator/internal/bus"
+	"github.com/lockstep/lockstep/coordinator/internal/cluster"
+	"github.com/lockstep/lockstep/coordinator/internal/dispatch"
+	"github.com/lockstep/lockstep/coordinator/internal/drill"
+	"github.com/lockstep/lockstep/coordinator/internal/grammar"
+	"github.com/lockstep/lockstep/coordinator/internal/observe"
+	"github.com/lockstep/lockstep/coordinator/internal/paging"
+	"github.com/lockstep/lockstep/internal/wire"
+	"github.com/lockstep/lockstep/kvcache"
+)
+
+// A grammar's walk gets this much work beside the loop at once, about 20 ms. For more it waits its turn for a core.
+const promptWalkWork = 2_000_000
+
+// world carries out the effects of the state machines, on the loop. Whatever could wait or take long runs in a helper
+// goroutine, which posts the outcome as an event.
+type world struct {
+	inbox
+	end     context.CancelCauseFunc
+	helpers sync.WaitGroup
+
+	bus      *bus.Bus
+	observer *observe.Observer
+	cores    *budget.Cores
+	drill    *drill.Drill
+	// pager is nil without a store, and journal also without speculation.
+	pager   *paging.Pager
+	journal *kvcache.Journal
+
+	// runChild runs a local worker until it ends, and says how it did. kills has the means to end each slot's process.
+	runChild func(ctx context.Context, id string, slot int) string
+	kills    []context.CancelFunc
+
+	streams map[*dispatch.Job]*stream
+	// woken has the streams with output from this turn.
+	woken []*stream
+	// now is when this turn began.
+	now time.Time
+	// again asks the loop for another turn.
+	again chan struct{}
+	// longest is the longest sequence that memory holds. Other goroutines read it.
+	longest atomic.Int64
+}
+
+// Breaks implements control.World.
+func (w *world) Breaks() uint64 { return w.bus.Breaks() }
+
+// ForCluster implements control.World.
+func (w *world) ForCluster(effect cluster.Effect) {
+	w.observer.Cluster(effect)
+	switch e := effect.(type) {
+	case cluster.SendWelcome:
+		e.Reply(e.Welcome)
+	case cluster.SendOrder:
+		w.bus.SendOrder(e)
+	case cluster.TestPort:
+		w.helpers.Go(func() { w.post(w.bus.TestPort(e)) })
+	case cluster.Probe:
+		w.helpers.Go(func() { w.post(w.bus.Probe(e)) })
+	case cluster.StartChild:
+		w.startChild(e)
+	case cluster.KillChild:
+		w.kills[e.Slot]()
+	case cluster.ExplainStall:
+		w.helpers.Go(func() { w.explain(e) })
+	case cluster.ContextLowered:
+		w.longest.Store(int64(e.Tokens))
+	case cluster.Exit:
+		w.end(e.Err)
+	}
+}
+
+// ForDispatch implements control.World.
+func (w *world) ForDispatch(effect dispatch.Effect) {
+	w.observer.Dispatch(effect, w.now)
+	switch e := effect.(type) {
+	case dispatch.Admitted:
+		w.streams[e.Job].admitted <- nil
+	case dispatch.Refused:
+		w.streams[e.Job].admitted <- e.Reason
+		delete(w.streams, e.Job)
+	case dispatch.Started:
+		if w.pager != nil && len(e.CachedKeys) > 0 {
+			w.helpers.Go(func() { w.pager.Cache.Touch(e.CachedKeys) })
+		}
+	case dispatch.Output:
+		s := w.streams[e.Job]
+		s.add(e.Event)
+		w.woken = append(w.woken, s)
+	case dispatch.Ended:
+		w.endStream(e)
+	case dispatch.SendStep:
+		w.sendStep(e)
+	case dispatch.WalkGrammar:
+		s := w.streams[e.Job]
+		w.helpers.Go(func() { w.walk(s, e) })
+	case dispatch.LookUp:
+		w.helpers.Go(func() { w.post(w.pager.LookUp(w.life, e)) })
+	case dispatch.Learned:
+		w.journal.Append(e.Record)
+	case dispatch.TurnAgain:
+		signal(w.again)
+	}
+}
+
+func (w *world) follow(s submission) {
+	w.streams[s.stream.job] = s.stream
+	w.observer.Follow(s.record)
+}
+
+func (w *world) endStream(e dispatch.Ended) {
+	s := w.streams[e.Job]
+	delete(w.streams, e.Job)
+	if e.Err == nil {
+		e.Err = io.EOF
+	}
+	s.end(e.Err)
+	w.woken = append(w.woken, s)
+}
+
+func (w *world) wakeReaders() {
+	for _, s := range w.woken {
+		signal(s.wake)
+	}
+	clear(w.woken)
+	w.woken = w.woken[:0]
+}
+
+func (w *world) sendStep(e dispatch.SendStep) {
+	e.Frame.Drill = w.drill.At(e.Group, e.Frame)
+	if len(e.Saves) > 0 {
+		w.pager.Expect(e)
+	}
+	w.bus.SendStep(e)
+}
+
+func (w *world) startChild(e cluster.StartChild) {
+	ctx, kill := context.WithCancel(w.life)
+	w.kills[e.Slot] = kill
+	w.helpers.Go(func() {
+		defer kill()
+		ending := w.runChild(ctx, e.Worker, e.Slot)
+		w.post(cluster.ChildEnded{Worker: e.Worker, Ending: ending})
+	})
+}
+
+func (w *world) explain(e cluster.ExplainStall) {
+	w.bus.CollectDumps(e)
+	w.observer.AddStall(e.Report)
+	w.post(cluster.StallExplained{Report: e.Report})
+	w.observer.SaveStall(e.Report)
+}
+
+// walk finishes a grammar's walk. A request's walks run one at a time, so that its choices cannot take all the turns.
+func (w *world) walk(s *stream, e dispatch.WalkGrammar) {
+	s.walking.Lock()
+	defer s.walking.Unlock()
+	if s.life.Err() != nil {
+		return
+	}
+	allowance := &grammar.Allowance{Left: promptWalkWork}
+	if !e.Walk.Run(allowance) {
+		if w.cores.Do(s.life, func() { e.Walk.Run(nil) }) != nil {
+			return
+		}
+	}
+	e.Walk.Prepare(allowance)
+	w.post(dispatch.Walked{WalkGrammar: e})
+}
+
+// savePages takes a rank's part of the pages that a step saves. It runs on the bus's goroutine.
+func (w *world) savePages(part *wire.Saved) {
+	if w.pager == nil {
+		return
+	}
+	isDone, err := w.pager.Save(part)
+	if err != nil {
+		w.observer.FrameDropped(wire.SavedSubject, err)
+	}
+	if isDone {
+		w.post(dispatch.Saved{Epoch: part.Epoch, Step: part.Step})
+	}
+}
