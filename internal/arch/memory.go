@@ -30,59 +30,105 @@ func (s Spec) WeightBytes() (bytes int64) {
 	c := s.Config
 	held := s.Held()
 	isFirst, isLast := held.Layers.From == 0, held.Layers.To == c.Layers
-	outer := func(role Role) int64 { return s.tensorBytes(Tensor{Role: role}, held) }
+	var outer []Role
 	if isFirst {
-		bytes += outer(Positions) + outer(Embedding)
+		outer = append(outer, Positions, Embedding)
 	}
 	if held.Layers.To > c.EarlyLayers() {
-		bytes += outer(LateNorm)
+		outer = append(outer, LateNorm)
 	}
 	if isLast {
-		bytes += outer(FinalNorm)
+		outer = append(outer, FinalNorm)
 	}
 	if isLast && !(isFirst && c.TiedEmbedding) {
-		bytes += outer(Head)
+		outer = append(outer, Head)
 	}
+	bytes = s.tensorBytes(0, outer, held)
 	for layer := held.Layers.From; layer < held.Layers.To; layer++ {
-		for _, role := range layerRoles {
-			copies := 1
-			if role.OfExpert() {
-				copies = held.Experts.Len()
-			}
-			bytes += int64(copies) * s.tensorBytes(Tensor{Role: role, Layer: layer}, held)
-		}
+		bytes += s.tensorBytes(layer, layerRoles, held)
 	}
 	return bytes
 }
 
-// tensorBytes is the memory of the held part of a tensor and of its bias, or zero if the model has no such tensor.
-func (s Spec) tensorBytes(t Tensor, held layout.Share) (bytes int64) {
+// tensorBytes is the memory of the held parts of a layer's tensors in some roles, with their biases.
+func (s Spec) tensorBytes(layer int, roles []Role, held layout.Share) (bytes int64) {
 	c := s.Config
-	if !c.has(t.Role, t.Layer) {
+	joinedRows := 0
+	for _, role := range roles {
+		if !c.has(role, layer) {
+			continue
+		}
+		t := Tensor{Role: role, Layer: layer}
+		rows, cols := c.extent(role, held)
+		bytes += s.biasBytes(role, rows)
+		if t.IsVector() {
+			bytes += vectorBytes(rows)
+			continue
+		}
+		joinedRows += Padded(rows)
+		if s.JoinsNext(t) {
+			continue
+		}
+		copies := 1
+		if role.OfExpert() {
+			copies = held.Experts.Len()
+		}
+		bytes += int64(copies) * MatrixBytes(s.HeldType(t), joinedRows, cols)
+		joinedRows = 0
+	}
+	return bytes
+}
+
+// JoinsNext reports whether a rank holds a matrix together with the one that follows it in the layer: queries with
+// keys, keys with values, or a gate with its up projection. It does where the two have the same input and the same type.
+func (s Spec) JoinsNext(t Tensor) bool {
+	next := t
+	switch {
+	case t.Role == Query && t.Layer < s.Config.EarlyLayers():
+		next.Role = Key
+	case t.Role == Key:
+		next.Role = Value
+	case t.Role == Gate:
+		next.Role = Up
+	case t.Role == ExpertGate:
+		next.Role = ExpertUp
+	default:
+		return false
+	}
+	return s.HeldType(t) == s.HeldType(next)
+}
+
+// biasBytes is the memory of the bias that goes with so many held rows of a tensor, or zero if it has none.
+func (s Spec) biasBytes(role Role, rows int) int64 {
+	if _, _, biased := s.Config.size(role); !biased {
 		return 0
 	}
-	rows, width, biased := c.size(t.Role)
-	cols := layout.Span{To: width}
-	switch t.Role {
+	if role == Query || role == Key || role == Value {
+		// These biases are added after Ulysses has swapped tokens for heads, so only the owned heads need them.
+		rows, _ = s.Config.extent(role, s.Owned())
+	}
+	return vectorBytes(rows)
+}
+
+func vectorBytes(size int) int64 { return 4 * int64(Padded(size)) }
+
+// extent gives the number of a tensor's rows, and the run of its columns, that are in a share. Heads are padded.
+func (c Config) extent(role Role, share layout.Share) (rows int, cols layout.Span) {
+	rows, width, _ := c.size(role)
+	cols = layout.Span{To: width}
+	switch role {
 	case Embedding, Head:
-		rows = c.VocabRun(held.VocabSlices).Len()
+		rows = c.VocabRun(share.VocabSlices).Len()
 	case Query:
-		rows = held.Heads.Len() * Padded(c.HeadDim)
+		rows = share.Heads.Len() * Padded(c.HeadDim)
 	case Key, Value:
-		rows = held.KVHeads.Len() * Padded(c.HeadDim)
+		rows = share.KVHeads.Len() * Padded(c.HeadDim)
 	case Output:
-		cols = layout.Span{To: held.Heads.Len() * Padded(c.HeadDim)}.Plus(held.Heads.From * c.HeadDim)
+		cols = layout.Span{To: share.Heads.Len() * Padded(c.HeadDim)}.Plus(share.Heads.From * c.HeadDim)
 	case Gate, Up:
-		rows = c.MLPRun(held.MLPSlices).Len()
+		rows = c.MLPRun(share.MLPSlices).Len()
 	case Down:
-		cols = c.MLPRun(held.MLPSlices)
+		cols = c.MLPRun(share.MLPSlices)
 	}
-	vectorBytes := 4 * int64(Padded(rows))
-	if biased {
-		bytes = vectorBytes
-	}
-	if t.IsVector() {
-		return bytes + vectorBytes
-	}
-	return bytes + MatrixBytes(s.HeldType(t), rows, cols)
+	return rows, cols
 }

@@ -32,8 +32,6 @@ type Shape struct {
 	// Either makes it another architecture.
 	LateLayers int // SwiftKV with this many
 	Experts    int // Qwen3-MoE with this many, two for each token
-	// FusedExperts stores all of a layer's experts in two tensors, as transformers holds them in memory.
-	FusedExperts bool
 }
 
 func (s Shape) config() map[string]any {
@@ -88,10 +86,6 @@ func Tiny(t testing.TB, shape Shape) string {
 	tensors := slices.DeleteFunc(config.Tensors(), func(tensor arch.Tensor) bool {
 		return tensor.Role == arch.Head && config.TiedEmbedding
 	})
-	if shape.FusedExperts {
-		writeFusedWeights(t, dir, config, tensors)
-		return dir
-	}
 	if shape.Shards <= 1 {
 		weightsFile(t, config, tensors).write(t, dir, checkpoint.WeightsFile)
 		return dir
@@ -153,29 +147,6 @@ func weightsFile(t testing.TB, config arch.Config, tensors []arch.Tensor) *safet
 		file.add(llamaName(config, tensor), dtype, shape, elements)
 	}
 	return file
-}
-
-func writeFusedWeights(t testing.TB, dir string, c arch.Config, tensors []arch.Tensor) {
-	t.Helper()
-	gate, up, down := arch.ExpertGate, arch.ExpertUp, arch.ExpertDown
-	file := weightsFile(t, c, slices.DeleteFunc(tensors, func(tensor arch.Tensor) bool {
-		return tensor.Role == gate || tensor.Role == up || tensor.Role == down
-	}))
-	for layer := range c.Layers {
-		fuse := func(name string, rows, cols int, roles ...arch.Role) {
-			var all []byte
-			for expert := range c.Experts {
-				for _, role := range roles {
-					_, elements := dummyTensor(t, c, arch.Tensor{Role: role, Layer: layer, Expert: expert})
-					all = append(all, elements...)
-				}
-			}
-			file.add(fmt.Sprintf("model.layers.%d.mlp.experts.%s", layer, name), c.DType, []int{c.Experts, rows, cols}, all)
-		}
-		fuse("gate_up_proj", 2*c.ExpertMLP, c.Hidden, gate, up)
-		fuse("down_proj", c.Hidden, c.ExpertMLP, down)
-	}
-	file.write(t, dir, checkpoint.WeightsFile)
 }
 
 type safetensors struct {
