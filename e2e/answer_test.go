@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/lockstep/lockstep/e2e/internal/rig"
-	"github.com/lockstep/lockstep/internal/kernel"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/modeltest"
 )
 
@@ -36,7 +36,7 @@ func TestOneAnswerOnARealModel(t *testing.T) {
 			t.Error("nothing was preempted")
 		}
 	})
-	for _, isa := range kernel.ISAs() {
+	for _, isa := range cpu.ISAs() {
 		t.Run(isa, func(t *testing.T) { // the shortest two, because the Go kernels are slow
 			rig.Same(t, rig.Serve(t, model, "LOCKSTEP_ISA="+isa+" -q q8_0").Together(requests[4:6]...), want[4:6])
 		})
@@ -47,7 +47,7 @@ func TestOneAnswerInEveryPrecision(t *testing.T) {
 	model, requests := tiny(t), mix(20, 70, 1, 33, 16, 100, 5)
 	for _, precision := range []string{"", "-q q8_0", "-q q4_0", "-q fp8"} {
 		want := reference(t, model, precision, requests...)
-		for _, isa := range kernel.ISAs() {
+		for _, isa := range cpu.ISAs() {
 			t.Run(precision+" "+isa, func(t *testing.T) {
 				s := rig.Serve(t, model, "LOCKSTEP_ISA="+isa+" --threads 3 --max-num-batched-tokens 23 --num-gpu-blocks-override 12 "+precision)
 				rig.Same(t, s.Together(requests...), want)

@@ -1,4 +1,4 @@
-"""Write the reference for the block types that `go test ./internal/kernel` checks, from gguf and torch.
+"""Write the reference for the block types that `go test ./internal/engine/cpu` checks, from gguf and torch.
 
 pip install gguf torch
 python tools/block_reference.py

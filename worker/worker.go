@@ -18,10 +18,10 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/files/hub"
 	"github.com/lockstep/lockstep/internal/host"
-	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/telemetry/logqueue"
 	"github.com/lockstep/lockstep/internal/wire"
 	"github.com/lockstep/lockstep/transport"
@@ -81,7 +81,7 @@ type worker struct {
 	listener      *collective.Listener
 
 	files   *checkpoint.Checkpoint // nil without its own weights
-	pool    *kernel.Pool
+	pool    *cpu.Pool
 	tracker *track.Tracker
 	changed chan struct{} // asks for a heartbeat now
 
@@ -93,7 +93,7 @@ func (w *worker) open(ctx context.Context) error {
 	if w.cfg.NATS.URL == "" {
 		return errors.New("no NATS URL: give the one that the coordinator has logged")
 	}
-	isa, err := kernel.ISA()
+	isa, err := cpu.ISA()
 	if err != nil {
 		return err
 	}
@@ -131,7 +131,7 @@ func (w *worker) open(ctx context.Context) error {
 		return err
 	}
 	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), threads+spareProcs))
-	w.pool = kernel.NewPool(threads)
+	w.pool = cpu.NewPool(threads)
 	return nil
 }
 

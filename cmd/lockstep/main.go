@@ -15,8 +15,8 @@ import (
 
 	"github.com/lockstep/lockstep/cmd/lockstep/internal/respell"
 	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/host"
-	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/wire"
 )
 
@@ -101,7 +101,7 @@ func newVersionCommand() *cobra.Command {
 		Short: "Print what a coordinator and its workers must agree on",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			isa, err := kernel.ISA()
+			isa, err := cpu.ISA()
 			if err != nil {
 				return err
 			}

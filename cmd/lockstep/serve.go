@@ -15,8 +15,8 @@ import (
 
 	"github.com/lockstep/lockstep/coordinator"
 	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/host"
-	"github.com/lockstep/lockstep/internal/kernel"
 )
 
 // serveFlags are a coordinator's Config, and the flags that must be translated into it.
@@ -182,7 +182,7 @@ func (f *serveFlags) translate(flags *pflag.FlagSet, args []string) (err error) 
 		f.LocalWorkers = -1
 	}
 	// A local worker would refuse a wrong LOCKSTEP_ISA too, but only after the model has been downloaded.
-	if _, err := kernel.ISA(); err != nil && f.LocalWorkers >= 0 {
+	if _, err := cpu.ISA(); err != nil && f.LocalWorkers >= 0 {
 		return err
 	}
 	f.Listen, f.NATS = net.JoinHostPort(f.host, strconv.Itoa(int(f.port))), f.cluster.transport()

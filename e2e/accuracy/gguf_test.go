@@ -13,8 +13,8 @@ import (
 	"testing"
 
 	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
-	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/text/tokenizer"
 )
 
@@ -128,16 +128,16 @@ func dequantize(t *testing.T, weights *checkpoint.Checkpoint, tensor arch.Tensor
 	whole := weights.Config().Whole(tensor)
 	dtype, data, err := weights.Read(t.Context(), whole, nil)
 	check(t, err)
-	form, _ := kernel.StoredForm(string(dtype))
+	form, _ := cpu.StoredForm(string(dtype))
 	rows, cols := whole.Rows.Len(), whole.Cols.Len()
-	arena, err := kernel.NewArena(kernel.MatrixBytes(form, rows, cols))
+	arena, err := cpu.NewArena(cpu.MatrixBytes(form, rows, cols))
 	check(t, err)
 	defer arena.Close()
-	matrix, row, packed := arena.Matrix(form, rows, cols), make([]float32, kernel.Padded(cols)), make([]float32, kernel.Padded(cols))
+	matrix, row, packed := arena.Matrix(form, rows, cols), make([]float32, cpu.Padded(cols)), make([]float32, cpu.Padded(cols))
 	values = make([]byte, 0, 4*rows*cols)
 	for i := range rows {
 		stored := data[i*len(data)/rows:][:len(data)/rows]
-		if kernel.Widen(row[:cols], form, stored); dtype.Quantized() {
+		if cpu.Widen(row[:cols], form, stored); dtype.Quantized() {
 			matrix.SetStored(i, stored)
 		} else {
 			matrix.SetRow(i, row)

@@ -6,12 +6,12 @@ import (
 	"testing"
 
 	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/engine/model"
 	"github.com/lockstep/lockstep/internal/engine/sample"
 	"github.com/lockstep/lockstep/internal/fault"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/host"
-	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/layout"
 	"github.com/lockstep/lockstep/internal/wire"
 )
@@ -60,7 +60,7 @@ func open(t *testing.T, dir string) *checkpoint.Checkpoint {
 
 func newEngine(t *testing.T, config arch.Config, source checkpoint.Source, quantization string) *engine {
 	t.Helper()
-	pool := kernel.NewPool(host.DefaultThreads())
+	pool := cpu.NewPool(host.DefaultThreads())
 	t.Cleanup(pool.Close)
 	e := &engine{t: t, sampler: sample.New(config, layout.Single(), 0, pool)}
 	for page := range int32(maxTokens / arch.PageTokens) {

@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
-	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
@@ -189,7 +189,7 @@ func (s shortReads) Read(ctx context.Context, r arch.Region, buf []byte) (arch.D
 }
 
 func TestLoadFailsWithItsSource(t *testing.T) {
-	pool := kernel.NewPool(1)
+	pool := cpu.NewPool(1)
 	defer pool.Close()
 	dir := edited(t, "lstm", checkpoint.TorchFile, bytes.Clone)
 	c := open(t, dir)

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/lockstep/lockstep/internal/arch"
-	"github.com/lockstep/lockstep/internal/kernel"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 )
 
 // maxBatch bounds the memory for logits. A larger batch would no longer save any reading of weights.
@@ -18,9 +18,9 @@ type Speculator struct {
 	config      arch.Speculator
 	stages      []stage
 	tokenWeight float32 // of the token's embedding, against 1 for the projected state
-	arena       *kernel.Arena
-	pool        *kernel.Pool
-	device      *kernel.Device
+	arena       *cpu.Arena
+	pool        *cpu.Pool
+	device      *cpu.Device
 
 	drafts [][]int32
 	order  []int // the sequences, longest draft first, so that the rows of a stage are the first of the last one's
@@ -30,16 +30,16 @@ type Speculator struct {
 	newest                        []int32
 	state, cell, embedded, logits rows
 	projected                     [gates]rows
-	input                         kernel.Input
+	input                         cpu.Input
 	// Method values, made once because making one allocates.
 	gateTask, pickTask func(row, thread int)
 }
 
-func newSpeculator(c arch.Speculator, stages []stage, arena *kernel.Arena, pool *kernel.Pool) *Speculator {
+func newSpeculator(c arch.Speculator, stages []stage, arena *cpu.Arena, pool *cpu.Pool) *Speculator {
 	// The target's state is to make up half of the last stage's, in variance.
 	stateShare := math.Pow(0.5, 1/float64(c.Predict))
 	s := &Speculator{
-		config: c, stages: stages, arena: arena, pool: pool, device: kernel.NewDevice(pool),
+		config: c, stages: stages, arena: arena, pool: pool, device: cpu.NewDevice(pool),
 		tokenWeight: float32(math.Sqrt((1 - stateShare) / stateShare * float64(c.Inner[0]) / 2)),
 	}
 	s.gateTask, s.pickTask = s.gate, s.pick
@@ -191,7 +191,7 @@ func (s *Speculator) pick(row, _ int) {
 	tokens := s.stage.head.tokens
 	logits := s.logits.row(row)[:len(tokens)]
 	s.newest[row] = -1
-	if best := kernel.Find(logits, kernel.Max(logits)); best < len(tokens) {
+	if best := cpu.Find(logits, cpu.Max(logits)); best < len(tokens) {
 		s.newest[row] = tokens[best]
 	}
 }

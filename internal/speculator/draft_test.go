@@ -14,9 +14,9 @@ import (
 	"testing"
 
 	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/host"
-	"github.com/lockstep/lockstep/internal/kernel"
 )
 
 // references are the folders that tools/speculator_reference.py writes.
@@ -46,9 +46,9 @@ func open(t testing.TB, dir string) *checkpoint.Speculator {
 	return c
 }
 
-func loadAs(t testing.TB, c arch.Speculator, source checkpoint.Source, form kernel.Form, threads int) *Speculator {
+func loadAs(t testing.TB, c arch.Speculator, source checkpoint.Source, form cpu.Form, threads int) *Speculator {
 	t.Helper()
-	pool := kernel.NewPool(threads)
+	pool := cpu.NewPool(threads)
 	t.Cleanup(pool.Close)
 	s, err := load(t.Context(), c, source, pool, form)
 	if err != nil {
@@ -59,7 +59,7 @@ func loadAs(t testing.TB, c arch.Speculator, source checkpoint.Source, form kern
 }
 
 // loadReference sends the configuration through JSON, as a frame does.
-func loadReference(t testing.TB, name string, form kernel.Form) (*Speculator, expected) {
+func loadReference(t testing.TB, name string, form cpu.Form) (*Speculator, expected) {
 	t.Helper()
 	c := open(t, filepath.Join("testdata", name))
 	var config arch.Speculator
@@ -76,7 +76,7 @@ func loadReference(t testing.TB, name string, form kernel.Form) (*Speculator, ex
 // Quantization noise is largest in rnn, whose last logits have been through over a dozen narrow matrices.
 func TestLogitsMatchPyTorch(t *testing.T) {
 	for _, name := range references {
-		for form, tolerance := range map[kernel.Form]float64{kernel.F32: 1e-5, kernel.Q8: 0.1} {
+		for form, tolerance := range map[cpu.Form]float64{cpu.F32: 1e-5, cpu.Q8: 0.1} {
 			s, want := loadReference(t, name, form)
 			s.start([]int{0}, want.States, want.Newest)
 			var worst float64
@@ -87,7 +87,7 @@ func TestLogitsMatchPyTorch(t *testing.T) {
 				}
 				s.newest[0] = want.Drafts[0][depth]
 			}
-			t.Logf("%s, quantized %t: largest difference %.2g", name, form == kernel.Q8, worst)
+			t.Logf("%s, quantized %t: largest difference %.2g", name, form == cpu.Q8, worst)
 			if !(worst <= tolerance) {
 				t.Errorf("%s: a logit is off by %g, more than %g", name, worst, tolerance)
 			}
@@ -97,7 +97,7 @@ func TestLogitsMatchPyTorch(t *testing.T) {
 
 func TestDraftsMatchPyTorch(t *testing.T) {
 	for _, name := range references {
-		s, want := loadReference(t, name, kernel.F32)
+		s, want := loadReference(t, name, cpu.F32)
 		got := must(s.Draft(want.States, want.Newest, slices.Repeat([]int{3}, len(want.States))))
 		if !slices.EqualFunc(got, want.Drafts, slices.Equal) {
 			t.Errorf("%s: drafted %v, want %v", name, got, want.Drafts)
@@ -120,8 +120,8 @@ func randomBatch(c arch.Speculator, n int) (states [][]float32, newest []int32, 
 
 func TestADraftDoesNotDependOnItsBatch(t *testing.T) {
 	for _, name := range references {
-		batched, _ := loadReference(t, name, kernel.Q8)
-		alone, _ := loadReference(t, name, kernel.Q8)
+		batched, _ := loadReference(t, name, cpu.Q8)
+		alone, _ := loadReference(t, name, cpu.Q8)
 		states, newest, counts := randomBatch(batched.config, 2*maxBatch+5)
 		for i, got := range must(batched.Draft(states, newest, counts)) {
 			want := must(alone.Draft(states[i:i+1], newest[i:i+1], []int{3}))[0][:min(counts[i], 3)]
@@ -134,7 +134,7 @@ func TestADraftDoesNotDependOnItsBatch(t *testing.T) {
 
 func TestAWarmDraftAllocatesNothing(t *testing.T) {
 	for _, name := range references {
-		s, _ := loadReference(t, name, kernel.Q8)
+		s, _ := loadReference(t, name, cpu.Q8)
 		states, newest, counts := randomBatch(s.config, maxBatch+5)
 		if n := testing.AllocsPerRun(10, func() { must(s.Draft(states, newest, counts)) }); n != 0 {
 			t.Errorf("%s: %v allocations", name, n)
@@ -143,7 +143,7 @@ func TestAWarmDraftAllocatesNothing(t *testing.T) {
 }
 
 func TestBadDraftCallsAreRefused(t *testing.T) {
-	s, want := loadReference(t, "lstm", kernel.Q8)
+	s, want := loadReference(t, "lstm", cpu.Q8)
 	refused := func(message string, states [][]float32, token int32, counts ...int) {
 		t.Helper()
 		if _, err := s.Draft(states, []int32{token}, counts); err == nil || !strings.Contains(err.Error(), message) {
@@ -195,7 +195,7 @@ func TestTheHeadDropsRowsOfZerosWithoutChangingTheDraft(t *testing.T) {
 				}
 				return 1
 			}}
-			s := loadAs(t, config, source, kernel.Q8, 2)
+			s := loadAs(t, config, source, cpu.Q8, 2)
 			if got := must(s.Draft([][]float32{make([]float32, 8)}, []int32{39_999}, []int{1})); got[0][0] != c.want {
 				t.Errorf("drafted %d, want %d", got[0][0], c.want)
 			}
@@ -208,7 +208,7 @@ func TestTheHeadDropsRowsOfZerosWithoutChangingTheDraft(t *testing.T) {
 
 func TestWeightsThatAreNotNumbersAreRefused(t *testing.T) {
 	config := arch.Speculator{Kind: arch.LSTM, Hidden: 8, Vocab: 40, Predict: 2, Inner: []int{8}, Tied: true}
-	pool := kernel.NewPool(2)
+	pool := cpu.NewPool(2)
 	defer pool.Close()
 	for _, damaged := range newNetwork(config).tensors {
 		for _, bad := range []float64{math.NaN(), math.Inf(-1)} {
@@ -232,7 +232,7 @@ func BenchmarkDraft(b *testing.B) {
 		b.Skip("LOCKSTEP_SPECULATOR names no folder")
 	}
 	c := open(b, dir)
-	s := loadAs(b, c.Config(), c, kernel.Q8, host.DefaultThreads())
+	s := loadAs(b, c.Config(), c, cpu.Q8, host.DefaultThreads())
 	for _, n := range []int{1, 8, 64} {
 		b.Run("sequences="+strconv.Itoa(n), func(b *testing.B) {
 			states, newest, _ := randomBatch(s.config, n)

@@ -8,24 +8,24 @@ import (
 	"sync/atomic"
 
 	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
-	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
-var storedForms = map[arch.DType]kernel.Form{arch.F32: kernel.F32, arch.F16: kernel.F16, arch.BF16: kernel.BF16}
+var storedForms = map[arch.DType]cpu.Form{arch.F32: cpu.F32, arch.F16: cpu.F16, arch.BF16: cpu.BF16}
 
 // Load reads a speculator and quantizes its matrices to q8_0. It and the speculator compute on the pool.
-func Load(ctx context.Context, c arch.Speculator, source checkpoint.Source, pool *kernel.Pool) (*Speculator, error) {
-	return load(ctx, c, source, pool, kernel.Q8)
+func Load(ctx context.Context, c arch.Speculator, source checkpoint.Source, pool *cpu.Pool) (*Speculator, error) {
+	return load(ctx, c, source, pool, cpu.Q8)
 }
 
-func load(ctx context.Context, c arch.Speculator, source checkpoint.Source, pool *kernel.Pool, form kernel.Form) (*Speculator, error) {
+func load(ctx context.Context, c arch.Speculator, source checkpoint.Source, pool *cpu.Pool, form cpu.Form) (*Speculator, error) {
 	if err := c.Validate(); err != nil {
 		return nil, fmt.Errorf("the speculator's configuration is invalid: %w", err)
 	}
 	n := newNetwork(c)
-	arena, err := kernel.NewArena(n.matrixBytes(form))
+	arena, err := cpu.NewArena(n.matrixBytes(form))
 	if err != nil {
 		return nil, fmt.Errorf("loading the speculator: %w", err)
 	}
@@ -45,9 +45,9 @@ func load(ctx context.Context, c arch.Speculator, source checkpoint.Source, pool
 
 type loader struct {
 	source checkpoint.Source
-	pool   *kernel.Pool
-	arena  *kernel.Arena
-	form   kernel.Form
+	pool   *cpu.Pool
+	arena  *cpu.Arena
+	form   cpu.Form
 
 	notFinite atomic.Bool
 
@@ -80,7 +80,7 @@ func (l *loader) fill(ctx context.Context, t *tensor) error {
 
 // widen also looks for the infinities and NaNs of a training run that diverged, which quantizing would hide.
 func (l *loader) widen(dst []float32, data []byte) {
-	kernel.Widen(dst, storedForms[l.dtype], data)
+	cpu.Widen(dst, storedForms[l.dtype], data)
 	if slices.ContainsFunc(dst, func(x float32) bool { return x*0 != 0 }) {
 		l.notFinite.Store(true)
 	}

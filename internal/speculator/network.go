@@ -3,15 +3,15 @@ package speculator
 
 import (
 	"github.com/lockstep/lockstep/internal/arch"
-	"github.com/lockstep/lockstep/internal/kernel"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 )
 
 // tensor is one of a checkpoint's, and its place in memory once it is loaded.
 type tensor struct {
 	*arch.NamedTensor
 	vector []float32
-	matrix *kernel.Matrix
-	view   *kernel.View
+	matrix *cpu.Matrix
+	view   *cpu.View
 	// tokens gives the token of each row that a head keeps. It is nil for all other tensors.
 	tokens []int32
 }
@@ -71,10 +71,10 @@ func newNetwork(c arch.Speculator) *network {
 	return n
 }
 
-func (n *network) matrixBytes(form kernel.Form) (bytes int64) {
+func (n *network) matrixBytes(form cpu.Form) (bytes int64) {
 	for _, t := range n.tensors {
 		if !t.IsVector {
-			bytes += kernel.MatrixBytes(form, t.Rows, t.Cols)
+			bytes += cpu.MatrixBytes(form, t.Rows, t.Cols)
 		}
 	}
 	return bytes

@@ -3,7 +3,7 @@ package speculator
 import (
 	"math"
 
-	"github.com/lockstep/lockstep/internal/kernel"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 )
 
 // A draft never changes an answer, so the arithmetic here need not give the same bits on every CPU.
@@ -16,8 +16,8 @@ type rows struct {
 
 // reset leaves arbitrary values in the rows.
 func (r *rows) reset(count, width int) {
-	r.count, r.width = count, kernel.Padded(width)
-	r.data = kernel.Resize(r.data, r.count*r.width)
+	r.count, r.width = count, cpu.Padded(width)
+	r.data = cpu.Resize(r.data, r.count*r.width)
 }
 
 func (r *rows) row(i int) []float32 { return r.data[i*r.width:][:r.width] }
@@ -49,7 +49,7 @@ func inverseRMS(x []float32) float32 {
 }
 
 func sigmoid(x []float32) {
-	kernel.ExpSum(x, x, 0, -1)
+	cpu.ExpSum(x, x, 0, -1)
 	for i, e := range x {
 		x[i] = 1 / (1 + e)
 	}

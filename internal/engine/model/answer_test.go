@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/lockstep/lockstep/internal/arch"
-	"github.com/lockstep/lockstep/internal/kernel"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
@@ -103,14 +103,14 @@ func sameBits(a, b []float32) bool {
 
 func useISA(t testing.TB, name string) {
 	t.Helper()
-	before, err := kernel.ISA()
+	before, err := cpu.ISA()
 	if err == nil {
-		err = kernel.UseISA(name)
+		err = cpu.UseISA(name)
 	}
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { _ = kernel.UseISA(before) })
+	t.Cleanup(func() { _ = cpu.UseISA(before) })
 }
 
 // workload is some sequences and their logits at every position, each from one step on one rank.
@@ -199,7 +199,7 @@ func TestBatchThreadsAndInstructionSetChangeNoBit(t *testing.T) {
 	for name, config := range configs() {
 		for _, quantization := range changing(config, append(arch.Quantizations(), "")...) {
 			w := newWorkload(t, config, quantization, 1, 16, 17, 110)
-			for i, isa := range kernel.ISAs() {
+			for i, isa := range cpu.ISAs() {
 				t.Run(fmt.Sprintf("%s/%s/%s", name, quantization, isa), func(t *testing.T) {
 					useISA(t, isa)
 					w.replay(t, newCluster(t, w.spec, 3-i), uint64(i))
@@ -246,7 +246,7 @@ func TestStalePagesNeverShow(t *testing.T) {
 	poison := slices.Repeat([]float32{float32(math.NaN())}, m.headDim)
 	for position := range w.spec.Pages * arch.PageTokens {
 		for i := range m.owned.Layers.Len() * m.owned.KVHeads.Len() {
-			at := kernel.Slot{Page: int32(position / arch.PageTokens), Layer: i / len(m.groups), Head: i % len(m.groups), Position: position}
+			at := cpu.Slot{Page: int32(position / arch.PageTokens), Layer: i / len(m.groups), Head: i % len(m.groups), Position: position}
 			m.device.Store(0, m.cache, at, poison, poison)
 		}
 	}

@@ -2,14 +2,14 @@ package model
 
 import (
 	"github.com/lockstep/lockstep/internal/arch"
-	"github.com/lockstep/lockstep/internal/kernel"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 )
 
 func (p *projection) hasQueries() bool { return p.roles[0] == arch.Query }
 func (p *projection) hasKeys() bool    { return p.roles[len(p.roles)-1] == arch.Value }
 
 // project computes the heads of this shard's tokens: its own heads in qkv, and each other shard's in inbox, to be sent.
-func (m *Model) project(shards [][]*kernel.View, tokens *selection) {
+func (m *Model) project(shards [][]*cpu.View, tokens *selection) {
 	own := tokens.shards[m.mode.shard]
 	m.qkv.reset(tokens.count, width(shards[m.mode.shard]))
 	for shard, views := range shards {
@@ -26,7 +26,7 @@ func (m *Model) project(shards [][]*kernel.View, tokens *selection) {
 func (m *Model) store(row, thread int) {
 	l, p, heads := &m.layers[m.layerIndex], m.projection, m.qkv.row(row)
 	if p.bias != nil {
-		kernel.Add(heads, p.bias)
+		cpu.Add(heads, p.bias)
 	}
 	if !p.hasKeys() {
 		row = m.step.wantedRows[row]
@@ -39,20 +39,20 @@ func (m *Model) store(row, thread int) {
 	}
 	values, slot := m.position(heads, m.owned.KVHeads.Len(), &l.keyNorm, row), m.step.slots[row]
 	for head := range m.owned.KVHeads.Len() {
-		at := kernel.Slot{Page: slot.page, Layer: m.layerIndex, Head: head, Position: slot.position}
+		at := cpu.Slot{Page: slot.page, Layer: m.layerIndex, Head: head, Position: slot.position}
 		m.device.Store(thread, m.cache, at, heads[head*m.headDim:], values[head*m.headDim:])
 	}
 }
 
 // position normalizes and rotates a row's first heads, as far as the model does either, and returns the others.
-func (m *Model) position(heads []float32, count int, norm *kernel.Norm, row int) []float32 {
+func (m *Model) position(heads []float32, count int, norm *cpu.Norm, row int) []float32 {
 	for range count {
 		if norm.Weight != nil {
 			norm.Apply(heads, heads)
 		}
 		if m.frequencies != nil {
 			cos, sin := m.rotation(row)
-			kernel.Rotate(heads, cos, sin)
+			cpu.Rotate(heads, cos, sin)
 		}
 		heads = heads[m.headDim:]
 	}
@@ -66,7 +66,7 @@ func (m *Model) attend() {
 		m.dropUnwanted()
 	}
 	m.attended.reset(m.step.live.count, m.owned.Heads.Len()*m.headDim)
-	m.device.Attend(&kernel.Attention{
+	m.device.Attend(&cpu.Attention{
 		Cache: m.cache, Layer: m.layerIndex, HeadDim: c.HeadDim, Groups: m.groups, Runs: m.step.live.runs, Window: c.Layer(m.number()).Window,
 		Queries: m.qkv.data, QueryStride: m.qkv.width, Out: m.attended.data, OutStride: m.attended.width,
 	})

@@ -6,10 +6,10 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/fault"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/host"
-	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/layout"
 	"github.com/lockstep/lockstep/internal/modeltest"
 )
@@ -45,7 +45,7 @@ func benchmarkSteps(b *testing.B, config arch.Config, l layout.Layout, threads i
 		// Pages that were never written would all be the system's one page of zeros, and always in cache.
 		for page := range int32(m.spec.Pages) {
 			for layer := range config.Layers {
-				m.device.Store(0, m.cache, kernel.Slot{Page: page, Layer: layer}, m.normed.data, m.normed.data)
+				m.device.Store(0, m.cache, cpu.Slot{Page: page, Layer: layer}, m.normed.data, m.normed.data)
 			}
 		}
 		for _, s := range steps {
@@ -185,7 +185,7 @@ func BenchmarkLoad(b *testing.B) {
 		b.Fatal(err)
 	}
 	defer files.Close()
-	pool := kernel.NewPool(host.DefaultThreads())
+	pool := cpu.NewPool(host.DefaultThreads())
 	defer pool.Close()
 	forEachForm(b, func(b *testing.B, quantization string) {
 		for b.Loop() {

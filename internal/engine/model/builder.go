@@ -2,7 +2,7 @@ package model
 
 import (
 	"github.com/lockstep/lockstep/internal/arch"
-	"github.com/lockstep/lockstep/internal/kernel"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
@@ -13,7 +13,7 @@ type axis struct {
 }
 
 func dense(run layout.Span) axis {
-	return axis{run: run, group: max(run.Len(), 1), interval: kernel.Padded(run.Len())}
+	return axis{run: run, group: max(run.Len(), 1), interval: cpu.Padded(run.Len())}
 }
 
 func (a axis) place(i int) int {
@@ -29,7 +29,7 @@ type piece struct {
 	stored     arch.DType
 	verbatim   bool // the matrix takes the stored blocks as they are
 	rows, cols axis
-	matrix     *kernel.Matrix
+	matrix     *cpu.Matrix
 	vector     []float32
 }
 
@@ -37,7 +37,7 @@ type piece struct {
 // Its methods take the layer and the expert as a tensor that has no role yet.
 type builder struct {
 	arch.Spec
-	arena                    *kernel.Arena
+	arena                    *cpu.Arena
 	pieces                   []piece
 	matrixBytes, vectorBytes int64
 }
@@ -54,10 +54,10 @@ type part struct {
 }
 
 // matrix joins parts that have one form.
-func (b *builder) matrix(at arch.Tensor, cols axis, parts ...part) *kernel.Matrix {
+func (b *builder) matrix(at arch.Tensor, cols axis, parts ...part) *cpu.Matrix {
 	form, rows := b.form(as(at, parts[0].role)), extent(parts)
 	padded := shift(first(cols.end()), -cols.run.From)
-	b.matrixBytes += kernel.ShardBytes(form, rows, padded)
+	b.matrixBytes += cpu.ShardBytes(form, rows, padded)
 	if b.arena == nil {
 		return nil
 	}
@@ -77,7 +77,7 @@ func (b *builder) vector(at arch.Tensor, bias bool, parts ...part) []float32 {
 	if b.arena == nil {
 		return nil
 	}
-	v := kernel.Resize[float32](nil, size)
+	v := cpu.Resize[float32](nil, size)
 	clear(v)
 	at.Bias = bias
 	for _, p := range parts {
@@ -90,16 +90,16 @@ func (b *builder) vector(at arch.Tensor, bias bool, parts ...part) []float32 {
 func extent(parts []part) (rows int) {
 	for _, p := range parts {
 		if p.rows.run.Len() > 0 {
-			rows = max(rows, kernel.Padded(p.rows.place(p.rows.run.To-1)+1))
+			rows = max(rows, cpu.Padded(p.rows.place(p.rows.run.To-1)+1))
 		}
 	}
 	return rows
 }
 
-func (b *builder) norm(at arch.Tensor, role arch.Role) kernel.Norm {
+func (b *builder) norm(at arch.Tensor, role arch.Role) cpu.Norm {
 	c, tensor := b.Config, as(at, role)
 	all := part{role, dense(c.Whole(tensor).Rows)}
-	norm := kernel.Norm{Size: all.rows.run.Len(), Epsilon: c.NormEpsilon, Weight: b.vector(at, false, all)}
+	norm := cpu.Norm{Size: all.rows.run.Len(), Epsilon: c.NormEpsilon, Weight: b.vector(at, false, all)}
 	if tensor.Bias = true; c.Whole(tensor).Rows.Len() > 0 {
 		norm.Bias = b.vector(at, true, all)
 	}

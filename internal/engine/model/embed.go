@@ -1,8 +1,8 @@
 package model
 
 import (
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/fault"
-	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
@@ -61,5 +61,5 @@ func (m *Model) lookUp(i, _ int) {
 func (m *Model) addPosition(row, thread int) {
 	position := m.normed.row(thread)
 	m.positions.Row(position, m.step.slots[row].position)
-	kernel.Add(m.x.row(row), position)
+	cpu.Add(m.x.row(row), position)
 }

@@ -1,8 +1,8 @@
 package model
 
 import (
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/fault"
-	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
@@ -100,7 +100,7 @@ func (m *Model) gatherHidden() error {
 }
 
 // contribute computes this rank's subtrees of a sum, for allReduce.
-func (m *Model) contribute(r *reduction, v *kernel.View, in *kernel.Input) {
+func (m *Model) contribute(r *reduction, v *cpu.View, in *cpu.Input) {
 	m.inbox[r.self].reset(m.own().Len(), v.Width())
 	m.device.Multiply(m.inbox[r.self].data, v, in)
 }
@@ -140,11 +140,11 @@ func (m *Model) addSum(row, _ int) {
 		return m.inbox[t.partner].row(row - m.firstRow)[t.subtree*m.hidden:][:m.hidden]
 	}
 	for _, merge := range m.sum.merges {
-		kernel.Add(values(merge[0]), values(merge[1]))
+		cpu.Add(values(merge[0]), values(merge[1]))
 	}
 	root := values(m.sum.root)
 	if m.bias != nil {
-		kernel.Add(root, m.bias)
+		cpu.Add(root, m.bias)
 	}
-	kernel.Add(m.x.row(row), root)
+	cpu.Add(m.x.row(row), root)
 }

@@ -4,7 +4,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/lockstep/lockstep/internal/kernel"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
@@ -33,7 +33,7 @@ var negativeZero = math.Float32frombits(1 << 31)
 func resize[T any](list []T, n int) []T { return slices.Grow(list[:0], n)[:n] }
 
 // mixExperts computes this rank's subtrees of the sum over the experts, for allReduce.
-func (m *Model) mixExperts(norm *kernel.Norm, v *views) {
+func (m *Model) mixExperts(norm *cpu.Norm, v *views) {
 	r, own := &m.routing, m.own()
 	m.prepare(v.router, source{rows: &m.x, norm: norm, run: own})
 	r.scores.reset(own.Len(), width(v.router))
@@ -66,7 +66,7 @@ func (m *Model) route(token, _ int) {
 	c, chosen := &m.spec.Config, m.choicesOf(token)
 	scores := m.routing.scores.row(token)[:c.Experts]
 	pickBest(chosen, scores)
-	total := kernel.ExpSum(scores, scores, kernel.Max(scores), 1)
+	total := cpu.ExpSum(scores, scores, cpu.Max(scores), 1)
 	if c.NormalizeRouting {
 		total = 0
 		for _, choice := range chosen {
@@ -141,7 +141,7 @@ func (m *Model) addExperts(token, _ int) {
 func (m *Model) sumOf(chosen []choice, node layout.Span) []float32 {
 	if len(chosen) == 1 {
 		output := m.routing.outputs.row(chosen[0].output)
-		kernel.Scale(output, chosen[0].weight)
+		cpu.Scale(output, chosen[0].weight)
 		return output
 	}
 	left, right := layout.Halve(node)
@@ -152,7 +152,7 @@ func (m *Model) sumOf(chosen []choice, node layout.Span) []float32 {
 		return m.sumOf(chosen, left)
 	default:
 		sum := m.sumOf(chosen[:n], left)
-		kernel.Add(sum, m.sumOf(chosen[n:], right))
+		cpu.Add(sum, m.sumOf(chosen[n:], right))
 		return sum
 	}
 }

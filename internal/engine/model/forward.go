@@ -4,8 +4,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/fault"
-	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
@@ -119,13 +119,13 @@ func (m *Model) Logits(g Group, rows layout.Span) (logits []float32, stride int,
 // source is the norm of a run of rows or, with picks, of the rows that a run of those names.
 type source struct {
 	rows  *rows
-	norm  *kernel.Norm
+	norm  *cpu.Norm
 	run   layout.Span
 	picks []int
 }
 
 // prepare makes a source the input of some views, each in the form that it needs.
-func (m *Model) prepare(views []*kernel.View, from source) {
+func (m *Model) prepare(views []*cpu.View, from source) {
 	for i, v := range views {
 		m.inputs[i].Reset(v, from.run.Len())
 	}
@@ -145,7 +145,7 @@ func (m *Model) normalize(i, thread int) {
 }
 
 // multiply sets each row of dst to the products of the views with the prepared inputs, side by side.
-func (m *Model) multiply(dst []float32, views []*kernel.View) {
+func (m *Model) multiply(dst []float32, views []*cpu.View) {
 	stride := width(views)
 	for i := 0; i < len(views) && len(dst) > 0; i++ {
 		m.device.MultiplyStrided(dst, stride, views[i], &m.inputs[i])
@@ -153,7 +153,7 @@ func (m *Model) multiply(dst []float32, views []*kernel.View) {
 	}
 }
 
-func width(views []*kernel.View) (sum int) {
+func width(views []*cpu.View) (sum int) {
 	for _, v := range views {
 		sum += v.Width()
 	}

@@ -9,9 +9,9 @@ import (
 	"testing"
 
 	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/fault"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
-	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
@@ -131,7 +131,7 @@ type cluster struct {
 
 func load(t testing.TB, spec arch.Spec, source checkpoint.Source, threads int) *Model {
 	t.Helper()
-	pool := kernel.NewPool(threads)
+	pool := cpu.NewPool(threads)
 	t.Cleanup(pool.Close)
 	m, err := Load(t.Context(), spec, source, pool)
 	if err != nil {

@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 
 	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
-	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
@@ -21,14 +21,14 @@ const (
 
 // Load reads the rank's share of the weights, in regions that the spec alone fixes, and reserves its pages.
 // The pool's progress moves with every region.
-func Load(ctx context.Context, spec arch.Spec, source checkpoint.Source, pool *kernel.Pool) (*Model, error) {
+func Load(ctx context.Context, spec arch.Spec, source checkpoint.Source, pool *cpu.Pool) (*Model, error) {
 	if err := spec.Check(); err != nil {
 		return nil, err
 	}
-	if _, err := kernel.ISA(); err != nil {
+	if _, err := cpu.ISA(); err != nil {
 		return nil, err
 	}
-	arena, err := kernel.NewArena(spec.WeightBytes() + int64(spec.Pages)*spec.PageBytes())
+	arena, err := cpu.NewArena(spec.WeightBytes() + int64(spec.Pages)*spec.PageBytes())
 	if err != nil {
 		return nil, fmt.Errorf("%w: lower --num-gpu-blocks-override, set --quantization or use more ranks", err)
 	}
@@ -54,7 +54,7 @@ func regions(pieces []piece) []region {
 		if p.cols.run.Len() == 0 {
 			continue
 		}
-		rows := max(kernel.Block, regionBytes/p.stored.RowBytes(p.cols.run)/kernel.Block*kernel.Block)
+		rows := max(cpu.Block, regionBytes/p.stored.RowBytes(p.cols.run)/cpu.Block*cpu.Block)
 		for from := p.rows.run.From; from < p.rows.run.To; from += rows {
 			list = append(list, region{p, layout.Span{From: from, To: min(from+rows, p.rows.run.To)}})
 		}
@@ -63,7 +63,7 @@ func regions(pieces []piece) []region {
 }
 
 // fill has goroutines of its own, because a read can block and a task of the pool should not.
-func fill(ctx context.Context, list []region, source checkpoint.Source, pool *kernel.Pool) error {
+func fill(ctx context.Context, list []region, source checkpoint.Source, pool *cpu.Pool) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	var next atomic.Int64
@@ -109,15 +109,15 @@ func (r region) read(ctx context.Context, source checkpoint.Source, buf []byte) 
 func (r region) pack(dtype arch.DType, data []byte, scratch []float32) []float32 {
 	stored, rowBytes := storedForm(dtype), dtype.RowBytes(r.cols.run)
 	if r.matrix == nil {
-		scratch = kernel.Resize(scratch, r.run.Len())
-		kernel.Widen(scratch, stored, data)
+		scratch = cpu.Resize(scratch, r.run.Len())
+		cpu.Widen(scratch, stored, data)
 		for i, value := range scratch {
 			r.vector[r.rows.place(r.run.From+i)] = value
 		}
 		return scratch
 	}
 	covered := dtype.Blocks(r.cols.run).Times(dtype.BlockWeights())
-	scratch = kernel.Resize(scratch, r.cols.end()+covered.Len())
+	scratch = cpu.Resize(scratch, r.cols.end()+covered.Len())
 	clear(scratch)
 	row, wide := scratch[:r.cols.end()], scratch[r.cols.end():]
 	for i := r.run.From; i < r.run.To; i, data = i+1, data[rowBytes:] {
@@ -125,7 +125,7 @@ func (r region) pack(dtype arch.DType, data []byte, scratch []float32) []float32
 			r.matrix.SetStored(r.rows.place(i), data[:rowBytes])
 			continue
 		}
-		kernel.Widen(wide, stored, data[:rowBytes])
+		cpu.Widen(wide, stored, data[:rowBytes])
 		values := wide[r.cols.run.From-covered.From:]
 		for col := 0; col < len(row); col += r.cols.interval {
 			values = values[copy(row[col:col+r.cols.group], values):]

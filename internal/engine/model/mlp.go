@@ -1,17 +1,17 @@
 package model
 
 import (
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/fault"
-	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
 // mlpViews is a run of an MLP's inner dimensions.
 type mlpViews struct {
-	ups []*kernel.View // one, or the gate's and up's
+	ups []*cpu.View // one, or the gate's and up's
 	// biases go with ups. Activate finds its own place in a whole one; the others are cut to the run.
 	biases [2][]float32
-	down   *kernel.View
+	down   *cpu.View
 }
 
 // views takes a padded run of the inner dimensions that the MLP holds.
@@ -21,10 +21,10 @@ func (w *mlp) views(inner layout.Span, hidden int, gated bool) mlpViews {
 		if gated {
 			inner = inner.Times(2)
 		}
-		v.ups, v.biases[0] = []*kernel.View{w.up.Rows(inner)}, w.upBias
+		v.ups, v.biases[0] = []*cpu.View{w.up.Rows(inner)}, w.upBias
 		return v
 	}
-	v.ups = []*kernel.View{w.gate.Rows(inner), w.up.Rows(inner)}
+	v.ups = []*cpu.View{w.gate.Rows(inner), w.up.Rows(inner)}
 	if w.upBias != nil {
 		v.biases = [2][]float32{w.gateBias[inner.From:inner.To], w.upBias[inner.From:inner.To]}
 	}
@@ -65,9 +65,9 @@ func (m *Model) gate(row, _ int) {
 	both := m.gateUp.row(row)
 	gate, up := both[:len(both)/2], both[len(both)/2:]
 	if biases := m.apart.biases; biases[0] != nil {
-		kernel.Add(gate, biases[0])
-		kernel.Add(up, biases[1])
+		cpu.Add(gate, biases[0])
+		cpu.Add(up, biases[1])
 	}
-	kernel.SwiGLU(gate, up)
+	cpu.SwiGLU(gate, up)
 	m.activated.Set(row, 0, gate)
 }

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/lockstep/lockstep/internal/arch"
-	"github.com/lockstep/lockstep/internal/kernel"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
@@ -29,10 +29,10 @@ type peer struct {
 
 // views are the parts of a layer's matrices that a mode multiplies by.
 type views struct {
-	heads   [][][]*kernel.View // [projection][shard][matrix]: the heads that the shard attends with
-	output  *kernel.View
+	heads   [][][]*cpu.View // [projection][shard][matrix]: the heads that the shard attends with
+	output  *cpu.View
 	mlp     mlpViews
-	router  []*kernel.View // of one
+	router  []*cpu.View // of one
 	experts []mlpViews
 }
 
@@ -65,31 +65,31 @@ func newMode(s arch.Spec, layers []layer, ulysses bool) *mode {
 }
 
 func (m *mode) view(l *layer, c arch.Config, own, held layout.Share) views {
-	shape, dim := c.Shape(), kernel.Padded(c.HeadDim)
+	shape, dim := c.Shape(), cpu.Padded(c.HeadDim)
 	headEdge := func(head int) int { return (head - held.Heads.From) * dim }
 	v := views{output: l.output.Rows(first(c.Hidden)).Sliced(layout.Subtrees(shape.Heads, own.Heads), headEdge)}
 	for _, p := range l.projections {
-		var shards [][]*kernel.View
+		var shards [][]*cpu.View
 		for _, shard := range m.shards {
 			shards = append(shards, p.views(shard.Share, held, dim))
 		}
 		v.heads = append(v.heads, shards)
 	}
 	if l.router != nil {
-		v.router = []*kernel.View{l.router.Rows(first(c.Experts))}
+		v.router = []*cpu.View{l.router.Rows(first(c.Experts))}
 		for expert := own.Experts.From; expert < own.Experts.To; expert++ {
-			v.experts = append(v.experts, l.experts[expert-held.Experts.From].views(first(kernel.Padded(c.ExpertMLP)), c.Hidden, true))
+			v.experts = append(v.experts, l.experts[expert-held.Experts.From].views(first(cpu.Padded(c.ExpertMLP)), c.Hidden, true))
 		}
 		return v
 	}
 	edge := func(slice int) int { return c.MLPRun(layout.Span{From: held.MLPSlices.From, To: slice}).Len() }
-	v.mlp = l.mlp.views(layout.Span{From: kernel.Padded(edge(own.MLPSlices.From)), To: kernel.Padded(edge(own.MLPSlices.To))}, c.Hidden, c.GatedMLP)
+	v.mlp = l.mlp.views(layout.Span{From: cpu.Padded(edge(own.MLPSlices.From)), To: cpu.Padded(edge(own.MLPSlices.To))}, c.Hidden, c.GatedMLP)
 	v.mlp.down = v.mlp.down.Sliced(layout.Subtrees(shape.MLPSlices, own.MLPSlices), edge)
 	return v
 }
 
 // views has, for each matrix, a share's heads among those held.
-func (p *projection) views(share, held layout.Share, dim int) (list []*kernel.View) {
+func (p *projection) views(share, held layout.Share, dim int) (list []*cpu.View) {
 	for _, matrix := range p.matrices {
 		var runs []layout.Span
 		start := 0

@@ -2,7 +2,7 @@ package model
 
 import (
 	"github.com/lockstep/lockstep/internal/arch"
-	"github.com/lockstep/lockstep/internal/kernel"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
@@ -11,13 +11,13 @@ type Model struct {
 	spec  arch.Spec
 	owned layout.Share
 	weights
-	arena           *kernel.Arena
-	cache           *kernel.Cache
-	device          *kernel.Device
+	arena           *cpu.Arena
+	cache           *cpu.Cache
+	device          *cpu.Device
 	tensor, ulysses *mode
-	headView        []*kernel.View // of one
-	vocabs          []layout.Span  // of each rank of the stage
-	groups          []layout.Span  // the owned query heads of each owned KV head
+	headView        []*cpu.View   // of one
+	vocabs          []layout.Span // of each rank of the stage
+	groups          []layout.Span // the owned query heads of each owned KV head
 	frequencies     []float32
 	hidden, headDim int // padded
 
@@ -34,8 +34,8 @@ type Model struct {
 	routing                        routing
 	inbox                          []rows // one for each peer in an exchange
 	out, in                        [][]float32
-	inputs                         [3]kernel.Input // one for each view that was prepared for
-	activated                      kernel.Input
+	inputs                         [3]cpu.Input // one for each view that was prepared for
+	activated                      cpu.Input
 	loop                           *rowLoop
 	bodies                         bodies
 	args
@@ -59,16 +59,16 @@ type args struct {
 	lookups    []int32
 }
 
-func newModel(s arch.Spec, w weights, arena *kernel.Arena, pool *kernel.Pool) *Model {
+func newModel(s arch.Spec, w weights, arena *cpu.Arena, pool *cpu.Pool) *Model {
 	c, mine := s.Config, s.Owned()
 	stage, _, _ := s.Layout.Place(s.Rank)
 	ranks := s.Layout.StageRanks(stage)
 	m := &Model{
 		spec: s, owned: mine, weights: w, arena: arena,
 		cache:  arena.Cache(s.Pages, mine.Layers.Len(), mine.KVHeads.Len(), c.HeadDim),
-		device: kernel.NewDevice(pool),
+		device: cpu.NewDevice(pool),
 		tensor: newMode(s, w.layers, false), ulysses: newMode(s, w.layers, true),
-		frequencies: frequencies(c), hidden: kernel.Padded(c.Hidden), headDim: kernel.Padded(c.HeadDim),
+		frequencies: frequencies(c), hidden: cpu.Padded(c.Hidden), headDim: cpu.Padded(c.HeadDim),
 		step:  step{all: &selection{}, wanted: &selection{}},
 		inbox: make([]rows, ranks.Len()),
 		out:   make([][]float32, s.Layout.Ranks()), in: make([][]float32, s.Layout.Ranks()),
@@ -80,7 +80,7 @@ func newModel(s arch.Spec, w weights, arena *kernel.Arena, pool *kernel.Pool) *M
 		m.vocabs = append(m.vocabs, c.VocabRun(owned(s, rank).VocabSlices))
 	}
 	if w.head != nil {
-		m.headView = []*kernel.View{w.head.Rows(first(c.VocabRun(mine.VocabSlices).Len()))}
+		m.headView = []*cpu.View{w.head.Rows(first(c.VocabRun(mine.VocabSlices).Len()))}
 	}
 	for head, per := mine.KVHeads.From, c.Heads/c.KVHeads; head < mine.KVHeads.To; head++ {
 		group := layout.Span{From: max(head*per, mine.Heads.From), To: min((head+1)*per, mine.Heads.To)}

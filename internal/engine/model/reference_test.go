@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/lockstep/lockstep/internal/arch"
-	"github.com/lockstep/lockstep/internal/kernel"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
@@ -31,7 +31,7 @@ func (p *plain) tensor(role arch.Role, bias bool) []float32 {
 		whole := p.Whole(t)
 		dtype, data, _ := p.Read(context.Background(), whole, nil)
 		p.widened[t] = make([]float32, whole.Rows.Len()*whole.Cols.Len())
-		kernel.Widen(p.widened[t], storedForm(dtype), data)
+		cpu.Widen(p.widened[t], storedForm(dtype), data)
 	}
 	return p.widened[t]
 }

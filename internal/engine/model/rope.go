@@ -4,7 +4,7 @@ import (
 	"math"
 
 	"github.com/lockstep/lockstep/internal/arch"
-	"github.com/lockstep/lockstep/internal/kernel"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 )
 
 // frequencies gives each rotary pair's angle per position, or nil without RoPE.
@@ -15,7 +15,7 @@ func frequencies(c arch.Config) []float32 {
 	}
 	list := make([]float32, c.HeadDim/2)
 	for i := range list {
-		period := kernel.Pow(float32(c.RopeTheta), float32(2*i)/float32(c.HeadDim))
+		period := cpu.Pow(float32(c.RopeTheta), float32(2*i)/float32(c.HeadDim))
 		if len(c.RopeDivisors) > 0 {
 			period *= c.RopeDivisors[i]
 		}
@@ -34,7 +34,7 @@ func yarnRamp(c arch.Config, pair int) float32 {
 	s := c.RopeScaling
 	pairThatTurns := func(times float64) float64 {
 		period := float32(float64(s.OriginalContext) / (times * 2 * math.Pi))
-		return float64(c.HeadDim/2) * float64(kernel.Log(period)) / float64(kernel.Log(float32(c.RopeTheta)))
+		return float64(c.HeadDim/2) * float64(cpu.Log(period)) / float64(cpu.Log(float32(c.RopeTheta)))
 	}
 	from, to := pairThatTurns(s.FastTurns), pairThatTurns(s.SlowTurns)
 	if !s.Unrounded {
@@ -67,10 +67,10 @@ func (m *Model) turn(row, _ int) {
 	cos, sin := m.rotation(row)
 	position := float32(m.step.slots[row].position)
 	for i, frequency := range m.frequencies {
-		sin[i], cos[i] = kernel.Sincos(position * frequency)
+		sin[i], cos[i] = cpu.Sincos(position * frequency)
 	}
 	if magnitude := m.spec.Config.RopeScaling.Magnitude; magnitude != 0 {
-		kernel.Scale(m.angles.row(row), float32(magnitude))
+		cpu.Scale(m.angles.row(row), float32(magnitude))
 	}
 }
 

@@ -1,7 +1,7 @@
 package model
 
 import (
-	"github.com/lockstep/lockstep/internal/kernel"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
@@ -12,7 +12,7 @@ type rows struct {
 }
 
 // reset leaves arbitrary values in the rows.
-func (r *rows) reset(count, width int) { r.data, r.width = kernel.Resize(r.data, count*width), width }
+func (r *rows) reset(count, width int) { r.data, r.width = cpu.Resize(r.data, count*width), width }
 
 func (r *rows) row(i int) []float32 { return r.data[i*r.width:][:r.width] }
 
@@ -20,14 +20,14 @@ func (r *rows) run(run layout.Span) []float32 { return r.data[run.From*r.width :
 
 // rowLoop runs a function on each of a run of rows, several to a task.
 type rowLoop struct {
-	pool    *kernel.Pool
+	pool    *cpu.Pool
 	task    func(task, thread int)
 	body    func(row, thread int)
 	run     layout.Span
 	perTask int
 }
 
-func newRowLoop(pool *kernel.Pool, hidden int) *rowLoop {
+func newRowLoop(pool *cpu.Pool, hidden int) *rowLoop {
 	// Fewer values than this are done before another thread would have heard of them.
 	const valuesPerTask = 4096
 	l := &rowLoop{pool: pool, perTask: max(1, valuesPerTask/hidden)}

@@ -2,7 +2,7 @@ package model
 
 import (
 	"github.com/lockstep/lockstep/internal/arch"
-	"github.com/lockstep/lockstep/internal/kernel"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
@@ -13,12 +13,12 @@ func shift(run layout.Span, origin int) layout.Span {
 	return layout.Span{From: run.From - origin, To: run.To - origin}
 }
 
-func storedForm(dtype arch.DType) kernel.Form {
+func storedForm(dtype arch.DType) cpu.Form {
 	if dtype == arch.FP8 {
-		return kernel.FP8
+		return cpu.FP8
 	}
-	form, _ := kernel.StoredForm(string(dtype))
+	form, _ := cpu.StoredForm(string(dtype))
 	return form
 }
 
-func (b *builder) form(t arch.Tensor) kernel.Form { return storedForm(b.HeldType(t)) }
+func (b *builder) form(t arch.Tensor) cpu.Form { return storedForm(b.HeldType(t)) }

@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/lockstep/lockstep/internal/arch"
-	"github.com/lockstep/lockstep/internal/kernel"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
@@ -27,7 +27,7 @@ type slot struct {
 type selection struct {
 	count  int
 	shards []layout.Span // those of each sequence shard
-	runs   []kernel.Run
+	runs   []cpu.Run
 }
 
 // check refuses a batch that would read or write outside the model's memory.
@@ -78,8 +78,8 @@ func (s *step) plan(b *Batch, l layout.Layout, shards int, late bool) {
 		if late { // those layers make no queries for other rows
 			queryRow = wanted.count
 		}
-		wanted.add(kernel.Run{Pages: chunk.Pages, Position: chunk.Start + skipped, Tokens: chunk.Logits, QueryRow: queryRow})
-		all.add(kernel.Run{Pages: chunk.Pages, Position: chunk.Start, Tokens: n, QueryRow: all.count})
+		wanted.add(cpu.Run{Pages: chunk.Pages, Position: chunk.Start + skipped, Tokens: chunk.Logits, QueryRow: queryRow})
+		all.add(cpu.Run{Pages: chunk.Pages, Position: chunk.Start, Tokens: n, QueryRow: all.count})
 	}
 	var kept layout.Span
 	for shard := range shards {
@@ -97,7 +97,7 @@ func (s *step) plan(b *Batch, l layout.Layout, shards int, late bool) {
 	}
 }
 
-func (s *selection) add(run kernel.Run) {
+func (s *selection) add(run cpu.Run) {
 	run.OutRow = s.count
 	s.runs, s.count = append(s.runs, run), s.count+run.Tokens
 }

@@ -2,25 +2,25 @@ package model
 
 import (
 	"github.com/lockstep/lockstep/internal/arch"
-	"github.com/lockstep/lockstep/internal/kernel"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
 // weights is the share that a rank holds. What its stage or its architecture lacks is nil.
 type weights struct {
-	embedding, positions, head *kernel.Matrix
-	lateNorm, finalNorm        kernel.Norm
+	embedding, positions, head *cpu.Matrix
+	lateNorm, finalNorm        cpu.Norm
 	layers                     []layer
 }
 
 type layer struct {
-	attentionNorm, mlpNorm kernel.Norm
-	queryNorm, keyNorm     kernel.Norm
+	attentionNorm, mlpNorm cpu.Norm
+	queryNorm, keyNorm     cpu.Norm
 	// projections is one for queries, keys and values or, in a late layer, one for keys and values and one for queries.
 	projections          []projection
-	output               *kernel.Matrix
+	output               *cpu.Matrix
 	mlp                  mlp
-	router               *kernel.Matrix // with it, experts take the place of mlp
+	router               *cpu.Matrix // with it, experts take the place of mlp
 	experts              []mlp
 	outputBias, downBias []float32
 }
@@ -34,13 +34,13 @@ type projection struct {
 
 // fused is the heads of consecutive roles that have one form.
 type fused struct {
-	*kernel.Matrix
+	*cpu.Matrix
 	roles []arch.Role
 }
 
 type mlp struct {
 	// up has a block of the gate's rows before each of its own, unless the gate has another form, and so is apart.
-	gate, up, down   *kernel.Matrix
+	gate, up, down   *cpu.Matrix
 	gateBias, upBias []float32
 }
 
@@ -131,7 +131,7 @@ func (b *builder) projection(at arch.Tensor, held layout.Share, roles ...arch.Ro
 
 func (b *builder) mlp(at arch.Tensor, inner layout.Span, gate, up, down arch.Role) (m mlp) {
 	c, hidden := b.Config, dense(first(b.Config.Hidden))
-	biased := func(parts ...part) (matrix *kernel.Matrix, bias []float32) {
+	biased := func(parts ...part) (matrix *cpu.Matrix, bias []float32) {
 		if c.MLPBias {
 			bias = b.vector(at, true, parts...)
 		}
@@ -142,8 +142,8 @@ func (b *builder) mlp(at arch.Tensor, inner layout.Span, gate, up, down arch.Rol
 		m.gate, m.gateBias = biased(part{gate, dense(inner)})
 	} else if c.GatedMLP {
 		ups = []part{
-			{gate, axis{run: inner, group: kernel.Block, interval: 2 * kernel.Block}},
-			{up, axis{run: inner, start: kernel.Block, group: kernel.Block, interval: 2 * kernel.Block}},
+			{gate, axis{run: inner, group: cpu.Block, interval: 2 * cpu.Block}},
+			{up, axis{run: inner, start: cpu.Block, group: cpu.Block, interval: 2 * cpu.Block}},
 		}
 	}
 	m.up, m.upBias = biased(ups...)
@@ -161,7 +161,7 @@ func headsOf(share layout.Share, role arch.Role) layout.Span {
 
 // headAxis pads each head to whole blocks.
 func headAxis(c arch.Config, heads layout.Span, start int) axis {
-	return axis{run: heads.Times(c.HeadDim), start: start, group: c.HeadDim, interval: kernel.Padded(c.HeadDim)}
+	return axis{run: heads.Times(c.HeadDim), start: start, group: c.HeadDim, interval: cpu.Padded(c.HeadDim)}
 }
 
 func headParts(c arch.Config, share layout.Share, roles []arch.Role) (parts []part) {

@@ -3,7 +3,7 @@ package sample
 import (
 	"math"
 
-	"github.com/lockstep/lockstep/internal/kernel"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
@@ -34,7 +34,7 @@ func (r *Row) uniform(why purpose, n int) float64 { return float64(r.random(why,
 
 // gumbel is the noise of a slice. Its uniform number lies strictly between 0 and 1 as a float32.
 func (r *Row) gumbel(slice int) float32 {
-	return -kernel.Log(-kernel.Log(float32(r.random(sliceNoise, slice)>>40|1) * 0x1p-24))
+	return -cpu.Log(-cpu.Log(float32(r.random(sliceNoise, slice)>>40|1) * 0x1p-24))
 }
 
 // pace ranks the entries of a race, and those of a greedy row, which have no noise.
@@ -58,7 +58,7 @@ func (w *scratch) race(v view, row *Row) entry {
 			continue
 		}
 		w.sums[slice] = v.weigh(w.weights, slice, largest, scale)
-		if e := (entry{logit: largest, extra: w.noise[slice] + kernel.Log(w.sums[slice])}); e.pace(scale) > best.pace(scale) {
+		if e := (entry{logit: largest, extra: w.noise[slice] + cpu.Log(w.sums[slice])}); e.pace(scale) > best.pace(scale) {
 			best, bestSlice = e, slice
 			assured = max(assured, e.pace(scale))
 		}
@@ -93,7 +93,7 @@ func (b bound) from(index int) bound { return bound{b.weight, b.index - index} }
 // mass sums the admitted weights.
 func (b bound) mass(weights []float32) float32 {
 	edge := min(max(b.index, 0), len(weights))
-	return kernel.SumAtLeast(weights[:edge], b.weight) + kernel.SumAtLeast(weights[edge:], justAbove(b.weight))
+	return cpu.SumAtLeast(weights[:edge], b.weight) + cpu.SumAtLeast(weights[edge:], justAbove(b.weight))
 }
 
 // pick finds the admitted weight at a fraction of their mass, which must be above zero.
@@ -116,7 +116,7 @@ func pick(weights []float32, b bound, mass float32, fraction float64) (picked in
 // tested; if it fails, all behind it would too, and the next is drawn from those ahead. Each round
 // halves the mass on average, and the likeliest token always passes.
 func (w *scratch) drawNucleus(v view, row *Row) int {
-	p, largest := row.Params, kernel.Max(v.maxes)
+	p, largest := row.Params, cpu.Max(v.maxes)
 	if largest == minusInfinity {
 		return noToken
 	}
@@ -202,7 +202,7 @@ func (w *scratch) drawListed(row *Row, listed []entry, ties entry) entry {
 	for i, e := range listed {
 		weights[i] = e.logit
 	}
-	kernel.ExpSum(weights, weights, listed[0].logit, logitScale(p))
+	cpu.ExpSum(weights, weights, listed[0].logit, logitScale(p))
 	for len(weights) > 1 && weights[len(weights)-1] < p.MinP {
 		weights = weights[:len(weights)-1]
 	}

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/fault"
-	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/layout"
 	"github.com/lockstep/lockstep/internal/wire"
 )
@@ -82,7 +82,7 @@ func sampleIn(t testing.TB, l layout.Layout, threads int, rows []Row, logits [][
 			for _, row := range logits {
 				own = append(append(own, row[ids.From:ids.To]...), slices.Repeat([]float32{1e9}, padding)...)
 			}
-			pool := kernel.NewPool(threads)
+			pool := cpu.NewPool(threads)
 			defer pool.Close()
 			got, err := New(config, l, rank, pool).Sample(member{net, rank}, rows, own, ids.Len()+padding, nil)
 			switch {

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/lockstep/lockstep/internal/kernel"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/layout"
 	"github.com/lockstep/lockstep/internal/wire"
 )
@@ -157,7 +157,7 @@ func TestDrawsFollowTheReferenceDistribution(t *testing.T) {
 			for i := range rows {
 				rows[i].Position = i
 			}
-			tokens, err := New(configOf(len(c.logits)), layout.Single(), 0, kernel.NewPool(1)).Sample(alone{}, rows, c.logits, 0, nil)
+			tokens, err := New(configOf(len(c.logits)), layout.Single(), 0, cpu.NewPool(1)).Sample(alone{}, rows, c.logits, 0, nil)
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -5,7 +5,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/lockstep/lockstep/internal/kernel"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/wire"
 )
 
@@ -263,7 +263,7 @@ func (s *Sampler) score(w *scratch, i int, token *wire.Token, raw float32) {
 		copy(w.sums[first:], report[sumsSection])
 	}
 	largest, sum := joinSlices(w.maxes, w.sums)
-	logSum := kernel.Log(sum)
+	logSum := cpu.Log(sum)
 	logprob := func(logit float32) float32 {
 		if value := finite(logit) - largest - logSum; value > lowestLogprob {
 			return value

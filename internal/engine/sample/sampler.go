@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/fault"
-	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/layout"
 	"github.com/lockstep/lockstep/internal/wire"
 )
@@ -20,7 +20,7 @@ type Group interface {
 // Sampler is one rank's part in sampling. Each rank of the last stage reports on its own run of the
 // vocabulary, and the sampling rank decides from the reports. A lone rank reports to itself.
 type Sampler struct {
-	pool    *kernel.Pool
+	pool    *cpu.Pool
 	whole   run    // the vocabulary
 	peers   []peer // the last stage, in the order of its runs; the last one samples
 	self    *peer  // nil outside the last stage
@@ -71,7 +71,7 @@ type scratch struct {
 }
 
 // New prepares a rank to sample, with its rows in parallel on the pool.
-func New(config arch.Config, l layout.Layout, rank int, pool *kernel.Pool) *Sampler {
+func New(config arch.Config, l layout.Layout, rank int, pool *cpu.Pool) *Sampler {
 	shape, stage := config.Shape(), l.StageRanks(l.Stages-1)
 	s := &Sampler{
 		pool: pool, whole: newRun(config, layout.Span{To: shape.VocabSlices}),

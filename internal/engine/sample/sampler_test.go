@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/fault"
-	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/layout"
 	"github.com/lockstep/lockstep/internal/wire"
 )
@@ -110,7 +110,7 @@ func TestEveryLayoutAndBatchGivesTheSameBits(t *testing.T) {
 }
 
 func TestEveryInstructionSetGivesTheSameBits(t *testing.T) {
-	original, err := kernel.ISA()
+	original, err := cpu.ISA()
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -118,7 +118,7 @@ func TestEveryInstructionSetGivesTheSameBits(t *testing.T) {
 	for seed := range uint64(30) {
 		rows, logits := awkwardStep(seed)
 		want, _ := sampleIn(t, layout.Single(), 1, rows, logits)
-		for _, isa := range kernel.ISAs() {
+		for _, isa := range cpu.ISAs() {
 			useISA(t, isa)
 			got, _ := sampleIn(t, layout.Single(), 1, rows, logits)
 			checkSame(t, seed, isa, rows, got, want)
@@ -128,7 +128,7 @@ func TestEveryInstructionSetGivesTheSameBits(t *testing.T) {
 
 func useISA(t *testing.T, isa string) {
 	t.Helper()
-	if err := kernel.UseISA(isa); err != nil {
+	if err := cpu.UseISA(isa); err != nil {
 		t.Fatal(err)
 	}
 }
@@ -206,7 +206,7 @@ func TestAWarmStepAllocatesNothingAndLeavesItsInputAlone(t *testing.T) {
 		row.Logprobs = min(row.Logprobs, 0)
 		rows, logits = append(rows, row), append(logits, normalLogits(r, vocab, 2)...)
 	}
-	s, before := New(configOf(vocab), layout.Single(), 0, kernel.NewPool(1)), slices.Clone(logits)
+	s, before := New(configOf(vocab), layout.Single(), 0, cpu.NewPool(1)), slices.Clone(logits)
 	tokens := []wire.Token{{ID: 99}}
 	allocations := testing.AllocsPerRun(3, func() {
 		var err error
@@ -224,7 +224,7 @@ type abandoned struct{ alone }
 func (abandoned) Exchange(int, fault.Phase, [][]float32, [][]float32) error { return fault.LinkLost }
 
 func TestBadCallsAreErrors(t *testing.T) {
-	s, logits := New(configOf(100), layout.Single(), 0, kernel.NewPool(1)), make([]float32, 100)
+	s, logits := New(configOf(100), layout.Single(), 0, cpu.NewPool(1)), make([]float32, 100)
 	for want, rows := range map[string][]Row{
 		"outside the vocabulary": {{Given: 100}},
 		"no sampling fields":     {{Given: Draw}},
@@ -266,7 +266,7 @@ func BenchmarkSample(b *testing.B) {
 		{"given", Row{Given: 7}},
 	} {
 		b.Run(c.name, func(b *testing.B) {
-			s, rows := New(configOf(vocab), layout.Single(), 0, kernel.NewPool(1)), slices.Repeat([]Row{c.row}, batch)
+			s, rows := New(configOf(vocab), layout.Single(), 0, cpu.NewPool(1)), slices.Repeat([]Row{c.row}, batch)
 			tokens := make([]wire.Token, 0, batch)
 			for position := 0; b.Loop(); position++ {
 				for i := range rows {

@@ -4,7 +4,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/lockstep/lockstep/internal/kernel"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
@@ -20,9 +20,9 @@ type view struct {
 func (w *scratch) survey(r *run, raw, logits []float32) view {
 	v := view{run: r, raw: raw, logits: logits, maxes: w.maxes[:len(r.slices)]}
 	for slice := range v.maxes {
-		v.maxes[slice] = kernel.Max(v.of(logits, slice))
+		v.maxes[slice] = cpu.Max(v.of(logits, slice))
 	}
-	if kernel.Max(v.maxes) <= math.MaxFloat32 {
+	if cpu.Max(v.maxes) <= math.MaxFloat32 {
 		return v
 	}
 	for i, logit := range logits {
@@ -50,13 +50,13 @@ func (v view) weigh(weights []float32, slice int, largest, scale float32) float3
 		return 0
 	}
 	dst, logits := v.of(weights, slice), v.of(v.logits, slice)
-	if sum := kernel.ExpSum(dst, logits, largest, scale); sum == sum {
+	if sum := cpu.ExpSum(dst, logits, largest, scale); sum == sum {
 		return sum
 	}
 	for i, logit := range logits {
 		dst[i] = finite(logit)
 	}
-	return kernel.ExpSum(dst, dst, largest, scale)
+	return cpu.ExpSum(dst, dst, largest, scale)
 }
 
 // joinSlices gives the maximum and the sum of exponentials of all slices, by the summation tree.
@@ -71,16 +71,16 @@ func joinSlices(maxes, sums []float32) (largest, sum float32) {
 	case right == minusInfinity:
 		return left, leftSum
 	case left >= right:
-		return left, leftSum + float32(rightSum*kernel.Exp(right-left))
+		return left, leftSum + float32(rightSum*cpu.Exp(right-left))
 	}
-	return right, rightSum + float32(leftSum*kernel.Exp(left-right))
+	return right, rightSum + float32(leftSum*cpu.Exp(left-right))
 }
 
 // scan visits, in order, the logits that reach a floor. Each visit says what the floor is from then on.
 func (v view) scan(floor float32, visit func(i int) (floor float32)) {
 	for slice, span := range v.slices {
 		for i := span.From; i < span.To && v.maxes[slice] >= floor; i++ {
-			if i += kernel.Find(v.logits[i:span.To], floor); i < span.To {
+			if i += cpu.Find(v.logits[i:span.To], floor); i < span.To {
 				floor = visit(i)
 			}
 		}
@@ -94,7 +94,7 @@ const lowestLogit = -math.MaxFloat32
 
 func (v view) best() entry {
 	best := nothing
-	v.scan(max(kernel.Max(v.maxes), lowestLogit), func(i int) float32 {
+	v.scan(max(cpu.Max(v.maxes), lowestLogit), func(i int) float32 {
 		best = v.entry(i)
 		return -minusInfinity
 	})

@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/engine/model"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
-	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/report"
 	"github.com/lockstep/lockstep/internal/wire"
 )
@@ -35,7 +35,7 @@ type ask struct {
 }
 
 // Load reads a drafter for a model with this many pages.
-func Load(ctx context.Context, d *wire.Drafter, pages int, source checkpoint.Source, pool *kernel.Pool) (*Drafter, error) {
+func Load(ctx context.Context, d *wire.Drafter, pages int, source checkpoint.Source, pool *cpu.Pool) (*Drafter, error) {
 	var n network
 	var err error
 	switch {

@@ -6,11 +6,11 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/engine/model"
 	"github.com/lockstep/lockstep/internal/engine/sample"
 	"github.com/lockstep/lockstep/internal/fault"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
-	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/layout"
 	"github.com/lockstep/lockstep/internal/wire"
 )
@@ -24,7 +24,7 @@ type draftModel struct {
 	sampler *sample.Sampler
 }
 
-func loadDraftModel(ctx context.Context, spec arch.Spec, source checkpoint.Source, pool *kernel.Pool) (network, error) {
+func loadDraftModel(ctx context.Context, spec arch.Spec, source checkpoint.Source, pool *cpu.Pool) (network, error) {
 	m, err := model.Load(ctx, spec, source, pool)
 	if err != nil {
 		return nil, err

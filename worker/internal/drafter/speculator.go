@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/engine/model"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
-	"github.com/lockstep/lockstep/internal/kernel"
 	"github.com/lockstep/lockstep/internal/report"
 	"github.com/lockstep/lockstep/internal/speculator"
 	"github.com/lockstep/lockstep/internal/wire"
@@ -23,7 +23,7 @@ type recurrent struct {
 	counts []int
 }
 
-func loadSpeculator(ctx context.Context, config arch.Speculator, source checkpoint.Source, pool *kernel.Pool) (network, error) {
+func loadSpeculator(ctx context.Context, config arch.Speculator, source checkpoint.Source, pool *cpu.Pool) (network, error) {
 	s, err := speculator.Load(ctx, config, source, pool)
 	return &recurrent{Speculator: s, hidden: config.Hidden}, err
 }

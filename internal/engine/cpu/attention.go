@@ -1,0 +1,232 @@
+package cpu
+
+import "github.com/lockstep/lockstep/internal/layout"
+
+// Attention is one layer's causal attention over keys and values that are already cached.
+type Attention struct {
+	Cache   *Cache
+	Layer   int
+	HeadDim int           // without padding
+	Groups  []layout.Span // the query heads of each of the cache's heads
+	Runs    []Run
+	Window  int // if set, a query sees only this many positions, its own included
+
+	// Queries and Out have a row per token, which starts with its padded heads.
+	Queries, Out           []float32
+	QueryStride, OutStride int
+}
+
+// Run is consecutive tokens of one sequence.
+type Run struct {
+	Pages            []int32
+	Position, Tokens int
+	QueryRow, OutRow int
+}
+
+// bundle is the query rows that share one pass over a KV head: some heads of some tokens, token first.
+type bundle struct {
+	Run
+	kvHead int
+	heads  layout.Span
+	first  int // the number of its first segment among those of all bundles
+	hidden int // the positions before the window; a bundle that has any has one token
+}
+
+func (b *bundle) rows() int { return b.Tokens * b.heads.Len() }
+
+// segments are those of the sequence that the bundle sees.
+func (b *bundle) segments() layout.Span {
+	return layout.Span{From: b.hidden / segmentKeys, To: ceilDiv(b.Position+b.Tokens, segmentKeys)}
+}
+
+// attention is the Attention in progress.
+//
+// A segment's result is a partial: for each row the weighted values, then their maximum score and the
+// sum of their weights. Partials are joined in order, by one task or after many, with the same bits.
+type attention struct {
+	Attention
+	scale    float32
+	stride   int // of a partial's rows
+	bundles  []bundle
+	owners   []int // the bundle of each segment
+	partials []float32
+}
+
+// Attend computes a.Out.
+func (d *Device) Attend(a *Attention) {
+	at := &d.attention
+	at.Attention, at.scale, at.stride = *a, 1/sqrt(float32(a.HeadDim)), a.Cache.dim+lanes
+	segments := at.bundle()
+	const enoughTasksPerThread = 4
+	if threads := d.pool.Threads(); threads == 1 || segments == len(at.bundles) || len(at.bundles) >= enoughTasksPerThread*threads {
+		d.pool.For(len(at.bundles), d.attendTask)
+		return
+	}
+	at.owners = at.owners[:0]
+	for i := range at.bundles {
+		for range at.bundles[i].segments().Len() {
+			at.owners = append(at.owners, i)
+		}
+	}
+	at.partials = Resize(at.partials, segments*maxTileTokens*at.stride)
+	d.pool.For(segments, d.segmentTask)
+	d.pool.For(len(at.bundles), d.joinTask)
+}
+
+// bundle lists the bundles and counts their segments.
+func (at *attention) bundle() (segments int) {
+	at.bundles = at.bundles[:0]
+	for _, run := range at.Runs {
+		for kvHead, group := range at.Groups {
+			heads := evenly(group.Len(), active.segmentRows)
+			tokens := active.segmentRows / heads
+			for head := group.From; head < group.To; head += heads {
+				for i := 0; i < run.Tokens; {
+					b := bundle{
+						Run:    Run{run.Pages, run.Position + i, min(tokens, run.Tokens-i), run.QueryRow + i, run.OutRow + i},
+						kvHead: kvHead, heads: layout.Span{From: head, To: min(head+heads, group.To)}, first: segments,
+					}
+					if at.Window > 0 && b.Position+b.Tokens > at.Window {
+						b.Tokens, b.hidden = 1, max(0, b.Position+1-at.Window)
+					}
+					at.bundles = append(at.bundles, b)
+					i, segments = i+b.Tokens, segments+b.segments().Len()
+				}
+			}
+		}
+	}
+	return segments
+}
+
+func (d *Device) attendWhole(task, thread int) {
+	at, s := &d.attention, d.scratch[thread]
+	b := &at.bundles[task]
+	at.gather(s, b)
+	seen := b.segments()
+	at.segment(s, s.total[:], task, seen.From)
+	for i := seen.From + 1; i < seen.To; i++ {
+		at.segment(s, s.part[:], task, i)
+		at.join(s, s.total[:], s.part[:], b, i)
+		d.pool.Tick()
+	}
+	at.finish(s.total[:], b)
+}
+
+func (d *Device) attendSegment(task, thread int) {
+	at, s := &d.attention, d.scratch[thread]
+	b := &at.bundles[at.owners[task]]
+	at.gather(s, b)
+	at.segment(s, at.partial(task), at.owners[task], b.segments().From+task-b.first)
+}
+
+func (d *Device) joinSegments(task, thread int) {
+	at := &d.attention
+	b := &at.bundles[task]
+	for i, seen := 1, b.segments(); i < seen.Len(); i++ {
+		at.join(d.scratch[thread], at.partial(b.first), at.partial(b.first+i), b, seen.From+i)
+	}
+	at.finish(at.partial(b.first), b)
+}
+
+func (at *attention) partial(segment int) []float32 {
+	return at.partials[segment*maxTileTokens*at.stride:]
+}
+
+func (at *attention) gather(s *scratch, b *bundle) {
+	dim, row := at.Cache.dim, 0
+	for token := range b.Tokens {
+		for head := b.heads.From; head < b.heads.To; head++ {
+			copy(s.queries[row*rowStride:], at.Queries[(b.QueryRow+token)*at.QueryStride+head*dim:][:dim])
+			row++
+		}
+	}
+}
+
+// firstToken is the first of the bundle's tokens that sees any of a segment.
+func (b *bundle) firstToken(segment int) int { return max(0, segment*segmentKeys-b.Position) }
+
+// keys is how many of a segment's positions a token sees.
+func (b *bundle) keys(segment, token int) int {
+	return min(segmentKeys, b.Position+token+1-segment*segmentKeys)
+}
+
+// listPages lists a segment's pages, and after them those that the thread will probably read next.
+func (at *attention) listPages(k *segment, number, index int) {
+	b, next := &at.bundles[number], &at.bundles[min(number+1, len(at.bundles)-1)]
+	pages := b.Pages[index*segmentPages : ceilDiv(b.Position+b.Tokens, PageTokens)]
+	paired := len(pages) + len(pages)%2
+	for i := range min(paired+pagesAhead, len(k.pages)) {
+		page, head := pages[min(i, len(pages)-1)], b.kvHead
+		if i >= paired {
+			page, head = next.Pages[min(i-paired, len(next.Pages)-1)], next.kvHead
+		}
+		k.pages[i] = at.Cache.offset(page, at.Layer, head)
+		_ = at.Cache.data[k.pages[i]:][:2*PageTokens*at.Cache.dim] // the assembly checks no bounds
+	}
+}
+
+// segment computes a partial of the numbered bundle. It never uses a masked position's score or value.
+func (at *attention) segment(s *scratch, partial []float32, number, index int) {
+	c, k, b := at.Cache, &s.segment, &at.bundles[number]
+	first, heads, hidden := b.firstToken(index), b.heads.Len(), max(0, b.hidden-index*segmentKeys)
+	at.listPages(k, number, index)
+	k.cache, k.dim, k.outStride = c.data, c.dim, at.stride
+	selectRows := func(token, from, to int) {
+		row := token * heads
+		k.rows, k.from, k.to = b.rows()-row, from, to
+		k.queries, k.scores, k.out = s.queries[row*rowStride:], s.scores[row*rowStride:], partial[row*at.stride:b.rows()*at.stride]
+	}
+	selectRows(first, 0, b.keys(index, b.Tokens-1))
+	active.score(k)
+	for row := first * heads; row < b.rows(); row++ {
+		keys := b.keys(index, row/heads)
+		scores := s.scores[row*rowStride:][:ceilDiv(keys, lanes)*lanes]
+		for i := keys; i < len(scores); i++ {
+			scores[i] = minusInfinity
+		}
+		if hidden > 0 {
+			for i := range hidden {
+				scores[i] = minusInfinity
+			}
+			clear(partial[row*at.stride:][:c.dim]) // mix starts from zero only at position 0
+		}
+		tail := partial[row*at.stride+c.dim:]
+		tail[0] = Max(scores)
+		tail[1] = active.expSum(scores, scores, tail[0], at.scale)
+	}
+	for token, done := first, hidden; token < b.Tokens && done < segmentKeys; token++ {
+		selectRows(token, done, b.keys(index, token))
+		active.mix(k)
+		done = k.to
+	}
+}
+
+// join adds a segment's partial to the total of those before it, scaling down the one with the lower maximum.
+func (at *attention) join(s *scratch, total, part []float32, b *bundle, index int) {
+	dim, first := at.Cache.dim, b.firstToken(index)*b.heads.Len()
+	clear(s.factors[:])
+	for row := first; row < b.rows(); row++ {
+		difference := total[row*at.stride+dim] - part[row*at.stride+dim]
+		s.factors[row] = min(difference, -difference)
+	}
+	active.expSum(s.factors[:], s.factors[:], 0, at.scale)
+	for row := first; row < b.rows(); row++ {
+		old, next := total[row*at.stride:], part[row*at.stride:]
+		oldFactor, nextFactor := float32(1), s.factors[row]
+		if next[dim] > old[dim] {
+			old[dim], oldFactor, nextFactor = next[dim], nextFactor, 1
+		}
+		active.blend(old[:dim], next[:dim], oldFactor, nextFactor)
+		old[dim+1] = float32(old[dim+1]*oldFactor) + float32(next[dim+1]*nextFactor)
+	}
+}
+
+func (at *attention) finish(total []float32, b *bundle) {
+	dim := at.Cache.dim
+	for token := range b.Tokens {
+		for head := b.heads.From; head < b.heads.To; head++ {
+			active.scale(at.Out[(b.OutRow+token)*at.OutStride+head*dim:][:dim], total[:dim], 1/total[dim+1])
+			total = total[at.stride:]
+		}
+	}
+}

@@ -1,0 +1,193 @@
+package cpu
+
+import (
+	"math/bits"
+
+	"github.com/lockstep/lockstep/internal/layout"
+)
+
+// planes is the number of streams in which a product reads its weights, unless the instruction set wants them in order.
+// Zen 3 reads four a quarter faster than one.
+const planes = 4
+
+// Matrix is weights packed as panels of Block rows, each a run of squares in input order.
+// The squares of all panels are dealt out to the planes in turn. Planes that are one square apart leave them in order.
+type Matrix struct {
+	form   Form
+	blocks int // in a row
+	// phase is how many blocks of the first header's run come before the matrix's first column.
+	phase                 int
+	headerBytes           int // of a panel
+	planeBytes, turnBytes int // from a square to the next, and to the next in its plane
+	headers, data         []byte
+}
+
+func shape(form Form, rows int, cols layout.Span) Matrix {
+	f, m := &forms[form], Matrix{form: form, blocks: Padded(cols.Len()) / Block}
+	if f.shared > 0 && m.blocks > 0 {
+		m.phase = cols.From / Block % f.shared
+		m.headerBytes = ceilDiv(m.phase+m.blocks, f.shared) * f.headerBytes()
+	}
+	squares := ceilDiv(Padded(rows)/Block*m.blocks, planes)
+	m.planeBytes, m.turnBytes = ceilDiv(squares*f.squareBytes, cacheLine)*cacheLine, f.squareBytes
+	return m
+}
+
+// ShardBytes is the memory that a shard takes from its arena.
+func ShardBytes(form Form, rows int, cols layout.Span) int64 {
+	m := shape(form, rows, cols)
+	return int64(Padded(rows)/Block*m.headerBytes + planes*m.planeBytes)
+}
+
+// Shard makes a matrix of zeros for a run of a tensor's columns, which starts at any block.
+func (a *Arena) Shard(form Form, rows int, cols layout.Span) *Matrix {
+	m := shape(form, rows, cols)
+	m.headers = a.take(int64(Padded(rows) / Block * m.headerBytes))
+	m.data = a.take(int64(planes * m.planeBytes))
+	if active.inOrder {
+		m.planeBytes, m.turnBytes = m.turnBytes, planes*m.turnBytes
+	}
+	return &m
+}
+
+// MatrixBytes is the memory that a matrix takes from its arena.
+func MatrixBytes(form Form, rows, cols int) int64 {
+	return ShardBytes(form, rows, layout.Span{To: cols})
+}
+
+// Matrix makes a matrix of zeros.
+func (a *Arena) Matrix(form Form, rows, cols int) *Matrix {
+	return a.Shard(form, rows, layout.Span{To: cols})
+}
+
+// offset is where in the data a panel's square is.
+func (m *Matrix) offset(panel, block int) int {
+	n := uint(panel*m.blocks + block)
+	return int(n%planes)*m.planeBytes + int(n/planes)*m.turnBytes
+}
+
+// at gives a square, and the memory that starts with its scales.
+func (m *Matrix) at(panel, block int) (square, scales []byte) {
+	f := &forms[m.form]
+	square = m.data[m.offset(panel, block):][:f.squareBytes]
+	if f.shared == 0 {
+		return square, square
+	}
+	run := (m.phase + block) >> bits.TrailingZeros(uint(f.shared))
+	return square, m.headers[panel*m.headerBytes+run*f.headerBytes():]
+}
+
+// SetRow rounds a row, with its padding, to F32, F16, BF16, Q8, Q4 or FP8. Different rows may be set at once.
+func (m *Matrix) SetRow(row int, x []float32) {
+	x = x[:m.blocks*Block]
+	f, panel := &forms[m.form], row/Block
+	switch pack := active.pack[m.form]; {
+	case pack != nil:
+		for i := range min(planes, m.blocks) {
+			pack(m.data[m.offset(panel, i):], m.turnBytes, row%Block, x[i*Block:])
+		}
+	case f.pack != nil:
+		for i := range m.blocks {
+			f.pack(m.data[m.offset(panel, i):], row%Block, (*[Block]float32)(x[i*Block:]))
+		}
+	case f.round != nil:
+		var c cell
+		for i := range m.blocks {
+			f.round(&c, (*[Block]float32)(x[i*Block:]))
+			square, scales := m.at(panel, i)
+			f.put(square, scales, row%Block, &c)
+		}
+	default:
+		panic("cpu: weights cannot be rounded to " + f.name)
+	}
+}
+
+// SetStored sets a row, without loss, from the whole stored blocks that cover the matrix's columns.
+// The form is one from Q8 to E4M3. Different rows may be set at once.
+func (m *Matrix) SetStored(row int, data []byte) {
+	f, panel := &forms[m.form], row/Block
+	var c cell
+	for i, within := 0, m.phase%f.storedBlocks; i < m.blocks; i, within = i+1, within+1 {
+		if within == f.storedBlocks {
+			data, within = data[f.storedBytes:], 0
+		}
+		f.parse(&c, data, within)
+		square, scales := m.at(panel, i)
+		f.put(square, scales, row%Block, &c)
+	}
+}
+
+// Row reads a row with its padding.
+func (m *Matrix) Row(dst []float32, row int) {
+	f, panel := &forms[m.form], row/Block
+	for i := range m.blocks {
+		x := (*[Block]float32)(dst[i*Block:])
+		square, scales := m.at(panel, i)
+		if f.unpack != nil {
+			f.unpack(x, square, row%Block)
+			continue
+		}
+		var c cell
+		f.get(&c, square, scales, row%Block)
+		f.dequantize(x, &c)
+	}
+}
+
+// View is the part of a matrix that a product uses, and the order of its sums.
+type View struct {
+	matrix *Matrix
+	panels []int
+	blocks layout.Span
+	sums   []sum
+}
+
+// sum is one subtree of the summation tree, over a run of the view's blocks.
+type sum struct {
+	blocks layout.Span
+	leaves []leaf
+}
+
+// leaf is a slice of a sum in postfix order: accumulate blocks from zero, then add the latest merges pending sums.
+type leaf struct{ blocks, merges int32 }
+
+// Rows views runs of rows, each starting a panel. Every output is one sum over the whole row.
+func (m *Matrix) Rows(runs ...layout.Span) *View {
+	all := layout.Span{To: m.blocks}
+	v := &View{matrix: m, blocks: all, sums: []sum{{all, []leaf{{blocks: int32(m.blocks)}}}}}
+	for _, run := range runs {
+		for row := run.From; row < run.To; row += Block {
+			v.panels = append(v.panels, row/Block)
+		}
+	}
+	return v
+}
+
+// Sliced narrows the view to the columns of consecutive subtrees, of which a product gives one sum each.
+// edge gives the column at which a slice starts.
+func (v *View) Sliced(subtrees []layout.Span, edge func(slice int) int) *View {
+	if len(subtrees) == 0 {
+		return &View{matrix: v.matrix}
+	}
+	sliced := &View{matrix: v.matrix, panels: v.panels}
+	block := func(slice int) int { return Padded(edge(slice)) / Block }
+	first := block(subtrees[0].From)
+	sliced.blocks = layout.Span{From: first, To: block(subtrees[len(subtrees)-1].To)}
+	for _, node := range subtrees {
+		blocks := layout.Span{From: block(node.From) - first, To: block(node.To) - first}
+		sliced.sums = append(sliced.sums, sum{blocks, appendLeaves(nil, node, block)})
+	}
+	return sliced
+}
+
+func appendLeaves(leaves []leaf, node layout.Span, block func(slice int) int) []leaf {
+	if node.Len() == 1 {
+		return append(leaves, leaf{blocks: int32(block(node.To) - block(node.From))})
+	}
+	left, right := layout.Halve(node)
+	leaves = appendLeaves(appendLeaves(leaves, left, block), right, block)
+	leaves[len(leaves)-1].merges++
+	return leaves
+}
+
+// Width is the number of outputs per token: the padded rows, once for each sum.
+func (v *View) Width() int { return len(v.sums) * len(v.panels) * Block }

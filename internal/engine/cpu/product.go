@@ -1,0 +1,155 @@
+package cpu
+
+const (
+	// groupTokens is how many tokens meet a panel while it is in cache, and while they are.
+	groupTokens = 96
+	// squaresAhead is the distance at which weights that are read once are prefetched.
+	squaresAhead = 2
+	// narrowSquaresAhead is that for weights of under 8 bits that lie in order. Unpacking them fills the core's window
+	// of instructions, so its own loads reach less far ahead.
+	narrowSquaresAhead = 12
+)
+
+// product is the multiplication in progress. A task is one group of tiles and one panel.
+// Tasks are numbered group first, so a thread tends to keep its tokens from one product to the next.
+type product struct {
+	view       *View
+	in         *Input
+	groupTiles int
+	perGroup   int // tasks
+
+	dst    []float32 // of Multiply
+	stride int
+
+	out   *Input // of Activate
+	bias  []float32
+	gated bool
+}
+
+// Multiply sets dst, [tokens][v.Width()], to the product of the view and the tokens.
+func (d *Device) Multiply(dst []float32, v *View, in *Input) {
+	d.MultiplyStrided(dst, v.Width(), v, in)
+}
+
+// MultiplyStrided is Multiply with the tokens' outputs stride values apart. It leaves what lies between them.
+func (d *Device) MultiplyStrided(dst []float32, stride int, v *View, in *Input) {
+	if in.tokens == 0 || v.Width() == 0 {
+		return
+	}
+	d.product = product{view: v, in: in, perGroup: len(v.panels), dst: dst[:(in.tokens-1)*stride+v.Width()], stride: stride}
+	d.runProduct(d.multiplyTask)
+}
+
+// Activate sets out to GELU of the product plus bias, which may be nil. If gated, the view's panels
+// are gate and up by turns, and out is SiLU(gate)·up. out must have been Reset for as many tokens.
+func (d *Device) Activate(out *Input, v *View, in *Input, bias []float32, gated bool) {
+	d.product = product{view: v, in: in, perGroup: len(v.panels), out: out, bias: bias, gated: gated}
+	if gated {
+		d.product.perGroup /= 2
+	}
+	if out.blocks != d.product.perGroup || out.tokens != in.tokens {
+		panic("cpu: the output was reset for another product")
+	}
+	d.runProduct(d.activateTask)
+}
+
+func (d *Device) runProduct(task func(task, thread int)) {
+	p := &d.product
+	if p.in.form != p.view.matrix.form || p.in.blocks != p.view.blocks.Len() {
+		panic("cpu: the input was reset for another view")
+	}
+	p.groupTiles = evenly(p.in.tiles(), groupTokens/p.in.width)
+	d.pool.For(ceilDiv(p.in.tiles(), p.groupTiles)*p.perGroup, task)
+}
+
+// tokens gives a task's first token and their number.
+func (p *product) tokens(task int) (first, count int) {
+	size := p.groupTiles * p.in.width
+	first = task / p.perGroup * size
+	return first, min(size, p.in.tokens-first)
+}
+
+func (d *Device) multiplyPanel(task, thread int) {
+	p := &d.product
+	panel := task % p.perGroup
+	first, count := p.tokens(task)
+	p.panel(d.scratch[thread], p.dst[first*p.stride+panel*Block:], p.stride, panel, first, count)
+}
+
+func (d *Device) activatePanel(task, thread int) {
+	p, s := &d.product, d.scratch[thread]
+	block := task % p.perGroup
+	first, count := p.tokens(task)
+	x := s.gate[:count*Block]
+	if p.gated {
+		p.biased(s, x, 2*block, first)
+		p.biased(s, s.up[:len(x)], 2*block+1, first)
+		active.swiglu(x, s.up[:len(x)])
+	} else {
+		p.biased(s, x, block, first)
+		active.gelu(x)
+	}
+	for tile, within := first/p.out.width, first%p.out.width; len(x) > 0; tile, within = tile+1, 0 {
+		n := min(len(x), (p.out.width-within)*Block)
+		p.out.put(p.out.at(tile, block)[within*p.out.recordBytes:], p.out.recordBytes, x[:n])
+		x = x[n:]
+	}
+}
+
+func (p *product) biased(s *scratch, dst []float32, panel, first int) {
+	p.panel(s, dst, Block, panel, first, len(dst)/Block)
+	p.addBias(dst, panel)
+}
+
+func (p *product) addBias(dst []float32, panel int) {
+	if p.bias == nil {
+		return
+	}
+	bias := p.bias[p.view.panels[panel]*Block:][:Block]
+	for ; len(dst) > 0; dst = dst[Block:] {
+		active.add(dst[:Block], bias)
+	}
+}
+
+// panel multiplies one of the view's panels by count tokens.
+func (p *product) panel(s *scratch, dst []float32, stride, panel, first, count int) {
+	v, in := p.view, p.in
+	if !in.tabled {
+		p.tiles(&s.tile, dst, stride, v.panels[panel], first, count)
+		return
+	}
+	s.pass.tokens = count
+	for i, sum := range v.sums {
+		s.pass.sum(dst[i*len(v.panels)*Block:], stride, v, v.panels[panel], sum, in, first/in.width)
+	}
+}
+
+// tiles also fetches weights at an even pace, so that a step of a few tokens computes in the time that it waits
+// for memory anyway. If it sweeps the panel more than once, those are the next panel's.
+func (p *product) tiles(t *tile, dst []float32, stride, panel, first, count int) {
+	v, in, m := p.view, p.in, p.view.matrix
+	size, multiply, data := forms[in.form].squareBytes, active.products[in.form].multiply, address(m.data)
+	t.matrix, t.panel, t.inputStride, t.dstStride = m, panel, in.stride(), stride
+	t.end, t.headers, t.planeBytes = data+uintptr(len(m.data)), address(m.headers)+uintptr(panel*m.headerBytes), m.planeBytes
+	sweeps := ceilDiv(count, in.width) * active.sweeps(&forms[in.form], in.width)
+	t.ahead, t.aheadBytes = data+uintptr(m.offset(panel+1, v.blocks.From)), ceilDiv(size, sweeps)
+	t.aheadStep = ceilDiv(t.aheadBytes, ceilDiv(size, cacheLine))
+	if sweeps == 1 {
+		distance := squaresAhead
+		if bits := forms[in.form].bits; active.inOrder && 0 < bits && bits < 8 {
+			distance = narrowSquaresAhead
+		}
+		t.ahead = data + uintptr(m.offset(panel, v.blocks.From+distance))
+	}
+	for token, tile := 0, first/in.width; token < count; token, tile = token+in.width, tile+1 {
+		t.tokens = min(in.width, count-token)
+		for i := range v.sums {
+			s := &v.sums[i]
+			t.block, t.leaves = v.blocks.From+s.blocks.From, s.leaves
+			t.square, t.number = data+uintptr(m.offset(panel, t.block)), m.phase+t.block
+			t.input = in.at(tile, s.blocks.From)[:s.blocks.Len()*t.inputStride]
+			t.dst = dst[token*stride+i*len(v.panels)*Block:][:(t.tokens-1)*stride+Block]
+			multiply(t)
+		}
+	}
+}
