@@ -60,7 +60,7 @@ func TestTokensAndTemplatesEqualTheReference(t *testing.T) {
 				if p.Messages != nil {
 					template, err := chat.Load(dir)
 					check(t, err)
-					p.Text, err = template.Render(chat.Input{Messages: p.Messages, AddGenerationPrompt: p.AddGenerationPrompt})
+					p.Text, err = template.Render(t.Context(), chat.Input{Messages: p.Messages, AddGenerationPrompt: p.AddGenerationPrompt})
 					if p.Text != want.Rendered {
 						t.Errorf("%s: rendered %q and %v, want %q", p.Name, p.Text, err, want.Rendered)
 					}

@@ -24,7 +24,7 @@ func (s *server) chatCompletions(x *exchange) error {
 		envelope:  newEnvelope[chatChoice]("chatcmpl-"+x.id, "chat.completion.chunk", s.Names[0]),
 		reasoning: j.body.Get("include_reasoning").Bool(true),
 	}
-	s.converse(j, readChat(j.body), j.body.Get("response_format"))
+	s.converse(x.req.Context(), j, readChat(j.body), j.body.Get("response_format"))
 	sequences, err := s.plan(j, false)
 	if err != nil {
 		return err

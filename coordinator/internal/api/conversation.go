@@ -1,6 +1,7 @@
 package api
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -143,7 +144,7 @@ func readPastCall(id field.Value, function field.Object) pastCall {
 }
 
 // render applies the chat template. It returns nothing once the request has a mistake.
-func (s *server) render(c *conversation) string {
+func (s *server) render(ctx context.Context, c *conversation) string {
 	s.needTokenizer(c.source)
 	if s.Template == nil {
 		c.source.Refuse("needs a chat template, and this model has none; start the server with --chat-template, or use /v1/completions")
@@ -166,7 +167,7 @@ func (s *server) render(c *conversation) string {
 	var text string
 	var err error
 	if input.Messages, err = json.Marshal(messages); err == nil {
-		text, err = s.Template.Render(input)
+		text, err = s.Template.Render(ctx, input)
 	}
 	if err != nil {
 		c.source.Refuse("does not suit the chat template: %v", err)
@@ -185,11 +186,11 @@ func (c *conversation) leastBytes() (size int) {
 }
 
 // converse makes a conversation the job's prompt, and says how to read the reply.
-func (s *server) converse(j *job, c *conversation, format field.Value) {
+func (s *server) converse(ctx context.Context, j *job, c *conversation, format field.Value) {
 	if s.Tokenizer != nil && !j.truncates() {
 		s.refuseBySize(c.source, c.leastBytes())
 	}
-	text := s.render(c)
+	text := s.render(ctx, c)
 	constrained := s.constrain(j, &c.tools, format)
 	thinking := strings.HasSuffix(strings.TrimRight(text, " \n"), reply.ThinkOpen)
 	if thinking && constrained {

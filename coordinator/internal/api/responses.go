@@ -17,7 +17,7 @@ func (s *server) responses(x *exchange) error {
 	j.refuseForResponses()
 	s.readMaxTokens(j, j.body.Get("max_output_tokens").Or(j.body.Get("max_tokens")), unlimited, 1)
 	c := readInput(j.body)
-	s.converse(j, c, j.body.Get("text").Object().Get("format"))
+	s.converse(x.req.Context(), j, c, j.body.Get("text").Object().Get("format"))
 	f := &responseFormat{response: s.newResponse(x, j)}
 	sequences, err := s.plan(j, false)
 	if err != nil {

@@ -22,7 +22,7 @@ func (s *server) tokenize(x *exchange) error {
 	case isChat && prompt.Present():
 		prompt.Refuse("cannot come with messages; send one of them")
 	case isChat:
-		text = s.render(readChat(body))
+		text = s.render(x.req.Context(), readChat(body))
 	default:
 		text = prompt.Required().Text()
 		s.needTokenizer(prompt)

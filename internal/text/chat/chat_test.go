@@ -1,6 +1,7 @@
 package chat_test
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"flag"
@@ -62,7 +63,7 @@ func render(source, dir string, in chat.Input) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return template.Render(in)
+	return template.Render(context.Background(), in)
 }
 
 func compare(t *testing.T, name, got string, err error, want *string) {
@@ -86,10 +87,10 @@ func TestPromptsEqualTransformers(t *testing.T) {
 	ref, dir := readReference(t), modeltest.SmolLM(t)
 	own := must(chat.Load(dir))(t)
 	for name, want := range ref.Model {
-		got, err := own.Render(ref.input(name))
+		got, err := own.Render(t.Context(), ref.input(name))
 		compare(t, name, got, err, want)
 	}
-	ids := must(tokenizer.Load(dir))(t).Encode(must(own.Render(ref.input("several turns")))(t), false)
+	ids := must(tokenizer.Load(dir))(t).Encode(must(own.Render(t.Context(), ref.input("several turns")))(t), false)
 	if !slices.Equal(ids, ref.ModelIDs) {
 		t.Errorf("the prompt's ids are %v, want %v", ids, ref.ModelIDs)
 	}
@@ -132,7 +133,7 @@ func TestLoadFindsTheTemplateWhereTransformersDoes(t *testing.T) {
 				}
 			}
 			template := must(chat.Load(dir))(t)
-			if plain, tools := must(template.Render(hello))(t), must(template.Render(withTools))(t); plain != c.plain || tools != c.tools {
+			if plain, tools := must(template.Render(t.Context(), hello))(t), must(template.Render(t.Context(), withTools))(t); plain != c.plain || tools != c.tools {
 				t.Errorf("got %q and with tools %q, want %q and %q", plain, tools, c.plain, c.tools)
 			}
 		})

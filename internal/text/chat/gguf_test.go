@@ -26,7 +26,7 @@ func TestTheTemplateOfAGGUF(t *testing.T) {
 		}}))
 		var got string
 		if err == nil {
-			got, err = template.Render(chat.Input{Messages: []byte(`[{"role": "user", "content": "hi"}]`), Tools: []byte(c.tools)})
+			got, err = template.Render(t.Context(), chat.Input{Messages: []byte(`[{"role": "user", "content": "hi"}]`), Tools: []byte(c.tools)})
 		}
 		if got != c.want || errors.Is(err, chat.ErrNoTemplate) != (c.template == "") {
 			t.Errorf("%s: got %q and %v, want %q", name, got, err, c.want)

@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -26,8 +27,8 @@ type Input struct {
 // endMark shows where the template put the end of the final message.
 const endMark = "CONTINUE_FINAL_MESSAGE_TAG"
 
-// Render returns the prompt. An error means that the template does not take this input.
-func (t *Template) Render(in Input) (string, error) {
+// Render returns the prompt. An error means that the template does not take this input, or that ctx has ended.
+func (t *Template) Render(ctx context.Context, in Input) (string, error) {
 	if in.AddGenerationPrompt && in.ContinueFinalMessage {
 		return "", errors.New("continue_final_message and add_generation_prompt cannot both be true")
 	}
@@ -50,7 +51,7 @@ func (t *Template) Render(in Input) (string, error) {
 	if variables["tools"] != nil {
 		template = t.withTools
 	}
-	prompt, err := template.Render(variables)
+	prompt, err := template.Render(ctx, variables)
 	if err != nil {
 		return "", fmt.Errorf("chat template: %w", err)
 	}

@@ -8,6 +8,7 @@
 package jinja
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -25,9 +26,9 @@ func Parse(source string) (t *Template, err error) {
 }
 
 // Render runs the template. It does not change the variables.
-func (t *Template) Render(variables map[string]any) (text string, err error) {
+func (t *Template) Render(ctx context.Context, variables map[string]any) (text string, err error) {
 	defer catch(&err)
-	given := &scope{variables: variables, parent: &scope{variables: globals}, run: &run{}}
+	given := &scope{variables: variables, parent: &scope{variables: globals}, run: &run{ctx: ctx}}
 	return given.child().capture(t.body), nil
 }
 
@@ -54,6 +55,7 @@ const (
 
 // run is the state of one rendering.
 type run struct {
+	ctx          context.Context
 	out          *strings.Builder
 	depth, steps int
 }
@@ -64,6 +66,9 @@ func (r *run) write(text string) {
 }
 
 func (r *run) step() {
+	if err := r.ctx.Err(); err != nil {
+		panic(failure(err.Error()))
+	}
 	if r.steps++; r.steps > maxSteps {
 		panic(fail("the template takes over %d steps", maxSteps))
 	}
