@@ -10,7 +10,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/lockstep/lockstep/e2e/internal/rig"
 	"github.com/lockstep/lockstep/internal/modeltest"
@@ -102,16 +101,33 @@ func TestRecoveryAndPreemptionUseStoredPages(t *testing.T) {
 	}
 }
 
+// awaitSaved waits until a server that starts on a copy of a file store drafts most of a request's answer.
+func awaitSaved(t *testing.T, model, dir string, request rig.Request, accepted int) {
+	t.Helper()
+	rig.Eventually(t, rig.Patience, "the running server has saved what it learned", func() bool {
+		snapshot := t.TempDir()
+		if os.CopyFS(snapshot, os.DirFS(dir)) != nil {
+			return false // A file was renamed during the copy.
+		}
+		s := rig.Serve(t, model, "--kv-store file://"+snapshot)
+		defer s.Kill()
+		return 10*s.InTurn(request)[0].Accepted >= 9*accepted
+	})
+}
+
 func TestSpeculationSurvivesARestartAndAKill(t *testing.T) {
-	model, store := modeltest.Tiny(t, targetShape), fileStore(t)
-	for i, end := range []func(*rig.Server){stop, func(s *rig.Server) {
-		time.Sleep(time.Second) // what the docs allow for saving
-		s.Kill()
-	}} {
+	model, dir := modeltest.Tiny(t, targetShape), t.TempDir()
+	store := "--kv-store file://" + dir
+	for i, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
 		request := mix(400, 20)[0].With(rig.Request{"temperature": 1.5, "seed": i})
 		s := rig.Serve(t, model, store)
 		before := s.InTurn(request, request)
-		end(s)
+		if signal == syscall.SIGTERM {
+			stop(s)
+		} else {
+			awaitSaved(t, model, dir, request, before[1].Accepted)
+			s.Kill()
+		}
 		s = rig.Serve(t, model, store)
 		after := s.InTurn(request.With(rig.Request{"cache_salt": "other"}), request)
 		t.Logf("accepted: %d cold, %d repeated, %d after the restart", before[0].Accepted, before[1].Accepted, after[1].Accepted)

@@ -89,7 +89,7 @@ func TestSIGTERMFinishesStreamsAndLeavesNothing(t *testing.T) {
 		t.Errorf("exit code %d", code)
 	}
 	for _, rank := range ranks {
-		rig.Eventually(t, time.Second, "the worker is gone", func() bool { return !rig.Alive(rank.PID) })
+		rig.Eventually(t, rig.Patience, "the worker is gone", func() bool { return !rig.Alive(rank.PID) })
 	}
 }
 

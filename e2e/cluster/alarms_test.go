@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"cmp"
 	"fmt"
+	"io"
 	"net"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/e2e/internal/rig"
+	"github.com/lockstep/lockstep/internal/fault"
 	"github.com/lockstep/lockstep/internal/modeltest"
 	"github.com/lockstep/lockstep/internal/report"
 )
@@ -36,20 +38,33 @@ func TestNoAlarmForSlowWork(t *testing.T) {
 	}
 }
 
+// outlastAnAlarm freezes the worker of a control server and waits for its report. A false alarm of another server
+// would have come in that time too.
+func outlastAnAlarm(control *rig.Server) {
+	control.T.Helper()
+	control.AwaitReady()
+	pid := rankPIDs(control)[0]
+	stall, _ := provoke(control, func() { rig.Signal(control.T, pid, syscall.SIGSTOP) })
+	blames(control.T, stall, 0, pid, fault.Frozen)
+}
+
 func TestNoAlarmBesideTwoBusyLoops(t *testing.T) {
 	s := rig.Serve(t, tiny(t), "-tp 2")
+	control := rig.Serve(t, tiny(t), "--threads 1")
 	for range 2 {
 		rig.Start(t, rig.Need(t, "sh"), "-c", "while :; do :; done")
 	}
 	tr := tinyTraffic(t, s)
-	time.Sleep(4 * time.Second)
+	outlastAnAlarm(control)
+	outlastAnAlarm(control)
 	tr.awaitAnswers()
 	s.NoStall()
 }
 
 func TestNoAlarmAfterTheCoordinatorWasPaused(t *testing.T) {
-	// Ten seconds are enough for NATS to drop the connections, and use up the time that a client has for its headers.
-	// All setups are paused at once, to save time.
+	// The pause lasts until a control server has dropped a client that is slow with its headers. That is also long
+	// enough for NATS to drop its connections. All setups are paused at once, to save time.
+	control := rig.Serve(t, tiny(t), "--threads 1")
 	var servers []*rig.Server
 	var loads []*traffic
 	for _, flags := range []string{"", overNATS, " --nats " + startNATS(t, onLoopback+withToken+"ping_interval: 1s").url()} {
@@ -59,40 +74,48 @@ func TestNoAlarmAfterTheCoordinatorWasPaused(t *testing.T) {
 		servers = append(servers, s)
 	}
 	var before [][]int
-	var finishes []func()
+	var unfinished []net.Conn
 	for _, s := range servers {
-		finishes = append(finishes, beginRequest(t, s))
-		before, loads = append(before, rankPIDs(s)), append(loads, tinyTraffic(t, s))
+		unfinished = append(unfinished, beginRequest(t, s))
+		before = append(before, rankPIDs(s))
+		loads = append(loads, tinyTraffic(t, s))
 		rig.Signal(t, s.PID, syscall.SIGSTOP)
 	}
-	time.Sleep(10 * time.Second)
+	if _, err := io.Copy(io.Discard, beginRequest(t, control)); err != nil {
+		t.Fatalf("the control server did not drop a client that never finished its headers: %v", err)
+	}
 	for i, s := range servers {
 		rig.Signal(t, s.PID, syscall.SIGCONT)
 		loads[i].awaitAnswers()
 		loads[i].stop()
-		finishes[i]()
+		finishRequest(t, unfinished[i])
 	}
-	time.Sleep(2500 * time.Millisecond) // a late alarm would come within a stall timeout
+	outlastAnAlarm(control)
 	for i, s := range servers {
-		if s.NoStall(); !slices.Equal(rankPIDs(s), before[i]) {
+		s.NoStall()
+		if !slices.Equal(rankPIDs(s), before[i]) {
 			t.Errorf("setup %d: the ranks were %v and are %v", i, before[i], rankPIDs(s))
 		}
 	}
 }
 
-// beginRequest sends the first line of a request. Finishing it sends the rest, and expects an answer.
-func beginRequest(t *testing.T, s *rig.Server) (finish func()) {
+// beginRequest sends the first line of a request.
+func beginRequest(t *testing.T, s *rig.Server) net.Conn {
 	conn, err := net.Dial("tcp", strings.TrimPrefix(s.URL, "http://"))
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { conn.Close() })
+	_ = conn.SetReadDeadline(time.Now().Add(rig.Patience))
 	fmt.Fprint(conn, "GET /v1/models HTTP/1.1\r\n")
-	return func() {
-		fmt.Fprint(conn, "Host: localhost\r\n\r\n")
-		_ = conn.SetReadDeadline(time.Now().Add(rig.Patience))
-		if status, err := bufio.NewReader(conn).ReadString('\n'); status != "HTTP/1.1 200 OK\r\n" {
-			t.Errorf("a request begun before the pause got %q, %v", status, err)
-		}
+	return conn
+}
+
+// finishRequest sends the rest of a request, and expects an answer.
+func finishRequest(t *testing.T, conn net.Conn) {
+	_ = conn.SetReadDeadline(time.Now().Add(rig.Patience))
+	fmt.Fprint(conn, "Host: localhost\r\n\r\n")
+	if status, err := bufio.NewReader(conn).ReadString('\n'); status != "HTTP/1.1 200 OK\r\n" {
+		t.Errorf("a request begun before the pause got %q, %v", status, err)
 	}
 }

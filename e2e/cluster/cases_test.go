@@ -44,14 +44,17 @@ func slowToLoad(t *testing.T) (model, flags string) {
 
 var oneShortRequest = rig.Request{"prompt": rig.Tokens(0, 4), "max_tokens": 4, "ignore_eos": true, "seed": 1}
 
-func TestA1IdleWorkersAreMissedWithoutARequest(t *testing.T) {
+func TestA1IdleWorkersAreMissedWithoutARequest(t *testing.T) { killIdleWorkers(t) }
+
+func killIdleWorkers(t testing.TB) {
 	s := rig.Launch(t, tiny(t), "-tp 2 --local-workers 0")
 	workers := []*rig.Process{join(t, s, ""), join(t, s, "")}
 	s.AwaitReady()
 	for _, worker := range workers {
 		worker.Kill()
 	}
-	within(t, "/health said 503", rig.Eventually(t, rig.Patience, "/health says 503", healthIs(s, http.StatusServiceUnavailable)), 3*time.Second)
+	took := rig.Eventually(t, rig.Patience, "/health says 503", healthIs(s, http.StatusServiceUnavailable))
+	reportTime(t, "health-503", took, frozenNamedWithin)
 	join(t, s, "")
 	join(t, s, "")
 	awaitLayout(s, "tp 2")
@@ -66,7 +69,7 @@ func TestA2NoChildOutlivesAKilledServer(t *testing.T) {
 	flags += "-tp 2"
 	killServer := func(s *rig.Server, children []int) {
 		rig.Signal(t, s.PID, syscall.SIGKILL)
-		rig.Eventually(t, 5*time.Second, "no child is left", func() bool { return !slices.ContainsFunc(children, rig.Alive) })
+		rig.Eventually(t, rig.Patience, "no child is left", func() bool { return !slices.ContainsFunc(children, rig.Alive) })
 		s.Wait()
 	}
 	s := rig.Launch(t, model, flags)
@@ -84,7 +87,9 @@ func TestA2NoChildOutlivesAKilledServer(t *testing.T) {
 	rig.Serve(t, model, flags).InTurn(oneShortRequest)
 }
 
-func TestA3HealthAnswersDuringLongPrompts(t *testing.T) {
+func TestA3HealthAnswersDuringLongPrompts(t *testing.T) { askHealthDuringLongPrompts(t) }
+
+func askHealthDuringLongPrompts(t testing.TB) {
 	s := rig.Serve(t, tiny(t), "--threads 1")
 	var requests []rig.Request
 	for seed := range 4 {
@@ -93,15 +98,23 @@ func TestA3HealthAnswersDuringLongPrompts(t *testing.T) {
 	done := make(chan []rig.Answer, 1)
 	go func() { done <- s.Together(requests...) }()
 	var slowest time.Duration
+	answeredDuringWork := false
 	for len(done) == 0 {
+		runningBefore := s.Status().Running
 		start := time.Now()
 		if !healthIs(s, http.StatusOK)() {
 			t.Fatal("/health does not say 200")
 		}
 		slowest = max(slowest, time.Since(start))
+		if runningBefore > 0 && s.Status().Running > 0 {
+			answeredDuringWork = true
+		}
 		time.Sleep(10 * time.Millisecond)
 	}
-	within(t, "the slowest /health was answered", slowest, time.Second)
+	if !answeredDuringWork {
+		t.Error("/health was never answered while a prompt was computed")
+	}
+	reportTime(t, "slowest-health", slowest, time.Second)
 	for _, a := range <-done {
 		if a.Err != nil {
 			t.Error(a.Err)

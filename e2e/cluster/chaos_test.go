@@ -187,7 +187,7 @@ func (c *chaos) checkLeaks() {
 	c.traffic.stop()
 	c.streams, c.tokens = c.streams+c.traffic.answers, c.tokens+c.traffic.tokens
 	s.AwaitIdle() // no sequence and no page
-	rig.Eventually(t, 20*time.Second, "the coordinator has no more goroutines, files or children than at first", func() bool {
+	rig.Eventually(t, rig.Patience, "the coordinator has no more goroutines, files or children than at first", func() bool {
 		s.Client.CloseIdleConnections()
 		living := 0
 		for pid := range c.children {

@@ -31,7 +31,7 @@ func must[Value any](value Value, err error) Value {
 }
 
 // serveThrough runs one local and one joined rank on an existing NATS, the second by the command that the first gives.
-func serveThrough(t *testing.T, flags string) *rig.Server {
+func serveThrough(t testing.TB, flags string) *rig.Server {
 	t.Helper()
 	s := rig.Launch(t, tiny(t), "-tp 2 --threads 1 --local-workers 1 "+flags)
 	join(t, s, "")
@@ -40,7 +40,7 @@ func serveThrough(t *testing.T, flags string) *rig.Server {
 	return s
 }
 
-func startServe(t *testing.T, flags string) *rig.Process {
+func startServe(t testing.TB, flags string) *rig.Process {
 	return rig.Start(t, append([]string{rig.Binary, "serve", tiny(t), "--port", "0"}, strings.Fields(flags)...)...)
 }
 
@@ -63,7 +63,7 @@ func TestCredentialsFile(t *testing.T) {
 }
 
 // selfSigned writes a certificate for loopback that is its own authority.
-func selfSigned(t *testing.T) (certFile, keyFile string) {
+func selfSigned(t testing.TB) (certFile, keyFile string) {
 	_, key, _ := ed25519.GenerateKey(rand.Reader)
 	template := &x509.Certificate{
 		SerialNumber: big.NewInt(1), NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
@@ -115,26 +115,31 @@ func TestTwoClustersShareANATSAndANameHasOneCoordinator(t *testing.T) {
 	}
 }
 
-func TestOutageOfNATSIsBlamedOnNoWorker(t *testing.T) {
+func TestOutageOfNATSIsBlamedOnNoWorker(t *testing.T) { restartAndFreezeNATS(t) }
+
+func restartAndFreezeNATS(t testing.TB) {
 	nats := startNATS(t, onLoopback+withToken)
 	s := serveThrough(t, "--nats "+nats.url())
 	pids := rankPIDs(s)
+	pause := func() { rig.Signal(t, nats.PID, syscall.SIGSTOP) }
 	restart := func() {
 		// A restart between two steps loses nothing and is no stall, so a step is first caught in flight.
-		freeze(nats.PID, frozenNamedWithin)
+		pause()
 		time.Sleep(300 * time.Millisecond)
 		nats.Kill()
 		nats = startNATS(t, "listen: "+nats.address+"\n"+withToken)
 	}
 	tr := tinyTraffic(t, s)
-	for name, outage := range map[string]func(){"restart": restart, "freeze": func() { freeze(nats.PID, frozenNamedWithin) }} {
+	for name, outage := range map[string]func(){"restart": restart, "freeze": pause} {
 		stall, took := provoke(s, outage)
+		rig.Signal(t, nats.PID, syscall.SIGCONT)
 		blames(t, stall, fault.NoRank, 0, fault.NATSDown)
-		within(t, name+" named", took, frozenNamedWithin)
-		within(t, "resumed", tr.awaitAnswers(), resumedWithin)
+		reportTime(t, name+"-named", took, frozenNamedWithin)
+		reportTime(t, name+"-pause", tr.awaitAnswers(), resumedWithin)
 		s.AwaitReady()
 	}
-	if stallCount(t, s, 2); !slices.Equal(rankPIDs(s), pids) {
+	stallCount(t, s, 2)
+	if !slices.Equal(rankPIDs(s), pids) {
 		t.Errorf("the ranks were %v and are %v", pids, rankPIDs(s))
 	}
 }

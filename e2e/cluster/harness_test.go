@@ -18,14 +18,7 @@ import (
 	"github.com/lockstep/lockstep/internal/report"
 )
 
-const (
-	token = "the-test-token"
-
-	// What the product promises at its default timeouts.
-	frozenNamedWithin = 3 * time.Second
-	killedNamedWithin = 500 * time.Millisecond
-	resumedWithin     = 5 * time.Second
-)
+const token = "the-test-token"
 
 func TestMain(m *testing.M) {
 	if config := os.Getenv(natsConfigVariable); config != "" {
@@ -35,7 +28,7 @@ func TestMain(m *testing.M) {
 	rig.Main(m)
 }
 
-func tiny(t *testing.T) string { return modeltest.Tiny(t, modeltest.Shape{}) }
+func tiny(t testing.TB) string { return modeltest.Tiny(t, modeltest.Shape{}) }
 
 // tinyRequests cover greedy decoding, sampling, penalties and stop strings.
 var tinyRequests = func() (requests []rig.Request) {
@@ -51,7 +44,7 @@ var tinyRequests = func() (requests []rig.Request) {
 }()
 
 // reference answers requests on one undisturbed worker.
-func reference(t *testing.T, model, flags string, requests ...rig.Request) []rig.Answer {
+func reference(t testing.TB, model, flags string, requests ...rig.Request) []rig.Answer {
 	t.Helper()
 	s := rig.Serve(t, model, flags+" --threads 1 "+rig.Reference)
 	defer s.Kill()
@@ -64,7 +57,7 @@ var tinyAnswers struct {
 }
 
 // tinyReference is the reference for tinyRequests, computed once.
-func tinyReference(t *testing.T) []rig.Answer {
+func tinyReference(t testing.TB) []rig.Answer {
 	t.Helper()
 	tinyAnswers.Lock()
 	defer tinyAnswers.Unlock()
@@ -75,13 +68,13 @@ func tinyReference(t *testing.T) []rig.Answer {
 }
 
 // answersRight fails the test unless a server of the tiny model answers as the reference does.
-func answersRight(t *testing.T, s *rig.Server) {
+func answersRight(t testing.TB, s *rig.Server) {
 	t.Helper()
 	rig.Same(t, s.Together(tinyRequests...), tinyReference(t))
 }
 
 // startWorker runs a worker with no weights. Flags may override those before them, and prefix is the start of its command line.
-func startWorker(t *testing.T, flags string, prefix ...string) *rig.Process {
+func startWorker(t testing.TB, flags string, prefix ...string) *rig.Process {
 	t.Helper()
 	return rig.Start(t, slices.Concat(prefix, []string{rig.Binary, "worker", "--threads", "1", "--cache-dir", t.TempDir()}, strings.Fields(flags))...)
 }
@@ -92,7 +85,7 @@ func joinFlags(s *rig.Server) string {
 }
 
 // join starts a worker and waits until the server has admitted it.
-func join(t *testing.T, s *rig.Server, flags string) *rig.Process {
+func join(t testing.TB, s *rig.Server, flags string) *rig.Process {
 	t.Helper()
 	worker := startWorker(t, joinFlags(s)+" "+flags)
 	worker.Await("joined")
@@ -129,7 +122,7 @@ func provoke(s *rig.Server, cause func()) (report.Stall, time.Duration) {
 	return s.Stalls()[len(before)], took
 }
 
-func blames(t *testing.T, stall report.Stall, rank, pid int, cause fault.Cause) {
+func blames(t testing.TB, stall report.Stall, rank, pid int, cause fault.Cause) {
 	t.Helper()
 	if stall.Rank != rank || stall.PID != pid || stall.Cause != cause {
 		t.Errorf("blamed rank %d, pid %d, for %s; want rank %d, pid %d, for %s: %s",
@@ -137,14 +130,7 @@ func blames(t *testing.T, stall report.Stall, rank, pid int, cause fault.Cause) 
 	}
 }
 
-func within(t *testing.T, what string, took, limit time.Duration) {
-	t.Helper()
-	if t.Logf("%s after %v", what, took.Round(100*time.Microsecond)); took > limit {
-		t.Errorf("%s after %v, where %v is promised", what, took, limit)
-	}
-}
-
-func stallCount(t *testing.T, s *rig.Server, want int) {
+func stallCount(t testing.TB, s *rig.Server, want int) {
 	t.Helper()
 	if stalls := s.Stalls(); len(stalls) != want {
 		t.Errorf("%d stalls, want %d", len(stalls), want)
@@ -154,7 +140,7 @@ func stallCount(t *testing.T, s *rig.Server, want int) {
 	}
 }
 
-func contains(t *testing.T, text string, parts ...string) {
+func contains(t testing.TB, text string, parts ...string) {
 	t.Helper()
 	for _, part := range parts {
 		if !strings.Contains(text, part) {
@@ -166,7 +152,7 @@ func contains(t *testing.T, text string, parts ...string) {
 // traffic keeps a stream of each request open, one after another, and fails the test for any that is
 // taken and does not end as the reference did. A refusal with 503 is tried again.
 type traffic struct {
-	t       *testing.T
+	t       testing.TB
 	cancel  context.CancelFunc
 	clients sync.WaitGroup
 
@@ -178,11 +164,11 @@ type traffic struct {
 	longestGap time.Duration
 }
 
-func tinyTraffic(t *testing.T, s *rig.Server) *traffic {
+func tinyTraffic(t testing.TB, s *rig.Server) *traffic {
 	return startTraffic(t, s, tinyRequests, tinyReference(t))
 }
 
-func startTraffic(t *testing.T, s *rig.Server, requests []rig.Request, want []rig.Answer) *traffic {
+func startTraffic(t testing.TB, s *rig.Server, requests []rig.Request, want []rig.Answer) *traffic {
 	running, cancel := context.WithCancel(t.Context())
 	tr := &traffic{t: t, cancel: cancel, lastSent: make([]time.Time, len(requests))}
 	t.Cleanup(tr.stop)
@@ -245,7 +231,7 @@ func (tr *traffic) String() string {
 	return fmt.Sprintf("%d streams and %d tokens were right, and %d requests were told to retry", tr.answers, tr.tokens, tr.refusals)
 }
 
-func logCount(t *testing.T, p *rig.Process, text string, want int) {
+func logCount(t testing.TB, p *rig.Process, text string, want int) {
 	t.Helper()
 	if got := strings.Count(p.Output(), text); got != want {
 		t.Errorf("the log has %q %d times, want %d", text, got, want)

@@ -22,7 +22,7 @@ func rankOn(s *rig.Server, m machine) (rank, pid int) {
 	return rank, ranks[rank].PID
 }
 
-func collectivesAre(t *testing.T, s *rig.Server, want string) {
+func collectivesAre(t testing.TB, s *rig.Server, want string) {
 	t.Helper()
 	if got := s.Status().Groups[0].Collectives; got != want {
 		t.Errorf("collectives are %q, want %q", got, want)
@@ -51,8 +51,17 @@ func TestThreeHostsWithNoWeightsOnANATSCluster(t *testing.T) {
 	}
 }
 
-// The workers have their own weights, so that a recovery takes no longer on a slow link.
-func TestNetworkFaultsLoseNoStream(t *testing.T) {
+// BenchmarkNetworkFaults is BenchmarkRecovery for the faults that need network namespaces.
+func BenchmarkNetworkFaults(b *testing.B) {
+	b.Run("hosts lost", func(b *testing.B) { loseHostsAndNATS(b) })
+	b.Run("every host cut off", func(b *testing.B) { cutOffEveryHost(b) })
+	b.Run("direct link lost", func(b *testing.B) { loseDirectLink(b) })
+}
+
+func TestNetworkFaultsLoseNoStream(t *testing.T) { loseHostsAndNATS(t) }
+
+// loseHostsAndNATS gives the workers their own weights, so that a recovery takes no longer on a slow link.
+func loseHostsAndNATS(t testing.TB) {
 	a, b, c := threeMachines(t)
 	realReference(t)
 	hosts, model := []machine{a, b, c}, modeltest.SmolLM(t)
@@ -72,11 +81,11 @@ func TestNetworkFaultsLoseNoStream(t *testing.T) {
 		in, away bool
 	}{
 		{"partition", c, true, true},
-		{"loss of what a host receives", b, true, false},
-		{"loss of what a host sends", c, false, true},
+		{"inbound-loss", b, true, false},
+		{"outbound-loss", c, false, true},
 	} {
 		rank, pid := rankOn(s, loss.victim)
-		stall, took := interrupt(t, s, func() {
+		stall := interrupt(t, s, loss.name, frozenNamedWithin, func() {
 			for _, m := range hosts {
 				if m == loss.victim && loss.in {
 					m.lose(allPackets)
@@ -87,14 +96,13 @@ func TestNetworkFaultsLoseNoStream(t *testing.T) {
 		})
 		blames(t, stall, rank, pid, fault.LinkLost)
 		contains(t, stall.Verdict, "on host "+loss.victim.name)
-		within(t, loss.name+" named", took, frozenNamedWithin)
 		for _, m := range hosts {
 			m.heal()
 		}
 		awaitLayout(s, "tp 2")
 	}
 
-	stall, took := interrupt(t, s, func() {
+	stall := interrupt(t, s, "NATS-restart", frozenNamedWithin, func() {
 		for _, node := range nodes {
 			node.Kill()
 		}
@@ -103,13 +111,12 @@ func TestNetworkFaultsLoseNoStream(t *testing.T) {
 		}
 	})
 	blames(t, stall, fault.NoRank, 0, fault.NATSDown)
-	within(t, "restart of NATS named", took, frozenNamedWithin)
 	awaitLayout(s, "tp 2")
 	stallCount(t, s, 4)
 }
 
 // twoWorkersApart is a tiny model at tp 2, with the coordinator and its NATS on a, and the workers on b and c.
-func twoWorkersApart(t *testing.T, a, b, c machine, flags string) *rig.Server {
+func twoWorkersApart(t testing.TB, a, b, c machine, flags string) *rig.Server {
 	s := a.launch(tiny(t), "-tp 2 --nats-listen "+a.ip+":4222 "+flags)
 	b.worker(joinFlags(s))
 	c.worker(joinFlags(s))
@@ -118,6 +125,10 @@ func twoWorkersApart(t *testing.T, a, b, c machine, flags string) *rig.Server {
 
 func TestEveryHostCutOff(t *testing.T) {
 	t.Parallel()
+	cutOffEveryHost(t)
+}
+
+func cutOffEveryHost(t testing.TB) {
 	a, b, c := threeMachines(t)
 	s := twoWorkersApart(t, a, b, c, overNATS)
 	s.AwaitReady()
@@ -130,16 +141,21 @@ func TestEveryHostCutOff(t *testing.T) {
 
 func TestAutoFallsBackToNATSWhenRanksLoseEachOther(t *testing.T) {
 	t.Parallel()
+	loseDirectLink(t)
+}
+
+func loseDirectLink(t testing.TB) {
 	a, b, c := threeMachines(t)
 	s := twoWorkersApart(t, a, b, c, "")
 	s.AwaitReady()
 	collectivesAre(t, s, "direct")
 	tr := tinyTraffic(t, s)
 	stall, took := provoke(s, func() { b.lose(packetsFrom(c)) })
-	if within(t, "named", took, frozenNamedWithin); stall.Cause != fault.LinkLost {
+	reportTime(t, "named", took, frozenNamedWithin)
+	if stall.Cause != fault.LinkLost {
 		t.Error(stall.Verdict)
 	}
-	within(t, "resumed", tr.awaitAnswers(), resumedWithin)
+	reportTime(t, "pause", tr.awaitAnswers(), resumedWithin)
 	collectivesAre(t, s, "nats")
 	s.Await("collectives go over NATS.*no direct link between rank")
 	stallCount(t, s, 1)

@@ -38,7 +38,7 @@ type natsServer struct {
 func (n natsServer) url() string { return "nats://" + n.address }
 
 // startNATS runs a server from the text of its configuration file. Prefix is the start of its command line.
-func startNATS(t *testing.T, config string, prefix ...string) natsServer {
+func startNATS(t testing.TB, config string, prefix ...string) natsServer {
 	t.Helper()
 	self, err := os.Executable()
 	if err != nil {
@@ -55,7 +55,7 @@ const (
 	withToken  = "authorization { token: " + token + " }\n"
 )
 
-func writeFile(t *testing.T, name string, content []byte) string {
+func writeFile(t testing.TB, name string, content []byte) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), name)
 	if err := os.WriteFile(path, content, 0o600); err != nil {

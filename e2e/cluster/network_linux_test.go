@@ -19,12 +19,12 @@ import (
 
 // machine is a network namespace. Those of one test share a switch and reach nothing else.
 type machine struct {
-	t                   *testing.T
+	t                   testing.TB
 	name, namespace, ip string
 }
 
 // threeMachines makes the hosts a, b and c.
-func threeMachines(t *testing.T) (a, b, c machine) {
+func threeMachines(t testing.TB) (a, b, c machine) {
 	t.Helper()
 	if os.Geteuid() != 0 {
 		rig.Skip(t, "network namespaces need root")
