@@ -89,10 +89,11 @@ func TestSilentClientIsDroppedButNotForAPause(t *testing.T) {
 				ended := make(chan struct{})
 				server := httptest.NewUnstartedServer(clock.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 					defer close(ended)
-					start := time.Now()
-					err := wait(w, r, start.Add(time.Second))
-					if took := time.Since(start); !errors.Is(err, os.ErrDeadlineExceeded) || took < 2*time.Second || r.ProtoMajor != version {
-						t.Errorf("%s: %v after %v", r.Proto, err, took)
+					start := clock.Now()
+					err := wait(w, r, time.Now().Add(time.Second))
+					counted := clock.Now().Sub(start)
+					if !errors.Is(err, os.ErrDeadlineExceeded) || counted < time.Second || r.ProtoMajor != version {
+						t.Errorf("%s: %v when the clock had counted %v", r.Proto, err, counted)
 					}
 				})))
 				server.Listener, server.EnableHTTP2 = clock.Listener(server.Listener), version == 2
