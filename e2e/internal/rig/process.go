@@ -3,6 +3,7 @@ package rig
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -46,7 +47,24 @@ func buildAndRun(m *testing.M) (exitCode int, err error) {
 	if err := Build(Binary); err != nil {
 		return 0, err
 	}
-	return m.Run(), nil
+	// A binary that was built with -race writes its reports here. Its exit code would not do, since tests kill it,
+	// and a server replaces a worker that has ended.
+	reports := filepath.Join(dir, "race")
+	if err := os.Setenv("GORACE", "atexit_sleep_ms=0 log_path="+reports); err != nil {
+		return 0, err
+	}
+	exitCode = m.Run()
+	return exitCode, reportedRaces(reports)
+}
+
+// reportedRaces returns what the race detector wrote to the files with this prefix, or nil if there are none.
+func reportedRaces(prefix string) error {
+	files, err := filepath.Glob(prefix + ".*")
+	for _, file := range files {
+		text, readErr := os.ReadFile(file)
+		err = errors.Join(err, readErr, fmt.Errorf("the binary has a data race:\n%s", text))
+	}
+	return err
 }
 
 // Build writes the binary to path, with more environment such as GOARCH=arm64.
