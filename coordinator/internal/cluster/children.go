@@ -153,10 +153,11 @@ func (all *children) ended(e ChildEnded) {
 	if last.member != nil {
 		last.member.Gone = e.Ending
 		// The end of a rank is a stall, and is dealt with as one.
-		if last.member.state != free {
+		if last.member.state == ranked || last.member.state == blamed {
 			return
 		}
-	} else {
+	} else if all.link.hasWorkedSince(last.startedAt, all.now) {
+		// Without NATS no worker can join, and an outage of NATS is waited out.
 		c.failedStarts.add(all.now.Awake, cmp.Or(last.refusal, e.Ending+"; its own messages say why"))
 	}
 	all.warn("a local worker ended, and is started again", "worker", c.slot, "ending", e.Ending)
@@ -186,7 +187,7 @@ func (all *children) isExpected(g *group) bool {
 		if c.state == childDown || c.seat == nil || c.seat.Group != g.index {
 			return false
 		}
-		if c.member == nil {
+		if c.member == nil || c.member.state == welcomed {
 			return all.now.Since(c.startedAt) < all.StallTimeout
 		}
 		return c.member.state == blamed || c.member.Gone != ""

@@ -171,20 +171,3 @@ func (c *Cluster) mayServe() bool {
 	}
 	return false
 }
-
-// link is what is known of NATS.
-type link struct {
-	// heardAt is when a pulse last came back, and brokeAt when NATS last broke or came back from a silence.
-	heardAt, brokeAt time.Time
-	// breaks counts the losses of a connection, and lostAt is when the last became known.
-	breaks uint64
-	lostAt time.Time
-}
-
-// echo notes that NATS delivers. After a silence or a pause of this process, workers get a moment to find it again.
-func (l *link) echo(now stall.Moment) {
-	if now.Since(l.heardAt) > 3*wire.PulseInterval || now.PausedAt.After(l.heardAt) {
-		l.brokeAt = now.Awake
-	}
-	l.heardAt = now.Awake
-}

@@ -67,6 +67,10 @@ func (c *Cluster) hear(beat *wire.Beat) {
 	isLoading := !beat.Ready && beat.Progress != m.Beat.Progress
 	m.clock.update(beat, report.At(c.now.Wall))
 	m.Hear(beat, c.now.Awake)
+	if m.state == welcomed {
+		m.state = free
+		c.isDue = true
+	}
 	if m.state == blamed && beat.Epoch == 0 && !m.isBeingDumped() {
 		m.state = free
 	}

@@ -12,9 +12,10 @@ import (
 type memberState uint8
 
 const (
-	free   memberState = iota // It has no rank, though it may still be leaving its last epoch.
-	ranked                    // It has a rank in its group's current epoch.
-	blamed                    // It has stalled its group, and has not been idle since.
+	welcomed memberState = iota // It has sent no heartbeat yet, so its welcome may have been lost.
+	free                        // It has no rank, though it may still be leaving its last epoch.
+	ranked                      // It has a rank in its group's current epoch.
+	blamed                      // It has stalled its group, and has not been idle since.
 )
 
 // member is a worker that was admitted.

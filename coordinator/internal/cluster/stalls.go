@@ -21,7 +21,7 @@ func (c *Cluster) judge(g *group) {
 	}
 	view := stall.Group{
 		Now: c.now.Awake, Timeout: c.StallTimeout, Epoch: g.epoch, FormedAt: g.formedAt, Layout: g.layout, Direct: g.direct,
-		Step: g.flight.Oldest, SentAt: g.flight.SentAt, NATSHeardAt: c.link.heardAt, NATSBrokeAt: c.link.brokeAt,
+		Step: g.flight.Oldest, SentAt: g.flight.DueSince(), NATSHeardAt: c.link.heardAt, NATSBrokeAt: c.link.brokeAt, ResumedAt: c.now.ResumedAt,
 	}
 	for _, m := range g.ranks {
 		view.Ranks = append(view.Ranks, &m.Rank)
@@ -44,7 +44,7 @@ func natsDown(g *group, detail string) *fault.Error {
 func (c *Cluster) declareStall(g *group, verdict *fault.Error) {
 	// While this process is paused, NATS drops its connections. What is lost with them is nobody's fault.
 	isLostInTransit := verdict.Cause == fault.NATSDown || verdict.Cause == fault.FrameLost
-	if isLostInTransit && c.now.Since(c.now.PausedAt) < 2*c.StallTimeout && c.now.Since(c.link.heardAt) < c.StallTimeout {
+	if isLostInTransit && c.link.sincePause(c.now) < 2*c.StallTimeout && c.now.Since(c.link.heardAt) < c.StallTimeout {
 		c.warn("the coordinator was paused and frames were lost; the group starts over from its tokens", "group", g.index)
 		c.fence(g, nil)
 		return

@@ -17,7 +17,9 @@ type Moment struct {
 	Awake time.Time
 	// Wall is the time of day, for reports.
 	Wall time.Time
-	// PausedAt is when the reader last came back from a pause of more than a second, in the time of Awake.
+	// ResumedAt is when the reader last came back from any pause, in the time of Awake.
+	ResumedAt time.Time
+	// PausedAt is the same for a pause of more than a second, in which NATS may have dropped its connections.
 	PausedAt time.Time
 }
 
@@ -36,6 +38,9 @@ func (c *Clock) Read(wall time.Time) Moment {
 	gap := wall.Sub(c.last.Wall)
 	c.last.Wall = wall
 	c.last.Awake = c.last.Awake.Add(min(gap, longestGap))
+	if gap > longestGap {
+		c.last.ResumedAt = c.last.Awake
+	}
 	if gap > time.Second {
 		c.last.PausedAt = c.last.Awake
 	}

@@ -39,7 +39,8 @@ type Rank struct {
 
 // Hear takes a heartbeat.
 func (r *Rank) Hear(beat *wire.Beat, now time.Time) {
-	if beat.Progress != r.Beat.Progress {
+	// Taking up a rank is progress too, or one whose assignment came late would be stuck from the start.
+	if beat.Progress != r.Beat.Progress || beat.Epoch != r.Beat.Epoch {
 		r.ProgressAt = now
 	}
 	if r.Beat.Trouble == nil {
@@ -47,9 +48,6 @@ func (r *Rank) Hear(beat *wire.Beat, now time.Time) {
 	}
 	r.Beat, r.HeardAt, r.Reach = *beat, now, Untested
 }
-
-// deafFor is how long the worker has heard nothing from the coordinator, by its own clock.
-func (r *Rank) deafFor() time.Duration { return (r.Beat.SentAt - r.Beat.PulseHeardAt).Duration() }
 
 // Group is a group at one moment.
 type Group struct {
@@ -67,6 +65,7 @@ type Group struct {
 
 	NATSHeardAt time.Time // when a frame of the coordinator's own last came back to it
 	NATSBrokeAt time.Time // when it last broke, or came back from a silence
+	ResumedAt   time.Time // as in Moment
 }
 
 // Judge names the rank at fault if the group has stalled. Locate then says where it stopped.
@@ -80,6 +79,24 @@ func Judge(g *Group) *fault.Error {
 		}
 	}
 	return nil
+}
+
+// deafFor is how long a worker has missed pulses that it should have heard.
+func (g *Group) deafFor(r *Rank) time.Duration {
+	byItsClock := (r.Beat.SentAt - r.Beat.PulseHeardAt).Duration()
+	return min(g.withNATS(r, byItsClock), r.HeardAt.Sub(g.ResumedAt))
+}
+
+// deafAfter is longer than a delay of NATS that goes unnoticed, as far as the timeout allows.
+func (g *Group) deafAfter() time.Duration {
+	return max(g.Timeout/2, min(4*wire.PulseInterval, 4*g.Timeout/5))
+}
+
+// withNATS is the part of the time before a rank's last heartbeat in which NATS is known to have worked. When NATS
+// comes back it first delivers old heartbeats, which say nothing of the frames that are still on their way.
+func (g *Group) withNATS(r *Rank, before time.Duration) time.Duration {
+	withoutEcho := max(0, r.HeardAt.Sub(g.NATSHeardAt)-wire.PulseInterval)
+	return min(before-withoutEcho, r.HeardAt.Sub(g.NATSBrokeAt))
 }
 
 func (g *Group) blame(rank int, cause fault.Cause, detail string) *fault.Error {
@@ -135,25 +152,25 @@ func (g *Group) silent() *fault.Error {
 }
 
 // idleFor is how long a rank's own heartbeats show no progress since a moment. Silence does not add to it.
-func idleFor(r *Rank, since time.Time) time.Duration {
-	return min(r.HeardAt.Sub(r.ProgressAt), r.HeardAt.Sub(since))
+func (g *Group) idleFor(r *Rank, since time.Time) time.Duration {
+	return g.withNATS(r, min(r.HeardAt.Sub(r.ProgressAt), r.HeardAt.Sub(since)))
 }
 
 func (g *Group) stuck() *fault.Error {
 	for i, r := range g.Ranks {
 		beat := &r.Beat
-		switch idle := idleFor(r, g.FormedAt); {
+		switch idle := g.idleFor(r, g.FormedAt); {
 		case idle < g.Timeout || beat.Trouble != nil:
 		case beat.Epoch != g.Epoch:
 			return g.lost(i, "it does not take up its rank")
-		case !beat.Ready && r.deafFor() >= g.Timeout/2:
+		case !beat.Ready && g.deafFor(r) >= g.deafAfter():
 			return g.lost(i, "")
 		case !beat.Ready && (beat.Phase != fault.Link || idle >= linkTime),
 			beat.Received > beat.Finished && beat.WaitingFor == fault.NoRank:
 			err := g.blame(i, fault.Stuck, "for "+seconds(idle))
 			err.Site = beat.Site
 			return err
-		case beat.Received < g.Step && idleFor(r, g.SentAt) >= g.Timeout:
+		case beat.Received < g.Step && g.idleFor(r, g.SentAt) >= g.Timeout:
 			return g.lost(i, "the step never reached it")
 		}
 	}
@@ -167,7 +184,7 @@ func (g *Group) deadlocked() *fault.Error {
 	}
 	waiter := fault.NoRank
 	for i, r := range g.Ranks {
-		if idleFor(r, g.SentAt) < g.Timeout {
+		if g.idleFor(r, g.SentAt) < g.Timeout {
 			return nil
 		}
 		if awaited := r.Beat.WaitingFor; awaited >= 0 && awaited < len(g.Ranks) &&
@@ -182,7 +199,7 @@ func (g *Group) deadlocked() *fault.Error {
 	err := g.lost(waiting.WaitingFor, "its part of the collective never arrived")
 	if g.Direct {
 		err.Cause = fault.LinkLost // TCP loses no single frame
-	} else if g.Ranks[waiter].deafFor() >= g.Timeout/2 {
+	} else if g.deafFor(g.Ranks[waiter]) >= g.deafAfter() {
 		err = g.lost(waiter, "")
 		err.Site = waiting.Site
 		return err
@@ -193,7 +210,7 @@ func (g *Group) deadlocked() *fault.Error {
 
 // lost blames a missing frame on a rank's link, if the coordinator's pulses do not reach it either.
 func (g *Group) lost(rank int, detail string) *fault.Error {
-	if deaf := g.Ranks[rank].deafFor(); deaf >= g.Timeout/2 {
+	if deaf := g.deafFor(g.Ranks[rank]); deaf >= g.deafAfter() {
 		return g.blame(rank, fault.LinkLost, "it is heard, but has heard nothing for "+seconds(deaf))
 	}
 	return g.blame(rank, fault.FrameLost, detail)
@@ -231,4 +248,12 @@ type Flight struct {
 	SentAt time.Time
 	// AnsweredAt is when the last result came.
 	AnsweredAt time.Time
+}
+
+// DueSince is when the oldest step's turn began. In a pipeline that is only when the step before it was answered.
+func (f Flight) DueSince() time.Time {
+	if f.AnsweredAt.After(f.SentAt) {
+		return f.AnsweredAt
+	}
+	return f.SentAt
 }
