@@ -142,29 +142,3 @@ func TestLoadFindsTheTemplateWhereTransformersDoes(t *testing.T) {
 		t.Errorf("GPT-2: got %v, want ErrNoTemplate", err)
 	}
 }
-
-func TestARunawayTemplateEndsWithAnError(t *testing.T) {
-	for _, source := range []string{
-		`{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}`,
-		`{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}`,
-		`{{ 'a' * 10 ** 12 }}`,
-		`{% set s = namespace(t='a') %}{% for i in range(99) %}{% set s.t = s.t + s.t %}{% endfor %}`,
-		`{{ ` + strings.Repeat("(", 100_000) + ` }}`,
-	} {
-		if _, err := render(source, t.TempDir(), hello); err == nil {
-			t.Errorf("%.80s gave no error", source)
-		}
-	}
-}
-
-func FuzzRender(f *testing.F) {
-	ref, dir := readReference(f), f.TempDir()
-	for source := range ref.Snippets {
-		f.Add(source)
-	}
-	f.Fuzz(func(t *testing.T, source string) {
-		if _, err := render(source, dir, ref.input("one call")); err != nil && strings.Contains(err.Error(), "runtime error") {
-			t.Fatal(err)
-		}
-	})
-}

@@ -27,12 +27,18 @@ type Input struct {
 // endMark shows where the template put the end of the final message.
 const endMark = "CONTINUE_FINAL_MESSAGE_TAG"
 
-// Render returns the prompt. An error means that the template does not take this input, or that ctx has ended.
+// MemoryToRender returns the most memory that Render holds at one time, given the total length of an Input's
+// Messages, Tools and Kwargs. A render that would need more fails.
+func MemoryToRender(inputBytes int) int { return jinja.MemoryLimit(inputBytes) }
+
+// Render returns the prompt. An error means that the template does not take this input, that it passed a limit on
+// work, memory or depth, or that ctx has ended.
 func (t *Template) Render(ctx context.Context, in Input) (string, error) {
 	if in.AddGenerationPrompt && in.ContinueFinalMessage {
 		return "", errors.New("continue_final_message and add_generation_prompt cannot both be true")
 	}
-	messages, err := parseMessages(in.Messages)
+	budget := jinja.NewBudget(ctx, len(in.Messages)+len(in.Tools)+len(in.Kwargs))
+	messages, err := parseMessages(budget, in.Messages)
 	if err != nil {
 		return "", err
 	}
@@ -42,7 +48,7 @@ func (t *Template) Render(ctx context.Context, in Input) (string, error) {
 			return "", err
 		}
 	}
-	variables, err := t.variables(in)
+	variables, err := t.variables(budget, in)
 	if err != nil {
 		return "", err
 	}
@@ -51,7 +57,7 @@ func (t *Template) Render(ctx context.Context, in Input) (string, error) {
 	if variables["tools"] != nil {
 		template = t.withTools
 	}
-	prompt, err := template.Render(ctx, variables)
+	prompt, err := template.Render(budget, variables)
 	if err != nil {
 		return "", fmt.Errorf("chat template: %w", err)
 	}
@@ -64,19 +70,19 @@ func (t *Template) Render(ctx context.Context, in Input) (string, error) {
 	return prompt, nil
 }
 
-func (t *Template) variables(in Input) (map[string]any, error) {
+func (t *Template) variables(budget *jinja.Budget, in Input) (map[string]any, error) {
 	variables := map[string]any{"tools": nil, "documents": nil, "add_generation_prompt": in.AddGenerationPrompt}
 	for role, text := range t.specials.ByRole {
 		variables[role] = text
 	}
-	tools, err := parse[[]any]("tools", "a list", in.Tools)
+	tools, err := parse[[]any](budget, "tools", "a list", in.Tools)
 	if err != nil {
 		return nil, err
 	}
 	if tools != nil {
 		variables["tools"] = tools
 	}
-	kwargs, err := parse[*jinja.Dict]("chat_template_kwargs", "an object", in.Kwargs)
+	kwargs, err := parse[*jinja.Dict](budget, "chat_template_kwargs", "an object", in.Kwargs)
 	if kwargs == nil {
 		return variables, err
 	}
@@ -90,11 +96,11 @@ func (t *Template) variables(in Input) (map[string]any, error) {
 }
 
 // parse returns T's zero value for a field that is absent or null.
-func parse[T any](field, want string, raw json.RawMessage) (typed T, err error) {
+func parse[T any](budget *jinja.Budget, field, want string, raw json.RawMessage) (typed T, err error) {
 	if len(raw) == 0 {
 		return typed, nil
 	}
-	value, err := jinja.FromJSON(raw)
+	value, err := jinja.FromJSON(budget, raw)
 	if err != nil {
 		return typed, fmt.Errorf("%s: %w", field, err)
 	}
@@ -105,8 +111,8 @@ func parse[T any](field, want string, raw json.RawMessage) (typed T, err error) 
 	return typed, nil
 }
 
-func parseMessages(raw json.RawMessage) ([]any, error) {
-	messages, err := parse[[]any]("messages", "a list", raw)
+func parseMessages(budget *jinja.Budget, raw json.RawMessage) ([]any, error) {
+	messages, err := parse[[]any](budget, "messages", "a list", raw)
 	if err != nil {
 		return nil, err
 	}
@@ -132,14 +138,14 @@ func normalize(message *jinja.Dict) *jinja.Dict {
 		}
 	}
 	normal := new(jinja.Dict)
-	set := func(key, value any) {
+	set := func(key string, value any) {
 		if value != nil {
 			normal.Set(key, value)
 		}
 	}
 	set("thinking", reasoning)
 	for key, value := range message.All {
-		set(key, value)
+		set(key.(string), value)
 	}
 	set("reasoning_content", reasoning)
 	return normal

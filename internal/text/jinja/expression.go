@@ -10,9 +10,9 @@ type expression func(*scope) any
 func constant(value any) expression { return func(*scope) any { return value } }
 
 func evaluate(s *scope, list []expression) []any {
-	values := make([]any, len(list))
+	values := newList(s.budget, len(list))
 	for i, e := range list {
-		values[i] = e(s)
+		values[i] = s.eval(e)
 	}
 	return values
 }
@@ -41,6 +41,7 @@ func (p *parser) commaSeparated(end string, item func()) {
 // From here down, each function parses what binds tighter than the one before.
 
 func (p *parser) expression() expression {
+	defer p.nest()()
 	value := p.or()
 	for p.accept("if") {
 		then, condition, otherwise := value, p.or(), constant(undefined("the missing else"))
@@ -48,10 +49,10 @@ func (p *parser) expression() expression {
 			otherwise = p.expression()
 		}
 		value = func(s *scope) any {
-			if truthy(condition(s)) {
-				return then(s)
+			if truthy(s.eval(condition)) {
+				return s.eval(then)
 			}
-			return otherwise(s)
+			return s.eval(otherwise)
 		}
 	}
 	return value
@@ -66,12 +67,13 @@ func (p *parser) shortCircuit(operator string, operand func() expression) expres
 	if !p.accept(operator) {
 		return left
 	}
+	defer p.nest()()
 	right := p.shortCircuit(operator, operand)
 	return func(s *scope) any {
-		if value := left(s); truthy(value) == (operator == "or") {
+		if value := s.eval(left); truthy(value) == (operator == "or") {
 			return value
 		}
-		return right(s)
+		return s.eval(right)
 	}
 }
 
@@ -79,8 +81,9 @@ func (p *parser) not() expression {
 	if !p.accept("not") {
 		return p.comparison()
 	}
+	defer p.nest()()
 	operand := p.not()
-	return func(s *scope) any { return !truthy(operand(s)) }
+	return func(s *scope) any { return !truthy(s.eval(operand)) }
 }
 
 func (p *parser) comparison() expression {
@@ -98,10 +101,10 @@ func (p *parser) comparison() expression {
 		return first
 	}
 	return func(s *scope) any {
-		left := first(s)
+		left := s.eval(first)
 		for i, operator := range operators {
-			right := operands[i](s)
-			if !holds(operator, left, right) {
+			right := s.eval(operands[i])
+			if !holds(s.budget, operator, left, right) {
 				return false
 			}
 			left = right
@@ -120,7 +123,7 @@ func (p *parser) binary(level int) expression {
 	for p.at(binaryLevels[level]...) {
 		operator := p.next().text
 		left, right := value, p.binary(level+1)
-		value = func(s *scope) any { return operate(operator, left(s), right(s)) }
+		value = func(s *scope) any { return operate(s.budget, operator, s.eval(left), s.eval(right)) }
 	}
 	return value
 }
@@ -141,7 +144,7 @@ func (p *parser) filtered(value expression) expression {
 // filter leaves an unknown name to fail when it is reached, since Jinja allows one in a branch not taken.
 func (p *parser) filter(input expression) expression {
 	name, args := p.name(), p.arguments()
-	return func(s *scope) any { return applyFilter(name, input(s), args(s)) }
+	return func(s *scope) any { return applyFilter(s.budget, name, s.eval(input), args(s)) }
 }
 
 func (p *parser) test(input expression) expression {
@@ -150,19 +153,20 @@ func (p *parser) test(input expression) expression {
 	var args func(*scope) arguments
 	if kind := p.tokens[0].kind; kind != punctuation && !p.at("else", "or", "and", "is", "if") || p.at("[", "{") {
 		operand := p.postfix(p.primary())
-		args = func(s *scope) arguments { return arguments{positional: []any{operand(s)}} }
+		args = func(s *scope) arguments { return arguments{positional: []any{s.eval(operand)}} }
 	} else {
 		args = p.arguments()
 	}
-	return func(s *scope) any { return applyTest(name, input(s), args(s)) != negated }
+	return func(s *scope) any { return applyTest(s.budget, name, s.eval(input), args(s)) != negated }
 }
 
 func (p *parser) unary() expression {
 	if !p.at("-", "+") {
 		return p.postfix(p.primary())
 	}
+	defer p.nest()()
 	operator, operand := p.next().text, p.unary()
-	return func(s *scope) any { return operate(operator, 0, operand(s)) }
+	return func(s *scope) any { return operate(s.budget, operator, 0, s.eval(operand)) }
 }
 
 func (p *parser) postfix(value expression) expression {
@@ -171,17 +175,17 @@ func (p *parser) postfix(value expression) expression {
 		switch {
 		case p.at("("):
 			args := p.arguments()
-			value = func(s *scope) any { return call(object(s), args(s)) }
+			value = func(s *scope) any { return call(s.budget, s.eval(object), args(s)) }
 		case p.accept("["):
 			value = p.subscript(object)
 		case !p.accept("."):
 			return value
 		case p.tokens[0].kind == numberToken:
 			index := p.primary()
-			value = func(s *scope) any { return getItem(object(s), index(s)) }
+			value = func(s *scope) any { return getItem(s.budget, s.eval(object), s.eval(index)) }
 		default:
 			name := p.name()
-			value = func(s *scope) any { return getAttribute(object(s), name) }
+			value = func(s *scope) any { return getAttribute(s.budget, s.eval(object), name) }
 		}
 	}
 }
@@ -199,9 +203,11 @@ func (p *parser) subscript(object expression) expression {
 	}
 	p.expect("]")
 	if colons == 0 {
-		return func(s *scope) any { return getItem(object(s), bounds[0](s)) }
+		return func(s *scope) any { return getItem(s.budget, s.eval(object), s.eval(bounds[0])) }
 	}
-	return func(s *scope) any { return getSlice(object(s), bounds[0](s), bounds[1](s), bounds[2](s)) }
+	return func(s *scope) any {
+		return getSlice(s.budget, s.eval(object), s.eval(bounds[0]), s.eval(bounds[1]), s.eval(bounds[2]))
+	}
 }
 
 // arguments parses a list in parentheses, if one comes next.
@@ -222,7 +228,7 @@ func (p *parser) arguments() func(*scope) arguments {
 	return func(s *scope) arguments {
 		a := arguments{positional: evaluate(s, positional)}
 		for i, name := range names {
-			a.named.Set(name, named[i](s))
+			a.named.put(s.budget, name, s.eval(named[i]))
 		}
 		return a
 	}
@@ -238,11 +244,11 @@ func (p *parser) primary() expression {
 		}
 		return func(s *scope) any { return s.get(t.text) }
 	case t.kind == stringToken:
-		text := ""
+		var text strings.Builder
 		for p.tokens[0].kind == stringToken {
-			text += p.next().text
+			text.WriteString(p.next().text)
 		}
-		return constant(text)
+		return constant(text.String())
 	case t.kind == numberToken:
 		return constant(parseNumber(strings.ReplaceAll(p.next().text, "_", "")))
 	case p.accept("("):
@@ -270,9 +276,9 @@ func (p *parser) dict() expression {
 		values = append(values, p.expression())
 	})
 	return func(s *scope) any {
-		d := new(Dict)
+		d := emptyDict(s.budget)
 		for i, key := range keys {
-			d.Set(key(s), values[i](s))
+			d.put(s.budget, s.eval(key), s.eval(values[i]))
 		}
 		return d
 	}
@@ -287,5 +293,6 @@ func parseNumber(text string) any {
 	if n, err := strconv.Atoi(text); err == nil {
 		return n
 	}
-	return bigInt(text)
+	nearest, _ := strconv.ParseFloat(text, 64)
+	return bigInt{text, nearest}
 }

@@ -9,11 +9,13 @@ import (
 	"unicode/utf8"
 )
 
-func applyFilter(name string, v any, a arguments) any {
-	if result, ok := textFilter(name, v, a); ok {
+func applyFilter(b *Budget, name string, v any, a arguments) any {
+	b.descend() // The filter "map" applies another.
+	defer b.ascend()
+	if result, ok := textFilter(b, name, v, a); ok {
 		return result
 	}
-	if result, ok := listFilter(name, v, a); ok {
+	if result, ok := listFilter(b, name, v, a); ok {
 		return result
 	}
 	switch name {
@@ -23,119 +25,137 @@ func applyFilter(name string, v any, a arguments) any {
 		}
 		return v
 	case "int":
-		if f, ok := toNumber(v); ok && math.Abs(f) < 1<<63 {
+		if f, ok := toNumber(b, v); ok && math.Abs(f) < 1<<63 {
 			return int(f)
 		}
 		return a.optional(0, "default", 0)
 	case "float":
-		if f, ok := toNumber(v); ok {
+		if f, ok := toNumber(b, v); ok {
 			return f
 		}
 		return a.optional(0, "default", 0.0)
 	case "abs":
-		return arithmetic("*", v, int(math.Copysign(1, needFloat(v))))
+		return arithmetic(b, "*", v, int(math.Copysign(1, needFloat(v))))
 	case "round":
+		b.spend(8 * stepsPerFormat)
 		return round(v, a)
 	}
-	panic(fail("the filter %q is not supported", name))
+	panic(fail("the filter %.100q is not supported", name))
 }
 
 var titleWord = regexp.MustCompile(`[^-\s({\[<]+`)
 
-func textFilter(name string, v any, a arguments) (any, bool) {
+func textFilter(b *Budget, name string, v any, a arguments) (any, bool) {
 	switch name {
 	case "upper", "lower", "capitalize":
-		return stringMethods[name](str(v), a), true
+		return stringMethods[name](b, str(b, v), a), true
 	case "replace":
-		a.positional = slices.Concat(anys(mapped(a.positional[:min(2, len(a.positional))], str)), a.from(2).positional)
-		return stringMethods[name](str(v), a), true
+		a.positional = copyList(b, a.positional)
+		for i := range min(2, len(a.positional)) {
+			a.positional[i] = str(b, a.positional[i])
+		}
+		return stringMethods[name](b, str(b, v), a), true
 	case "trim":
-		return stringMethods["strip"](str(v), a), true
+		return stringMethods["strip"](b, str(b, v), a), true
 	case "title":
-		return titleWord.ReplaceAllStringFunc(str(v), capitalize), true
+		return capitalizeWords(b, titleWord, str(b, v)), true
 	case "string":
 		if is[markup](v) {
 			return v, true
 		}
-		return str(v), true
+		return str(b, v), true
 	case "safe":
-		return markup(str(v)), true
+		return markup(str(b, v)), true
 	case "escape", "e":
-		return escape(v), true
+		return escape(b, v), true
 	case "format":
-		return percentFormat(str(v), tuple(a.positional)), true
+		return percentFormat(b, str(b, v), tuple(a.positional)), true
 	case "indent":
-		return indent(needString(v), a), true
+		return indent(b, needString(v), a), true
 	case "tojson":
-		return toJSON(v, a), true
+		return toJSON(b, v, a), true
 	}
 	return nil, false
 }
 
-func listFilter(name string, v any, a arguments) (any, bool) {
+func listFilter(b *Budget, name string, v any, a arguments) (any, bool) {
 	switch name {
 	case "length", "count":
 		if text, ok := asString(v); ok {
+			b.scan(text)
 			return utf8.RuneCountInString(text), true
 		}
-		return len(iterate(v)), true
+		return len(iterate(b, v)), true
 	case "list":
-		return iterate(v), true
+		return iterate(b, v), true
 	case "first":
-		return getItem(iterate(v), 0), true
+		return getItem(b, indexable(b, v), 0), true
 	case "last":
-		return getItem(iterate(v), -1), true
+		return getItem(b, indexable(b, v), -1), true
 	case "reverse":
 		if text, ok := asString(v); ok {
-			return reverse(text), true
+			return reverse(b, text), true
 		}
-		return generator(slice(iterate(v), nil, nil, -1)), true
+		return generator(slice(b, iterate(b, v), nil, nil, -1)), true
 	case "items":
 		if is[undefined](v) {
 			return generator{}, true
 		}
-		return generator(needDict(v).pairs()), true
+		return generator(needDict(v).pairs(b)), true
 	case "join":
-		items := mapped(iterate(v), getter(a.optional(1, "attribute", nil)))
-		return strings.Join(mapped(items, str), str(a.optional(0, "d", ""))), true
+		items := mapItems(b, iterate(b, v), getter(b, a.optional(1, "attribute", nil)))
+		return join(b, items, str(b, a.optional(0, "d", "")), func(item any) string { return str(b, item) }), true
 	case "map":
-		return mapFilter(v, a), true
+		return mapFilter(b, v, a), true
 	case "select", "reject":
-		return pick(v, nil, a, name == "select"), true
+		return pick(b, v, nil, a, name == "select"), true
 	case "selectattr", "rejectattr":
-		return pick(v, a.required(0, "attribute"), a.from(1), name == "selectattr"), true
+		return pick(b, v, a.required(0, "attribute"), a.from(1), name == "selectattr"), true
 	case "sort":
-		key := sortKey(a.optional(1, "case_sensitive", false), a.optional(2, "attribute", nil))
-		return sorted(iterate(v), key, truthy(a.optional(0, "reverse", false))), true
+		key := sortKey(b, a.optional(1, "case_sensitive", false), a.optional(2, "attribute", nil))
+		return sorted(b, iterate(b, v), key, truthy(a.optional(0, "reverse", false))), true
 	case "dictsort":
-		key := sortKey(a.optional(0, "case_sensitive", false), a.optional(1, "by", "key") == "value")
-		return sorted(needDict(v).pairs(), key, truthy(a.optional(2, "reverse", false))), true
+		key := sortKey(b, a.optional(0, "case_sensitive", false), a.optional(1, "by", "key") == "value")
+		return sorted(b, needDict(v).pairs(b), key, truthy(a.optional(2, "reverse", false))), true
 	case "min", "max":
-		key := sortKey(a.optional(0, "case_sensitive", false), a.optional(1, "attribute", nil))
-		return getItem(sorted(iterate(v), key, name == "max"), 0), true
+		key := sortKey(b, a.optional(0, "case_sensitive", false), a.optional(1, "attribute", nil))
+		return getItem(b, sorted(b, iterate(b, v), key, name == "max"), 0), true
 	case "unique":
-		return unique(v, sortKey(a.optional(0, "case_sensitive", false), a.optional(1, "attribute", nil))), true
+		return unique(b, v, sortKey(b, a.optional(0, "case_sensitive", false), a.optional(1, "attribute", nil))), true
 	case "sum":
 		total := a.optional(1, "start", 0)
-		for _, item := range mapped(iterate(v), getter(a.optional(0, "attribute", nil))) {
-			total = operate("+", total, item)
+		for _, item := range mapItems(b, iterate(b, v), getter(b, a.optional(0, "attribute", nil))) {
+			total = operate(b, "+", total, item)
 		}
 		return total, true
 	}
 	return nil, false
 }
 
+// indexable leaves a string whole, since a list of its characters takes many times its memory.
+func indexable(b *Budget, v any) any {
+	if text, ok := asString(v); ok {
+		return text
+	}
+	return iterate(b, v)
+}
+
 var htmlEscaper = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;", `"`, "&#34;", "'", "&#39;")
 
-func escape(v any) markup {
+func escape(b *Budget, v any) markup {
 	if m, ok := v.(markup); ok {
 		return m
 	}
-	return markup(htmlEscaper.Replace(str(v)))
+	text := str(b, v)
+	b.scan(text)
+	out := buffer{budget: b}
+	_, _ = htmlEscaper.WriteString(&out, text) // A buffer returns no error.
+	return markup(out.String())
 }
 
-func toNumber(v any) (float64, bool) {
+func toNumber(b *Budget, v any) (float64, bool) {
 	if text, ok := asString(v); ok {
+		b.spend(stepsPerFormat + len(text))
 		f, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
 		return f, err == nil
 	}
@@ -161,55 +181,62 @@ func round(v any, a arguments) any {
 }
 
 // padding reads an indent, which is a string or a number of spaces.
-func padding(width any) string {
+func padding(b *Budget, width any) string {
 	if text, ok := asString(width); ok {
 		return text
 	}
-	return needString(operate("*", " ", width))
+	return needString(operate(b, "*", " ", width))
 }
 
-func indent(text string, a arguments) string {
-	pad := padding(a.optional(0, "width", 4))
+func indent(b *Budget, text string, a arguments) string {
+	pad := padding(b, a.optional(0, "width", 4))
 	first, blank := truthy(a.optional(1, "first", false)), truthy(a.optional(2, "blank", false))
-	lines := splitLines(text + "\n")
-	for i, line := range lines {
-		if i == 0 && first || i > 0 && (line != "" || blank) {
-			lines[i] = pad + line
+	out := buffer{budget: b}
+	started := false
+	for line := range splitLines(b, concatenate(b, text, "\n")) {
+		if started {
+			out.write("\n")
 		}
+		if !started && first || started && (line != "" || blank) {
+			out.write(pad)
+		}
+		out.write(line)
+		started = true
 	}
-	return strings.Join(lines, "\n")
+	return out.String()
 }
 
 // getter follows a path such as "function.name", or an index. Without one it returns the item.
-func getter(path any) func(any) any {
+func getter(b *Budget, path any) func(any) any {
 	var steps []any
 	if text, ok := asString(path); ok {
-		steps = mapped(strings.Split(text, "."), func(step string) any {
-			if index, err := strconv.Atoi(step); err == nil {
-				return index
+		b.scan(text)
+		steps = copyParts(b, text, strings.SplitSeq(text, "."))
+		for i, step := range steps {
+			if index, err := strconv.Atoi(needString(step)); err == nil {
+				steps[i] = index
 			}
-			return step
-		})
+		}
 	} else if path != nil {
 		steps = []any{path}
 	}
 	return func(item any) any {
 		for _, step := range steps {
-			item = getItem(item, step)
+			item = getItem(b, item, step)
 		}
 		return item
 	}
 }
 
-func mapFilter(v any, a arguments) generator {
+func mapFilter(b *Budget, v any, a arguments) generator {
 	if !truthy(v) {
 		return nil
 	}
 	if len(a.positional) > 0 {
-		return mapped(iterate(v), func(item any) any { return applyFilter(needString(a.positional[0]), item, a.from(1)) })
+		return mapItems(b, iterate(b, v), func(item any) any { return applyFilter(b, needString(a.positional[0]), item, a.from(1)) })
 	}
-	get, fallback := getter(a.required(0, "attribute")), a.optional(0, "default", nil)
-	return mapped(iterate(v), func(item any) any {
+	get, fallback := getter(b, a.required(0, "attribute")), a.optional(0, "default", nil)
+	return mapItems(b, iterate(b, v), func(item any) any {
 		if item = get(item); is[undefined](item) && fallback != nil {
 			return fallback
 		}
@@ -217,95 +244,68 @@ func mapFilter(v any, a arguments) generator {
 	})
 }
 
-func pick(v, path any, a arguments, wanted bool) generator {
+func pick(b *Budget, v, path any, a arguments, wanted bool) generator {
 	if !truthy(v) {
 		return nil
 	}
-	get := getter(path)
-	return slices.DeleteFunc(slices.Clone(iterate(v)), func(item any) bool {
+	get := getter(b, path)
+	return keepItems(b, iterate(b, v), func(item any) bool {
+		defer b.leave(b.enter())
 		if len(a.positional) == 0 {
-			return truthy(get(item)) != wanted
+			return truthy(get(item)) == wanted
 		}
-		return applyTest(needString(a.positional[0]), get(item), a.from(1)) != wanted
+		return applyTest(b, needString(a.positional[0]), get(item), a.from(1)) == wanted
 	})
 }
 
-func sortKey(caseSensitive, path any) func(any) any {
-	get := getter(path)
+func sortKey(b *Budget, caseSensitive, path any) func(any) any {
+	get := getter(b, path)
 	return func(item any) any {
 		item = get(item)
 		if text, ok := asString(item); ok && !truthy(caseSensitive) {
+			b.scan(text)
+			b.reserve(2 * len(text))
 			return strings.ToLower(text)
 		}
 		return item
 	}
 }
 
-func sorted(items []any, key func(any) any, descending bool) []any {
-	return slices.SortedStableFunc(slices.Values(items), func(a, b any) int {
+func sorted(b *Budget, items []any, key func(any) any, descending bool) []any {
+	if len(items) < 2 {
+		return items
+	}
+	type keyed struct {
+		key any
+		at  int
+	}
+	b.reserve(2 * itemBytes * len(items))
+	order := make([]keyed, len(items))
+	for i, item := range items {
+		order[i] = keyed{key(item), i}
+	}
+	slices.SortStableFunc(order, func(x, y keyed) int {
+		b.spend(2)
 		if descending {
-			a, b = b, a
+			return compare(b, y.key, x.key)
 		}
-		return compare(key(a), key(b))
+		return compare(b, x.key, y.key)
 	})
+	list := newList(b, len(items))
+	for i, item := range order {
+		list[i] = items[item.at]
+	}
+	return list
 }
 
-func unique(v any, key func(any) any) generator {
+func unique(b *Budget, v any, key func(any) any) generator {
 	var seen Dict
-	return slices.DeleteFunc(slices.Clone(iterate(v)), func(item any) bool {
-		_, repeated := seen.Get(key(item))
-		seen.Set(key(item), nil)
-		return repeated
+	return keepItems(b, iterate(b, v), func(item any) bool {
+		k := key(item)
+		if _, repeated := seen.get(b, k); repeated {
+			return false
+		}
+		seen.put(b, k, nil)
+		return true
 	})
-}
-
-var comparisonTests = map[string]string{
-	"eq": "==", "equalto": "==", "==": "==", "ne": "!=", "!=": "!=", "in": "in",
-	"lt": "<", "lessthan": "<", "<": "<", "le": "<=", "<=": "<=",
-	"gt": ">", "greaterthan": ">", ">": ">", "ge": ">=", ">=": ">=",
-}
-
-func applyTest(name string, v any, a arguments) bool {
-	if operator, ok := comparisonTests[name]; ok {
-		return holds(operator, v, a.required(0, "other"))
-	}
-	_, isText := asString(v)
-	_, isNumber := asFloat(v)
-	switch name {
-	case "defined", "undefined":
-		return is[undefined](v) == (name == "undefined")
-	case "none":
-		return v == nil
-	case "true", "false":
-		return v == (name == "true")
-	case "boolean":
-		return is[bool](v)
-	case "integer":
-		return is[int](v) || is[bigInt](v)
-	case "float":
-		return is[float64](v)
-	case "number":
-		return isNumber
-	case "string":
-		return isText
-	case "mapping":
-		return is[*Dict](v)
-	case "sequence", "iterable":
-		return isText || is[[]any](v) || is[tuple](v) || is[*Dict](v) || is[undefined](v) ||
-			name == "iterable" && is[generator](v)
-	case "callable":
-		return is[function](v) || is[undefined](v)
-	case "sameas":
-		other := a.required(0, "other")
-		return typeName(v) == typeName(other) && equal(v, other)
-	case "odd", "even":
-		return equal(arithmetic("%", v, 2), 0) == (name == "even")
-	case "divisibleby":
-		return equal(arithmetic("%", v, a.required(0, "num")), 0)
-	case "lower":
-		return str(v) == lower(str(v)) && str(v) != upper(str(v))
-	case "upper":
-		return str(v) == upper(str(v)) && str(v) != lower(str(v))
-	}
-	panic(fail("the test %q is not supported", name))
 }

@@ -1,6 +1,7 @@
 package jinja
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
 	"strings"
@@ -8,17 +9,19 @@ import (
 )
 
 var globals = map[string]any{
-	"range":           function(numberRange),
-	"dict":            function(func(a arguments) any { return newDict(a) }),
-	"namespace":       function(func(a arguments) any { return &namespace{*newDict(a)} }),
-	"joiner":          function(joiner),
-	"raise_exception": function(func(a arguments) any { panic(failure(str(a.required(0, "message")))) }),
-	"strftime_now":    function(func(a arguments) any { return strftime(time.Now(), needString(a.required(0, "format"))) }),
+	"range":           &function{call: numberRange},
+	"dict":            &function{call: func(b *Budget, a arguments) any { return newDict(b, a) }},
+	"namespace":       &function{call: func(b *Budget, a arguments) any { return &namespace{*newDict(b, a)} }},
+	"joiner":          &function{call: joiner},
+	"raise_exception": &function{call: raise},
+	"strftime_now":    &function{call: strftimeNow},
 }
 
-const maxRange = 100_000 // as in Jinja's sandbox
+func raise(b *Budget, a arguments) any { panic(failure{errors.New(str(b, a.required(0, "message")))}) }
 
-func numberRange(a arguments) any {
+const maxRange = 100_000 // Jinja's sandbox has the same limit.
+
+func numberRange(b *Budget, a arguments) any {
 	start, stop, step := 0, needInt(a.required(0, "stop")), needInt(a.optional(2, "step", 1))
 	if len(a.positional) > 1 {
 		start, stop = stop, needInt(a.positional[1])
@@ -26,36 +29,44 @@ func numberRange(a arguments) any {
 	if step == 0 {
 		panic(fail("a range's step cannot be zero"))
 	}
-	var numbers []any
+	count := 0
 	for n := start; step > 0 && n < stop || step < 0 && n > stop; n += step {
-		if numbers = append(numbers, n); len(numbers) > maxRange {
+		count++
+		if count > maxRange {
 			panic(fail("a range has over %d items", maxRange))
 		}
+	}
+	b.spend(count / 2)
+	b.reserve(count * boxBytes / 2)
+	numbers := newList(b, count)
+	for i := range numbers {
+		numbers[i] = start + i*step
 	}
 	return numbers
 }
 
-func newDict(a arguments) *Dict {
+func newDict(b *Budget, a arguments) *Dict {
+	d := emptyDict(b)
 	source := a.optional(0, "", tuple{})
 	if other, ok := source.(*Dict); ok {
-		source = other.pairs()
+		source = other.pairs(b)
 	}
-	d := new(Dict)
-	for _, pair := range iterate(source) {
-		d.Set(getItem(pair, 0), getItem(pair, 1))
+	for _, pair := range iterate(b, source) {
+		d.put(b, getItem(b, pair, 0), getItem(b, pair, 1))
 	}
 	for key, value := range a.named.All {
-		d.Set(key, value)
+		d.put(b, key, value)
 	}
 	return d
 }
 
-func joiner(a arguments) any {
+func joiner(b *Budget, a arguments) any {
+	separator := a.optional(0, "sep", ", ")
 	var next any = ""
-	return function(func(arguments) any {
-		separator := next
-		next = a.optional(0, "sep", ", ")
-		return separator
+	return newFunction(b, separator, func(*Budget, arguments) any {
+		current := next
+		next = separator
+		return current
 	})
 }
 
@@ -69,8 +80,9 @@ var (
 	}
 )
 
-func strftime(now time.Time, format string) string {
-	return timeField.ReplaceAllStringFunc(format, func(field string) string {
+func strftimeNow(b *Budget, a arguments) any {
+	now := time.Now()
+	return replaceMatches(b, timeField, needString(a.required(0, "format")), func(field string) string {
 		verb := field[len(field)-1]
 		if verb == 'f' {
 			return fmt.Sprintf("%06d", now.Nanosecond()/1000)

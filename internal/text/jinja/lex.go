@@ -17,6 +17,9 @@ const (
 	punctuation // operators, and the tags' own {{ }} {% %}
 )
 
+// maxNameBytes keeps the look-up of a name within a step or so.
+const maxNameBytes = 256
+
 type token struct {
 	kind tokenKind
 	text string
@@ -147,6 +150,9 @@ func (l *lexer) next() (tokenKind, string) {
 		if text := tokenPatterns[kind].FindString(l.rest); text != "" {
 			if kind == numberToken && l.tokens[len(l.tokens)-1].text == "." {
 				text, _, _ = strings.Cut(text, ".") // as in rows.0.1
+			}
+			if kind == nameToken && len(text) > maxNameBytes {
+				panic(fail("line %d: a name has over %d bytes", l.line, maxNameBytes))
 			}
 			return kind, l.take(len(text))
 		}

@@ -2,50 +2,60 @@ package jinja
 
 import (
 	"cmp"
-	"fmt"
 	"math"
-	"regexp"
 	"slices"
 	"strings"
 )
 
-func operate(operator string, a, b any) any {
-	text, isText := asString(a)
-	items, isSequence := asSequence(a)
+func operate(b *Budget, operator string, left, right any) any {
+	text, isText := asString(left)
+	items, isSequence := asSequence(left)
 	switch {
 	case operator == "~":
-		return concatenate(str(a), str(b))
+		return concatenate(b, str(b, left), str(b, right))
 	case operator == "+" && isText:
-		if right := needString(b); !is[markup](a) && !is[markup](b) {
-			return concatenate(text, right)
+		if more := needString(right); !is[markup](left) && !is[markup](right) {
+			return concatenate(b, text, more)
 		}
-		return escape(a) + escape(b)
-	case operator == "+" && is[[]any](a) && is[[]any](b):
-		checkSize(len(items) + len(iterate(b)))
-		return slices.Concat(items, iterate(b))
-	case operator == "+" && is[tuple](a) && is[tuple](b):
-		return tuple(slices.Concat(items, iterate(b)))
-	case operator == "*" && (isText || isSequence):
-		count := min(max(needInt(b), 0), maxTextBytes+1)
-		if checkSize(count * (len(text) + len(items))); isText {
-			return strings.Repeat(text, count)
-		}
-		return slices.Repeat(items, count)
-	case operator == "*" && is[int](a) && (is[string](b) || is[[]any](b)):
-		return operate("*", b, a)
+		return markup(concatenate(b, string(escape(b, left)), string(escape(b, right))))
+	case operator == "+" && is[[]any](left) && is[[]any](right):
+		return concatenateLists(b, items, iterate(b, right))
+	case operator == "+" && is[tuple](left) && is[tuple](right):
+		return tuple(concatenateLists(b, items, iterate(b, right)))
+	case operator == "*" && isText:
+		return strings.Repeat(text, repeatCount(b, right, len(text)))
+	case operator == "*" && isSequence:
+		return slices.Repeat(items, repeatCount(b, right, len(items)*itemBytes))
+	case operator == "*" && is[int](left) && (is[string](right) || is[[]any](right)):
+		return operate(b, "*", right, left)
 	case operator == "%" && isText:
-		return percentFormat(text, b)
+		return percentFormat(b, text, right)
 	}
-	return arithmetic(operator, a, b)
+	return arithmetic(b, operator, left, right)
 }
 
-func concatenate(a, b string) string {
-	checkSize(len(a) + len(b))
-	return a + b
+func concatenate(b *Budget, left, right string) string {
+	b.reserve(boxBytes + len(left) + len(right))
+	return left + right
 }
 
-func arithmetic(operator string, a, b any) any {
-	x, y := needFloat(a), needFloat(b)
+func concatenateLists(b *Budget, left, right []any) []any {
+	list := newList(b, len(left)+len(right))
+	copy(list, left)
+	copy(list[len(left):], right)
+	return list
+}
+
+// repeatCount reads a number of copies, and pays for them. The cap only keeps the product from overflowing.
+func repeatCount(b *Budget, count any, bytesEach int) int {
+	n := min(max(needInt(count), 0), b.memoryLimit/max(bytesEach, 1)+1)
+	b.reserve(listBytes + n*bytesEach)
+	return n
+}
+
+func arithmetic(b *Budget, operator string, left, right any) any {
+	b.reserve(boxBytes)
+	x, y := needFloat(left), needFloat(right)
 	if y == 0 && (operator == "/" || operator == "//" || operator == "%") {
 		panic(fail("division by zero"))
 	}
@@ -62,13 +72,14 @@ func arithmetic(operator string, a, b any) any {
 	case "//":
 		result = math.Floor(x / y)
 	case "%":
+		b.spend(1 + max(math.Ilogb(x), 0)%2048/2) // Mod takes a round for each bit of the quotient.
 		if result = math.Mod(x, y); result != 0 && (result < 0) != (y < 0) {
 			result += y
 		}
 	case "**":
 		result = math.Pow(x, y)
 	}
-	if is[float64](a) || is[float64](b) || operator == "**" && y < 0 {
+	if is[float64](left) || is[float64](right) || operator == "**" && y < 0 {
 		return result
 	}
 	if max(math.Abs(x), math.Abs(y), math.Abs(result)) >= 1<<53 {
@@ -77,231 +88,95 @@ func arithmetic(operator string, a, b any) any {
 	return int(result)
 }
 
-var percentField = regexp.MustCompile(`%[-+ 0#]*\d*(?:\.\d+)?.`)
-
-func percentFormat(format string, operand any) string {
-	values, ok := operand.(tuple)
-	if !ok {
-		values = tuple{operand}
-	}
-	return percentField.ReplaceAllStringFunc(format, func(field string) string {
-		flags, verb := field[:len(field)-1], field[len(field)-1]
-		if verb == '%' {
-			return "%"
-		}
-		value := arguments{positional: values}.required(0, field)
-		values = values[1:]
-		switch verb {
-		case 's':
-			return fmt.Sprintf(field, str(value))
-		case 'r':
-			return fmt.Sprintf(flags+"s", repr(value))
-		case 'd', 'x', 'X':
-			return fmt.Sprintf(field, int(needFloat(value)))
-		case 'f', 'e':
-			return fmt.Sprintf(field, needFloat(value))
-		}
-		panic(fail("the format %q is not supported", field))
-	})
-}
-
-func holds(operator string, a, b any) bool {
+func holds(b *Budget, operator string, left, right any) bool {
 	switch operator {
 	case "==":
-		return equal(a, b)
+		return equal(b, left, right)
 	case "!=":
-		return !equal(a, b)
+		return !equal(b, left, right)
 	case "in":
-		return contains(b, a)
+		return contains(b, right, left)
 	case "not in":
-		return !contains(b, a)
+		return !contains(b, right, left)
 	case "<":
-		return compare(a, b) < 0
+		return compare(b, left, right) < 0
 	case "<=":
-		return compare(a, b) <= 0
+		return compare(b, left, right) <= 0
 	case ">":
-		return compare(a, b) > 0
+		return compare(b, left, right) > 0
 	}
-	return compare(a, b) >= 0
+	return compare(b, left, right) >= 0
 }
 
-func equal(a, b any) bool {
-	switch a := a.(type) {
+func equal(b *Budget, left, right any) bool {
+	b.spend(1)
+	switch left := left.(type) {
 	case undefined:
-		return is[undefined](b)
+		return is[undefined](right)
 	case string, markup:
-		y, ok := asString(b)
-		return ok && needString(a) == y
+		text := needString(left)
+		other, ok := asString(right)
+		if !ok || len(text) != len(other) {
+			return false
+		}
+		b.touch(text)
+		return text == other
 	case bool, int, bigInt, float64:
-		y, ok := asFloat(b)
-		return ok && needFloat(a) == y
+		other, ok := asFloat(right)
+		return ok && needFloat(left) == other
 	case []any, tuple:
-		y, ok := asSequence(b)
-		return ok && is[tuple](a) == is[tuple](b) && slices.EqualFunc(iterate(a), y, equal)
+		other, ok := asSequence(right)
+		return ok && is[tuple](left) == is[tuple](right) && equalLists(b, iterate(b, left), other)
 	case *Dict:
-		other, ok := b.(*Dict)
-		return ok && len(a.keys) == len(other.keys) && !slices.ContainsFunc(a.keys, func(key any) bool {
-			x, _ := a.Get(key)
-			y, found := other.Get(key)
-			return !found || !equal(x, y)
-		})
-	case function, generator:
+		other, ok := right.(*Dict)
+		return ok && equalDicts(b, left, other)
+	case *function, generator:
 		return false
 	}
-	return a == b
+	return left == right
 }
 
-func compare(a, b any) int {
-	if text, ok := asString(a); ok {
-		return strings.Compare(text, needString(b))
-	}
-	if items, ok := asSequence(a); ok {
-		return slices.CompareFunc(items, iterate(b), compare)
-	}
-	return cmp.Compare(needFloat(a), needFloat(b))
+func equalLists(b *Budget, left, right []any) bool {
+	b.descend()
+	defer b.ascend()
+	return slices.EqualFunc(left, right, func(x, y any) bool { return equal(b, x, y) })
 }
 
-func contains(container, item any) bool {
+func equalDicts(b *Budget, left, right *Dict) bool {
+	b.descend()
+	defer b.ascend()
+	if len(left.keys) != len(right.keys) {
+		return false
+	}
+	for key, value := range left.All {
+		if other, found := right.get(b, key); !found || !equal(b, value, other) {
+			return false
+		}
+	}
+	return true
+}
+
+func compare(b *Budget, left, right any) int {
+	b.descend()
+	defer b.ascend()
+	if text, ok := asString(left); ok {
+		b.touch(text)
+		return strings.Compare(text, needString(right))
+	}
+	if items, ok := asSequence(left); ok {
+		return slices.CompareFunc(items, iterate(b, right), func(x, y any) int { return compare(b, x, y) })
+	}
+	return cmp.Compare(needFloat(left), needFloat(right))
+}
+
+func contains(b *Budget, container, item any) bool {
 	if text, ok := asString(container); ok {
+		b.scan(text)
 		return strings.Contains(text, needString(item))
 	}
 	if d, ok := container.(*Dict); ok {
-		_, found := d.Get(item)
+		_, found := d.get(b, item)
 		return found
 	}
-	return slices.ContainsFunc(iterate(container), func(other any) bool { return equal(item, other) })
-}
-
-// getAttribute is object.name, which prefers a method to an item: schema.items is the dict's method.
-func getAttribute(object any, name string) any {
-	if m := method(object, name); m != nil {
-		return m
-	}
-	return getItem(object, name)
-}
-
-// getItem is object[key], which prefers an item.
-func getItem(object, key any) any {
-	name, named := asString(key)
-	switch object := object.(type) {
-	case undefined:
-		panic(wrongType("", object))
-	case *namespace:
-		if value, ok := object.fields.Get(name); ok {
-			return value
-		}
-	case *loopState:
-		return object.attribute(name)
-	case *Dict:
-		if !is[[]any](key) && !is[*Dict](key) {
-			if value, ok := object.Get(key); ok {
-				return value
-			}
-		}
-	case string, markup, []any, tuple:
-		if index, ok := asInt(key); ok {
-			items := iterate(object)
-			if index < 0 {
-				index += len(items)
-			}
-			if index >= 0 && index < len(items) {
-				return items[index]
-			}
-		}
-	}
-	if m := method(object, name); named && m != nil {
-		return m
-	}
-	return undefined(str(key))
-}
-
-// has reports whether the loop has n items. Its filter sees an item only then, so it can depend on what earlier passes set.
-func (l *loopState) has(n int) bool {
-	for len(l.items) < n && len(l.rest) > 0 {
-		item := l.rest[0]
-		if l.rest = l.rest[1:]; l.keep == nil || l.keep(item) {
-			l.items = append(l.items, item)
-		}
-	}
-	return len(l.items) >= n
-}
-
-func (l *loopState) attribute(name string) any {
-	switch name {
-	case "length", "revindex", "revindex0":
-		l.has(len(l.items) + len(l.rest))
-	case "last", "nextitem":
-		l.has(l.index + 2)
-	}
-	left := len(l.items) - l.index
-	switch {
-	case name == "index0":
-		return l.index
-	case name == "index":
-		return l.index + 1
-	case name == "revindex0":
-		return left - 1
-	case name == "revindex":
-		return left
-	case name == "first":
-		return l.index == 0
-	case name == "last":
-		return left == 1
-	case name == "length":
-		return len(l.items)
-	case name == "previtem" && l.index > 0:
-		return l.items[l.index-1]
-	case name == "nextitem" && left > 1:
-		return l.items[l.index+1]
-	case name == "cycle":
-		return function(func(a arguments) any { return a.required(l.index%max(len(a.positional), 1), "value") })
-	}
-	return undefined("loop." + name)
-}
-
-func getSlice(object, start, stop, step any) any {
-	if text, ok := asString(object); ok {
-		return string(slice([]rune(text), start, stop, step))
-	}
-	items, ok := asSequence(object)
-	if !ok {
-		panic(wrongType("a list or a string to slice", object))
-	}
-	if is[tuple](object) {
-		return tuple(slice(items, start, stop, step))
-	}
-	return slice(items, start, stop, step)
-}
-
-func slice[T any](items []T, start, stop, step any) []T {
-	stride := 1
-	if step != nil {
-		stride = max(min(needInt(step), math.MaxInt32), math.MinInt32)
-	}
-	if stride == 0 {
-		panic(fail("a slice's step cannot be zero"))
-	}
-	first, last := 0, len(items)
-	if stride < 0 {
-		first, last = len(items)-1, -1
-	}
-	bound := func(given any, fallback int) int {
-		if given == nil {
-			return fallback
-		}
-		n := needInt(given)
-		if n < 0 {
-			n += len(items)
-		}
-		return min(max(n, min(first, last)), max(first, last))
-	}
-	from, to := bound(start, first), bound(stop, last)
-	if stride == 1 {
-		return items[from:max(from, to)]
-	}
-	var picked []T
-	for i := from; (to-i)*stride > 0; i += stride {
-		picked = append(picked, items[i])
-	}
-	return picked
+	return slices.ContainsFunc(iterate(b, container), func(other any) bool { return equal(b, item, other) })
 }

@@ -15,7 +15,20 @@ const (
 
 type parser struct {
 	tokens []token
-	loops  int // how many enclose the next token
+	loops  int // So many loops enclose the next token.
+	depth  int
+}
+
+// maxNesting bounds the parser's recursion. Each elif, and each operand of "and" and "or", is one level.
+const maxNesting = 1000
+
+// nest enters a level, and returns the function that leaves it.
+func (p *parser) nest() (leave func()) {
+	p.depth++
+	if p.depth > maxNesting {
+		panic(fail("line %d: tags and expressions are nested over %d deep", p.tokens[0].line, maxNesting))
+	}
+	return func() { p.depth-- }
 }
 
 func (p *parser) next() token {
@@ -45,7 +58,7 @@ func (p *parser) accept(text string) bool {
 }
 
 func (p *parser) expected(what string) failure {
-	return fail("line %d: expected %s, found %q", p.tokens[0].line, what, p.tokens[0].text)
+	return fail("line %d: expected %s, found %.100q", p.tokens[0].line, what, p.tokens[0].text)
 }
 
 func (p *parser) expect(text string) {
@@ -83,7 +96,7 @@ func (p *parser) block(ends ...string) (body statement, end string) {
 	}
 	return func(s *scope) flow {
 		for _, run := range list {
-			if f := run(s); f != proceed {
+			if f := s.execute(run); f != proceed {
 				return f
 			}
 		}
@@ -100,19 +113,20 @@ func (p *parser) body(ends ...string) (statement, string) {
 
 func output(value expression) statement {
 	return func(s *scope) flow {
-		s.write(str(value(s)))
+		s.out.write(str(s.budget, s.eval(value)))
 		return proceed
 	}
 }
 
 // statement parses from a tag's keyword to just before the %} that ends the whole statement.
 func (p *parser) statement() statement {
+	defer p.nest()()
 	line := p.tokens[0].line
 	switch keyword := p.name(); {
 	case keyword == "if":
 		return p.conditional()
 	case keyword == "for":
-		return p.loop()
+		return parseLoop(p)
 	case keyword == "set":
 		return p.set()
 	case keyword == "macro":
@@ -140,68 +154,27 @@ func (p *parser) conditional() statement {
 	otherwise := func(*scope) flow { return proceed }
 	switch end {
 	case "elif":
+		defer p.nest()()
 		otherwise = p.conditional()
 	case "else":
 		otherwise, _ = p.body("endif")
 	}
 	return func(s *scope) flow {
-		if truthy(condition(s)) {
+		if truthy(s.eval(condition)) {
 			return then(s)
 		}
-		return otherwise(s)
-	}
-}
-
-func (p *parser) loop() statement {
-	bind := p.targets()
-	p.expect("in")
-	source := p.tuple(p.or)
-	var keep expression
-	if p.accept("if") {
-		keep = p.expression()
-	}
-	p.loops++
-	body, end := p.body("else", "endfor")
-	p.loops--
-	var ifEmpty statement
-	if end == "else" {
-		ifEmpty, _ = p.body("endfor")
-	}
-	return func(s *scope) flow {
-		inner := s.child()
-		loop := &loopState{rest: iterate(source(s))}
-		if keep != nil {
-			test := s.child()
-			loop.keep = func(item any) bool {
-				s.step()
-				bind(test, item)
-				return truthy(keep(test))
-			}
-		}
-		for ; loop.has(loop.index + 1); loop.index++ {
-			s.step()
-			clear(inner.variables) // what one pass sets, the next does not see
-			inner.variables["loop"] = loop
-			bind(inner, loop.items[loop.index])
-			if body(inner) == breakLoop {
-				break
-			}
-		}
-		if len(loop.items) == 0 && ifEmpty != nil {
-			return ifEmpty(s.child())
-		}
-		return proceed
+		return s.execute(otherwise)
 	}
 }
 
 // A target is what a value is assigned to.
 type target func(s *scope, value any)
 
-func variable(name string) target { return func(s *scope, value any) { s.variables[name] = value } }
+func variable(name string) target { return func(s *scope, value any) { s.set(name, value) } }
 
 func assign(to target, value expression) statement {
 	return func(s *scope) flow {
-		to(s, value(s))
+		to(s, s.eval(value))
 		return proceed
 	}
 }
@@ -215,7 +188,9 @@ func (p *parser) targets() target {
 		return list[0]
 	}
 	return func(s *scope, value any) {
-		items := iterate(value)
+		s.budget.descend()
+		defer s.budget.ascend()
+		items := iterate(s.budget, value)
 		if len(items) != len(list) {
 			panic(fail("cannot unpack %d values into %d names", len(items), len(list)))
 		}
@@ -226,6 +201,7 @@ func (p *parser) targets() target {
 }
 
 func (p *parser) target() target {
+	defer p.nest()()
 	if p.accept("(") {
 		inner := p.targets()
 		p.expect(")")
@@ -241,7 +217,7 @@ func (p *parser) target() target {
 		if !ok {
 			panic(fail("cannot set %s.%s: %s is not a namespace", name, field, name))
 		}
-		ns.fields.Set(field, value)
+		ns.fields.put(s.budget, field, value)
 	}
 }
 
@@ -294,23 +270,18 @@ func (p *parser) parameters() (list []parameter) {
 func (p *parser) macro(parameters []parameter, end string) expression {
 	body := p.detachedBody(end)
 	return func(outer *scope) any {
-		return function(func(a arguments) any {
+		return newFunction(outer.budget, outer, func(b *Budget, a arguments) any {
 			s := outer.child()
-			s.step()
-			if s.depth++; s.depth > maxCallDepth {
-				panic(fail("macros call each other over %d deep", maxCallDepth))
-			}
-			defer func() { s.depth-- }()
 			if caller, ok := a.named.Get("caller"); ok {
-				s.variables["caller"] = caller
+				s.set("caller", caller)
 			}
-			s.variables["varargs"] = tuple(a.from(len(parameters)).positional)
+			s.set("varargs", tuple(copyList(b, a.from(len(parameters)).positional)))
 			for i, param := range parameters {
 				value, given := a.lookup(i, param.name)
 				if !given {
-					value = param.fallback(s)
+					value = s.eval(param.fallback)
 				}
-				s.variables[param.name] = value
+				s.set(param.name, value)
 			}
 			return s.capture(body)
 		})
@@ -327,7 +298,7 @@ func (p *parser) callBlock() statement {
 	caller := p.macro(parameters, "endcall")
 	return output(func(s *scope) any {
 		a := args(s)
-		a.named.Set("caller", caller(s))
-		return call(callee(s), a)
+		a.named.Set("caller", s.eval(caller))
+		return call(s.budget, s.eval(callee), a)
 	})
 }

@@ -1,0 +1,72 @@
+// Package limittest holds code under test to a limit on memory and time. It looks at the whole process, so tests that
+// use it must not run in parallel.
+package limittest
+
+import (
+	"fmt"
+	"runtime"
+	"runtime/metrics"
+	"sync"
+	"testing"
+	"time"
+)
+
+// inUse returns the heap that the last collection found alive, plus all stacks.
+func inUse() int {
+	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
+	metrics.Read(samples)
+	return int(samples[0].Value.Uint64() + samples[1].Value.Uint64())
+}
+
+// Held returns the memory that is in use now. It collects twice, to empty the pools of package sync.
+func Held() int {
+	runtime.GC()
+	runtime.GC()
+	return inUse()
+}
+
+// Peak returns the most memory that f was seen to add, collecting garbage over and over while f runs. What f
+// allocates during a collection counts as alive, so a test must leave room for some garbage.
+func Peak(f func()) int {
+	before := Held()
+	peak := before
+	watch(f, func() {
+		runtime.GC()
+		peak = max(peak, inUse())
+	})
+	return peak - before
+}
+
+// Cap is for fuzzing. It ends the process if f adds more memory or takes more time than it may, since f cannot be
+// stopped, and the fuzzer then keeps the input. It forces no collection, so it slows f very little.
+func Cap(t testing.TB, memory int, limit time.Duration, f func()) {
+	before := inUse()
+	start := time.Now()
+	watch(f, func() {
+		if added := inUse() - before; added > memory {
+			panic(fmt.Sprintf("%s took %d MiB, over the cap of %d MiB", t.Name(), added>>20, memory>>20))
+		}
+		if time.Since(start) > limit {
+			panic(fmt.Sprintf("%s ran for over %v", t.Name(), limit))
+		}
+	})
+}
+
+// watch calls look every few milliseconds while f runs.
+func watch(f, look func()) {
+	done := make(chan struct{})
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		for {
+			select {
+			case <-done:
+				return
+			case <-time.After(2 * time.Millisecond):
+				look()
+			}
+		}
+	})
+	defer watcher.Wait()
+	defer close(done)
+	f()
+}
