@@ -2,7 +2,7 @@
 
     python tools/chat_reference.py internal/text/chat/testdata/reference.json
 
-It uses SmolLM2's template from the hub and those in internal/text/chat/testdata. To compare a folder of other templates:
+It uses SmolLM2's template from the hub and those in internal/text/chat/testdata. To compare a folder of others:
 
     python tools/chat_reference.py --templates DIR big.json
     go test ./internal/text/chat -run Transformers -reference "$PWD/big.json"

@@ -8,6 +8,7 @@ none has seen. Flags after `--` go to `lockstep serve`.
 import argparse
 import contextlib
 import json
+import os
 import shlex
 import shutil
 import signal
@@ -70,11 +71,11 @@ class Comparison:
         self.args, self.serve_flags, self.model = args, serve_flags, args.model[0]
 
     def lockstep(
-        self, name: str, context: int, slots: int = 1, flags: str = "", drafts: str = NO_SPECULATION
+        self, name: str, context: int, slots: int = 1, flags: str = "", drafts: str = NO_SPECULATION, binary: str = ""
     ) -> Starting:
         sizes = f"--threads {self.args.threads} --max-model-len {context} --max-num-seqs {max(slots, 256)}"
         sizes += f" --num-gpu-blocks-override {context * slots // PAGE_TOKENS} {flags}"
-        command = [self.args.lockstep, "serve", self.model, *sizes.split(), "--speculative-config", drafts]
+        command = [binary or self.args.lockstep, "serve", self.model, *sizes.split(), "--speculative-config", drafts]
         return running(name, [*command, *self.serve_flags])
 
     def peer(self, peer: Peer, context: int, slots: int = 1) -> Starting:
@@ -206,6 +207,24 @@ class Comparison:
                 row.append(f"{statistics.median(a / b for a, b in zip(*rates, strict=True)):.2f}×")
             print_row(row)
 
+    def release_row(self, label: str, tokens_in: int, tokens_out: int, clients: int) -> None:
+        size = CONTEXT, clients
+        with self.lockstep("new", *size) as new, self.lockstep("old", *size, binary=self.args.released) as old:
+            levels = self.bench([new, old], tokens_in, tokens_out, clients)
+        # A prefill has one token of output, and its speed is that of its prompt.
+        scale = tokens_in if tokens_out == 1 else 1
+        rates = [[scale * one["output_tokens_per_s"] for one in level["rounds"]] for level in levels]
+        ratios = [a / b for a, b in zip(*rates, strict=True)]
+        medians = [figure(statistics.median(each)) for each in rates]
+        print_row([label, *medians, f"{statistics.median(ratios):.3f}×", f"{min(ratios):.2f} to {max(ratios):.2f}"])
+
+    def release(self) -> None:
+        self.describe(f"{self.args.threads} threads, speculation off")
+        print_head(["tokens/s", "this build", "released", "ratio", "ratios of the rounds"])
+        self.release_row(f"prefill of {PREFILL_TOKENS}", PREFILL_TOKENS, 1, 1)
+        for clients in self.args.concurrency:
+            self.release_row(f"output, {clients} at once", 8, DECODE_TOKENS, clients)
+
     def layout_row(self, name: str, one: Server, two: Server, pids: Sequence[int]) -> None:
         """pids are those of the single rank and then of the two."""
         speeds = [*side_by_side(*self.prefill([two, one])), *side_by_side(*self.decode([two, one]))]
@@ -265,7 +284,8 @@ def parse_arguments(arguments: Sequence[str]) -> argparse.Namespace:
     peers = commands.add_parser("peers", help="speed, memory and time to ready beside llama-server and its forks")
     layouts = commands.add_parser("layouts", help="two ranks of one thread against one")
     speculation = commands.add_parser("speculation", help="Lockstep with speculation against Lockstep without")
-    for command in (peers, layouts, speculation):
+    release = commands.add_parser("release", help="this build against a released one")
+    for command in (peers, layouts, speculation, release):
         command.add_argument("--lockstep", type=program, required=True, help="our binary")
         command.add_argument("--model", nargs="+" if command is peers else 1, required=True, help="what all serve")
         command.add_argument("--rounds", type=positive, default=3)
@@ -281,6 +301,12 @@ def parse_arguments(arguments: Sequence[str]) -> argparse.Namespace:
         command.add_argument("--peer", type=peer_command, action="append", default=[], help=text)
     peers.add_argument("--measure", nargs="+", choices=MEASURES, help="default: all, unless there is a --workload")
     speculation.add_argument("--context", type=positive, default=CONTEXT)
+    released = os.environ.get("LOCKSTEP_RELEASED_BINARY")
+    text = "its binary (default: $LOCKSTEP_RELEASED_BINARY)"
+    release.add_argument("--released", type=program, default=released, required=not released, help=text)
+    release.add_argument("--threads", type=positive, default=2)
+    release.add_argument("--concurrency", type=positives, default="1,4,16,64", help="default: %(default)s")
+    release.set_defaults(rounds=9)
     layouts.set_defaults(threads=1)
     layouts.add_argument("--rpc-server", type=program, help="runs each peer with two RPC workers")
     layouts.add_argument("--layout", nargs="+", choices=list(LAYOUTS), help="default: all")
