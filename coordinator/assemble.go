@@ -76,7 +76,8 @@ func openWorld(ctx context.Context, w *world, cfg *Config, m *served.Model) (err
 	if w.bus, err = bus.Open(w.life, bus.Settings{NATS: cfg.NATS, Listen: cfg.NATSListen, Fail: w.end}); err != nil {
 		return err
 	}
-	w.runChild = childRunner(cfg.launcher(w.bus.Local(), m), cfg.topology(), cfg.Threads)
+	command := children.Hold(w.life, cfg.WorkerCommand)
+	w.runChild = childRunner(cfg.launcher(command, w.bus.Local(), m), cfg.topology(), cfg.Threads)
 	if cfg.hasStore() {
 		cache, err := kvcache.Open(kvcache.Config{URLs: cfg.StoreURLs, Stores: cfg.Stores, NATS: w.bus.LocateStore, Log: cfg.Log})
 		if err != nil {
@@ -86,7 +87,12 @@ func openWorld(ctx context.Context, w *world, cfg *Config, m *served.Model) (err
 		w.observer.WatchCache(cache)
 	}
 	return w.bus.Serve(ctx, bus.Receiver{
-		Cluster: func(event cluster.Event) { w.post(event) },
+		Cluster: func(event cluster.Event) {
+			if hello, ok := event.(cluster.Hello); ok {
+				hello.Hello.Digest = m.NameFor(w.life, hello.Hello.Digest)
+			}
+			w.post(event)
+		},
 		Result:  func(result *wire.Result) { w.post(dispatch.Answered{Result: result}) },
 		Saved:   w.savePages,
 		Weights: m.WeightsSender(w.life),

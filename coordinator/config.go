@@ -17,6 +17,10 @@ type Config struct {
 	Revision string
 	// HubToken is --hf-token. Default: that of the environment.
 	HubToken string
+	// DownloadDir is the folder of the hub's cache. Default: that of the environment.
+	DownloadDir string
+	// Offline uses only what that cache holds. Default: as HF_HUB_OFFLINE says.
+	Offline bool
 	// Tokenizer is a hub name or a folder. Default: the model's.
 	Tokenizer string
 	// ChatTemplate is a file or the text itself. Default: the model's.

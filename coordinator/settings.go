@@ -16,6 +16,7 @@ import (
 	"github.com/lockstep/lockstep/coordinator/internal/observe"
 	"github.com/lockstep/lockstep/coordinator/internal/paging"
 	"github.com/lockstep/lockstep/coordinator/internal/served"
+	"github.com/lockstep/lockstep/internal/files/hub"
 	"github.com/lockstep/lockstep/internal/host"
 	"github.com/lockstep/lockstep/internal/layout"
 	"github.com/lockstep/lockstep/internal/telemetry/tracing"
@@ -28,14 +29,18 @@ import (
 
 func (c *Config) modelSettings() served.Settings {
 	settings := served.Settings{
-		Model: c.Model, Revision: c.Revision, HubToken: c.HubToken, Overrides: c.ModelOverrides,
+		Model: c.Model, Revision: c.Revision, Hub: c.hubOptions(), Overrides: c.ModelOverrides,
 		Quantization: c.Quantization, DummyWeights: c.DummyWeights, Speculation: c.Speculation,
-		Layout: c.layout(), Private: c.isPrivate(), Progress: os.Stderr,
+		Layout: c.layout(), Private: c.isPrivate(),
 	}
 	if c.PrefillReplicas > 0 {
 		settings.PrefillLayout = &c.topology().Layouts[c.DataParallel]
 	}
 	return settings
+}
+
+func (c *Config) hubOptions() hub.Options {
+	return hub.Options{Token: c.HubToken, CacheDir: c.DownloadDir, Offline: c.Offline, Progress: os.Stderr}
 }
 
 // isPrivate reports that no worker but the server's own children can join, and that it shares no store.
@@ -47,12 +52,12 @@ func (c *Config) isPrivate() bool {
 func (c *Config) textSettings() served.TextSettings {
 	return served.TextSettings{
 		Tokenizer: c.Tokenizer, ChatTemplate: c.ChatTemplate, GenerationConfig: c.GenerationConfig,
-		HubToken: c.HubToken, Progress: os.Stderr, Log: c.Log,
+		Hub: c.hubOptions(), Log: c.Log,
 	}
 }
 
-func (c *Config) launcher(nats transport.Config, m *served.Model) children.Launcher {
-	launcher := children.Launcher{Command: c.WorkerCommand, NATS: nats, Stamp: m.Stamp, Digest: m.Digest, Stderr: os.Stderr}
+func (c *Config) launcher(command children.Command, nats transport.Config, m *served.Model) children.Launcher {
+	launcher := children.Launcher{Command: command, NATS: nats, Stderr: os.Stderr}
 	if m.Digest != wire.DummyDigest {
 		launcher.ModelPath = m.Path
 	}
@@ -109,8 +114,10 @@ func (c *Config) clusterSettings(m *served.Model, kv deploy.KV, b *bus.Bus) clus
 	return cluster.Settings{
 		Topology: c.topology(), KV: kv, MemoryUtilization: c.MemoryUtilization, MaxWorkers: deploy.MaxWorkers,
 		Model: m, ModelName: c.Model,
-		Assignment: wire.Assignment{Config: m.Config, Quantization: m.Quantization, Digest: m.Digest, TracesEndpoint: c.TracesEndpoint},
-		Session:    b.Session(), Host: host.Name(), Token: b.Local().Token, Secret: rand.Text(),
+		Assignment: wire.Assignment{
+			Config: m.Config, Quantization: m.Quantization, Digest: m.Digest, Stamp: m.Stamp, TracesEndpoint: c.TracesEndpoint,
+		},
+		Session: b.Session(), Host: host.Name(), Token: b.Local().Token, Secret: rand.Text(),
 		Collectives: c.Collectives, IsNATSEncrypted: b.IsEncrypted(),
 		StallTimeout: c.StallTimeout, RecoveryTimeout: c.RecoveryTimeout,
 	}

@@ -6,90 +6,122 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/lockstep/lockstep/internal/fault"
 	"github.com/lockstep/lockstep/internal/host"
-	"github.com/lockstep/lockstep/internal/report"
+	"github.com/lockstep/lockstep/internal/session"
 	"github.com/lockstep/lockstep/internal/telemetry/tracing"
 	"github.com/lockstep/lockstep/internal/wire"
 	"github.com/lockstep/lockstep/transport"
+	"github.com/lockstep/lockstep/worker/internal/rank"
 )
 
-const (
-	helloPatience = time.Second
-	// Without a pulse for this many heartbeats a worker leaves its epoch, which bounds every wait in it.
-	// Counting beats instead of time means that a worker which was itself frozen does not give up at once.
-	orphanBeats = int(time.Minute / wire.BeatInterval)
-	// Past this backlog control frames are dropped; the coordinator repeats them.
-	controlBacklog = 64
-	// A rank that has been idle for this many beats rests: it beats only in answer to a pulse, or when one is late.
-	beatsBeforeRest = 10
-	latePulse       = wire.PulseInterval + wire.BeatInterval/2
-)
+// Past this backlog control frames are dropped; the coordinator repeats them.
+const controlBacklog = 64
 
-// control is the state of the goroutine that talks to the coordinator. It never computes.
-type control struct {
+// controller is the goroutine that talks to the coordinator. It decides nothing and never computes:
+// it carries events to the session's machine, and carries out the effects.
+type controller struct {
 	*worker
-	session   string // the coordinator's; empty until it has admitted this worker
-	waiting   bool   // has logged that there is no coordinator
-	lastEpoch uint64 // the highest assigned or fenced in this session
-	epoch     *epoch // nil between epochs
-
-	pulse             wire.Pulse
-	pulseHeardAt      report.Micros
-	beatsWithoutPulse int
-
-	ticker    *time.Ticker
-	progress  uint64 // as of the last beat
-	idleBeats int
+	machine *session.Machine
+	runner  *rank.Runner
+	// order is the message of the last order, to which a dump is the reply.
+	order transport.Message
 
 	tracer         *tracing.Tracer
 	tracesEndpoint string
 }
 
-func (w *worker) serve(ctx context.Context) error {
-	orders, stopOrders, err := w.inbox(wire.OrderSubject(w.hello.Worker))
+// serve returns when ctx ends or the machine gives up.
+func serve(ctx context.Context, w *worker) error {
+	c := &controller{worker: w, machine: session.New(w.hello.Worker), runner: rank.NewRunner(w.Resources)}
+	defer c.stop()
+	orders, stopOrders, err := c.inbox(wire.OrderSubject(w.hello.Worker))
 	if err != nil {
 		return err
 	}
 	defer stopOrders()
-	pulses, stopPulses, err := w.inbox(wire.PulseSubject)
+	pulses, stopPulses, err := c.inbox(wire.PulseSubject)
 	if err != nil {
 		return err
 	}
 	defer stopPulses()
-	c := &control{worker: w, ticker: time.NewTicker(wire.BeatInterval)}
-	defer c.stop()
-	for err = c.tick(ctx); err == nil; {
-		var ended chan struct{}
-		if c.epoch != nil {
-			ended = c.epoch.ended
-		}
+	tick := time.NewTimer(0)
+	defer tick.Stop()
+	for {
+		var event session.Event
 		select {
-		case <-c.ticker.C:
-			err = c.tick(ctx)
-		case m := <-orders:
-			c.obey(ctx, m)
+		case <-tick.C:
+			event = session.Tick{Activity: c.activity()}
+		case c.order = <-orders:
+			event = c.decodeOrder(c.order)
 		case m := <-pulses:
-			c.hear(m)
-		case <-w.changed:
-			c.sendBeat()
-		case <-ended:
-			c.epoch = nil
-			c.sendBeat()
+			event = c.decodePulse(m)
+		case event = <-c.runner.Events():
 		case <-w.control.Closed():
-			err = fmt.Errorf("NATS at %s no longer accepts this worker: start it with the cluster's current token", w.cfg.NATS)
+			err := fmt.Errorf("NATS at %s no longer accepts this worker: start it with the cluster's current token", w.cfg.NATS)
+			event = session.LinkLost{Err: err}
 		case <-ctx.Done():
-			err = ctx.Err()
+			return ctx.Err()
 		}
+		for event != nil {
+			if event, err = c.handle(ctx, event); err != nil {
+				return err
+			}
+		}
+		tick.Reset(time.Until(c.machine.NextTick()))
 	}
-	return err
 }
 
-func (w *worker) inbox(subject string) (<-chan transport.Message, func(), error) {
+// handle carries out the effects of one event. If one of them is a hello, it returns the outcome as the next event.
+func (c *controller) handle(ctx context.Context, event session.Event) (next session.Event, err error) {
+	for _, effect := range c.machine.Handle(time.Now(), event) {
+		switch e := effect.(type) {
+		case session.SendHello:
+			next = c.sayHello(ctx)
+		case session.SendBeat:
+			// A missing beat is itself the signal.
+			_ = c.control.Publish(wire.BeatSubject, wire.Encode(c.complete(e.Beat)))
+		case session.SendDump:
+			// If the reply is lost, the stall report does without it.
+			_ = c.order.Reply(wire.Encode(wire.Dump{Beat: c.complete(e.Beat), Segments: c.Tracker.Segments(), Stacks: host.Stacks()}))
+		case session.StartEpoch:
+			c.runner.Start(ctx, e.Assignment, c.tracerFor(e.Assignment.TracesEndpoint))
+		case session.EndEpoch:
+			c.runner.Stop()
+		case session.LogWaiting:
+			c.Log.Info("waiting for a coordinator", "nats", c.cfg.NATS.String(), "cluster", c.cfg.NATS.Cluster)
+		case session.LogJoined:
+			c.Log.Info("joined", "nats", c.cfg.NATS.String(), "isa", c.hello.ISA, "threads", c.hello.Threads)
+		case session.LogLeft:
+			c.Log.Warn("leaving the cluster, to join it again", "reason", e.Reason)
+		case session.Exit:
+			return nil, e.Err
+		}
+	}
+	return next, nil
+}
+
+// sayHello waits for the answer, so that an order which follows the welcome closely cannot overtake it.
+// A worker that has not been admitted has nothing else to do.
+func (c *controller) sayHello(ctx context.Context) session.Event {
+	hello := c.hello
+	hello.FreeBytes = host.FreeBytes() + c.runner.LoadedBytes()
+	reply, err := c.control.Request(ctx, wire.HelloSubject, wire.Encode(hello), session.HelloTimeout)
+	if err != nil {
+		return session.HelloFailed{NoCoordinator: errors.Is(err, transport.ErrNoListener)}
+	}
+	welcome, err := wire.Decode[wire.Welcome](reply)
+	if err != nil {
+		c.dropped(err)
+		return session.HelloFailed{}
+	}
+	return session.Welcomed{Welcome: *welcome}
+}
+
+func (c *controller) inbox(subject string) (<-chan transport.Message, func(), error) {
 	messages := make(chan transport.Message, controlBacklog)
-	stop, err := w.control.Subscribe(subject, wire.MaxControlBytes, func(m transport.Message) {
+	stop, err := c.control.Subscribe(subject, wire.MaxControlBytes, func(m transport.Message) {
 		if m.Err != nil {
-			w.dropped(m.Err)
+			c.dropped(m.Err)
 			return
 		}
 		select {
@@ -100,145 +132,66 @@ func (w *worker) inbox(subject string) (<-chan transport.Message, func(), error)
 	return messages, stop, err
 }
 
-func (c *control) stop() {
-	c.ticker.Stop()
-	if c.epoch != nil {
-		c.epoch.cancel()
-		<-c.epoch.ended
+// decodeOrder returns nil for a damaged frame.
+func (c *controller) decodeOrder(m transport.Message) session.Event {
+	order, err := wire.Decode[wire.Order](m.Frame)
+	if err != nil {
+		c.dropped(err)
+		return nil
 	}
+	return session.Ordered{Order: *order}
+}
+
+// decodePulse returns nil for a damaged frame.
+func (c *controller) decodePulse(m transport.Message) session.Event {
+	pulse, err := wire.Decode[wire.Pulse](m.Frame)
+	if err != nil {
+		c.dropped(err)
+		return nil
+	}
+	return session.Pulsed{Pulse: *pulse, Activity: c.activity()}
+}
+
+func (c *controller) dropped(err error) { c.Log.Warn("dropped a frame", "error", err) }
+
+func (c *controller) activity() session.Activity {
+	return session.Activity{Phase: c.Tracker.Site().Phase, Progress: c.progress()}
+}
+
+func (c *controller) progress() uint64 {
+	return c.Pool.Progress() + c.Tracker.Moves() + c.Data.ReceivedBytes()
+}
+
+// complete adds to a heartbeat what only the rank knows.
+func (c *controller) complete(beat wire.Beat) wire.Beat {
+	beat.Position, beat.Steps = c.Tracker.Report()
+	beat.Progress = c.progress()
+	return beat
+}
+
+// tracerFor keeps one exporter for as long as coordinators name the same endpoint.
+func (c *controller) tracerFor(endpoint string) *tracing.Tracer {
+	if c.tracer != nil && endpoint == c.tracesEndpoint {
+		return c.tracer
+	}
+	c.closeTracer()
+	tracer, err := tracing.New("lockstep-worker", endpoint, c.Log)
+	if err != nil {
+		c.Log.Warn("this worker exports no spans", "error", err)
+		tracer = tracing.Off()
+	}
+	c.tracer = tracer
+	c.tracesEndpoint = endpoint
+	return tracer
+}
+
+func (c *controller) closeTracer() {
 	if c.tracer != nil {
 		c.tracer.Close()
 	}
 }
 
-func (c *control) tick(ctx context.Context) error {
-	if c.session == "" {
-		if c.epoch != nil {
-			return nil // still leaving it
-		}
-		return c.join(ctx)
-	}
-	if c.beatsWithoutPulse++; c.beatsWithoutPulse > orphanBeats {
-		c.leave("the coordinator has been silent for a minute")
-	}
-	c.sendBeat()
-	return nil
+func (c *controller) stop() {
+	c.runner.Close()
+	c.closeTracer()
 }
-
-// join fails only for a refusal; whatever else goes wrong, the next tick tries again.
-func (c *control) join(ctx context.Context) error {
-	hello := c.hello
-	if hello.FreeBytes = host.FreeBytes(); c.loaded != nil {
-		hello.FreeBytes += c.loaded.spec.WeightBytes()
-	}
-	reply, err := c.control.Request(ctx, wire.HelloSubject, wire.Encode(hello), helloPatience)
-	if err != nil {
-		if !c.waiting && errors.Is(err, transport.ErrNoListener) {
-			c.waiting = true
-			c.log.Info("waiting for a coordinator", "nats", c.cfg.NATS.String(), "cluster", c.cfg.NATS.Cluster)
-		}
-		return nil
-	}
-	welcome, err := wire.Decode[wire.Welcome](reply)
-	switch {
-	case err != nil:
-		c.dropped(err)
-	case welcome.Refusal != "":
-		return errors.New("refused by the coordinator: " + welcome.Refusal)
-	default:
-		c.session, c.waiting, c.lastEpoch, c.beatsWithoutPulse, c.pulse = welcome.Session, false, 0, 0, wire.Pulse{}
-		c.pulseHeardAt = report.At(time.Now())
-		c.log.Info("joined", "nats", c.cfg.NATS.String(), "isa", hello.ISA, "threads", hello.Threads)
-		c.sendBeat()
-	}
-	return nil
-}
-
-func (c *control) leave(reason string) {
-	c.log.Warn("leaving the cluster, to join it again", "reason", reason)
-	if c.session = ""; c.epoch != nil {
-		c.epoch.cancel()
-	}
-}
-
-func (c *control) hear(m transport.Message) {
-	pulse, err := wire.Decode[wire.Pulse](m.Frame)
-	if err != nil {
-		c.dropped(err)
-	} else if pulse.Session == c.session {
-		c.pulse, c.pulseHeardAt, c.beatsWithoutPulse = *pulse, report.At(time.Now()), 0
-		if c.isResting() {
-			c.sendBeat()
-		}
-	}
-}
-
-func (c *control) obey(ctx context.Context, m transport.Message) {
-	order, err := wire.Decode[wire.Order](m.Frame)
-	switch {
-	case err != nil:
-		c.dropped(err)
-	case c.session == "":
-	case order.Rejoin:
-		c.leave("the coordinator does not know this worker")
-	case order.Session != c.session:
-	case order.Assign != nil:
-		if c.epoch == nil && order.Assign.Epoch > c.lastEpoch {
-			c.lastEpoch = order.Assign.Epoch
-			c.epoch = c.startEpoch(ctx, order.Assign, c.tracerFor(order.Assign.TracesEndpoint))
-			c.sendBeat()
-		}
-	case order.Dump:
-		_ = m.Reply(wire.Encode(wire.Dump{Beat: c.beat(), Segments: c.tracker.Segments(), Stacks: host.Stacks()})) // the report does without
-	default:
-		c.lastEpoch = max(c.lastEpoch, order.Fence)
-		if c.epoch != nil && c.epoch.Epoch <= order.Fence {
-			c.epoch.cancel()
-		}
-	}
-}
-
-// tracerFor keeps one exporter for as long as coordinators name the same endpoint.
-func (c *control) tracerFor(endpoint string) *tracing.Tracer {
-	if c.tracer == nil || endpoint != c.tracesEndpoint {
-		if c.tracer != nil {
-			c.tracer.Close()
-		}
-		var err error
-		if c.tracer, err = tracing.New("lockstep-worker", endpoint, c.log); err != nil {
-			c.log.Warn("this worker exports no spans", "error", err)
-			c.tracer = tracing.Off()
-		}
-		c.tracesEndpoint = endpoint
-	}
-	return c.tracer
-}
-
-func (c *control) beat() wire.Beat {
-	var beat wire.Beat
-	if c.epoch != nil {
-		beat = c.epoch.state()
-	}
-	beat.Worker = c.hello.Worker
-	beat.Position, beat.Steps = c.tracker.Report()
-	beat.Progress = c.pool.Progress() + c.tracker.Moves() + c.data.ReceivedBytes()
-	beat.SentAt, beat.PulseSentAt, beat.PulseHeardAt = report.At(time.Now()), c.pulse.SentAt, c.pulseHeardAt
-	return beat
-}
-
-func (c *control) sendBeat() {
-	beat, rested := c.beat(), c.isResting()
-	if c.idleBeats++; !beat.Ready || beat.Trouble != nil || beat.Phase != fault.Idle || beat.Progress != c.progress || c.beatsWithoutPulse > 0 && rested {
-		c.idleBeats, c.progress = 0, beat.Progress
-	}
-	if beat.Resting = c.isResting(); beat.Resting {
-		c.ticker.Reset(latePulse)
-	} else if rested {
-		c.ticker.Reset(wire.BeatInterval)
-	}
-	if c.session != "" {
-		_ = c.control.Publish(wire.BeatSubject, wire.Encode(beat)) // a missing beat is itself the signal
-	}
-}
-
-func (c *control) isResting() bool { return c.idleBeats >= beatsBeforeRest }

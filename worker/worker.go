@@ -14,7 +14,6 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"strings"
 	"time"
 
 	"github.com/lockstep/lockstep/internal/arch"
@@ -26,24 +25,34 @@ import (
 	"github.com/lockstep/lockstep/internal/wire"
 	"github.com/lockstep/lockstep/transport"
 	"github.com/lockstep/lockstep/worker/internal/collective"
+	"github.com/lockstep/lockstep/worker/internal/rank"
 	"github.com/lockstep/lockstep/worker/internal/track"
 )
 
 // Config describes one worker. Fields may be added; zero always means the default.
 type Config struct {
-	NATS transport.Config // the coordinator's; it needs a URL
+	// NATS is the coordinator's. It needs a URL.
+	NATS transport.Config
 
 	// Model is this host's own copy of the weights, as a folder, a GGUF file or a hub name.
-	// Without one, the coordinator sends the worker its share, which is kept under CacheDir.
-	Model    string
-	CacheDir string // by default "lockstep" in the user's cache folder
+	// Without one, the coordinator sends the worker its share.
+	Model string
+	// CacheDir keeps the weights that were sent. Default: lockstep in the user's cache folder.
+	CacheDir string
 
-	Threads int // at most, and by default, the cores that the process may use
-	// LinkListen is the HOST:PORT for direct links: by default a free port, on the address that reaches NATS.
+	// Threads counts the compute threads. Default, and at most: the cores that the process may use.
+	Threads int
+	// LinkListen is the HOST:PORT for direct links. Default: a free port on the address that reaches NATS.
 	LinkListen string
-	Role       string // decode or prefill, to join only such a group; by default either
+	// Role is decode or prefill, to join only such a group. Default: either.
+	Role string
 
-	Log *slog.Logger // by default slog.Default
+	// ChildID is the value of --child, which a coordinator adds to its WorkerCommand to recognize the process that it
+	// started. Leave it empty in any other worker, because an id must never be used twice.
+	ChildID string
+
+	// Log receives the worker's log. Default: slog.Default.
+	Log *slog.Logger
 }
 
 const (
@@ -58,11 +67,11 @@ const (
 func Run(ctx context.Context, cfg Config) error {
 	log, stopLog := logqueue.New(cfg.Log)
 	defer stopLog()
-	w := &worker{cfg: cfg, log: log, tracker: track.New(), changed: make(chan struct{}, 1)}
+	w := &worker{cfg: cfg, Resources: rank.Resources{Log: log, Tracker: track.New(), CacheDir: cfg.CacheDir}}
 	defer w.close()
 	err := w.open(ctx)
 	if err == nil {
-		err = w.serve(ctx)
+		err = serve(ctx, w)
 	}
 	if ctx.Err() != nil {
 		return nil
@@ -70,23 +79,13 @@ func Run(ctx context.Context, cfg Config) error {
 	return err
 }
 
-// worker is what outlives an epoch.
+// worker is what the process holds open from its start to its end.
 type worker struct {
+	rank.Resources
 	cfg   Config
-	log   *slog.Logger
 	hello wire.Hello
-
-	// Heartbeats have a connection of their own, so that tensors cannot delay them.
-	control, data *transport.Conn
-	listener      *collective.Listener
-
-	files   *checkpoint.Checkpoint // nil without its own weights
-	pool    *cpu.Pool
-	tracker *track.Tracker
-	changed chan struct{} // asks for a heartbeat now
-
-	// loaded belongs to the running epoch's goroutine, and between epochs to the control loop.
-	loaded *share
+	// control is the connection for heartbeats and orders. It is apart from Data, so that tensors cannot delay them.
+	control *transport.Conn
 }
 
 func (w *worker) open(ctx context.Context) error {
@@ -102,10 +101,10 @@ func (w *worker) open(ctx context.Context) error {
 		return fmt.Errorf("--threads %d: use 1 to %d", threads, maxThreads)
 	}
 	if cores := host.DefaultThreads(); threads > cores {
-		w.log.Info("--threads is lowered to the cores that this worker may use", "asked", threads, "threads", cores)
+		w.Log.Info("--threads is lowered to the cores that this worker may use", "asked", threads, "threads", cores)
 		threads = cores
 	}
-	id := cmp.Or(host.ChildID(ctx), rand.Text())
+	id := cmp.Or(w.cfg.ChildID, rand.Text())
 	if !wire.ValidWorkerID(id) {
 		return fmt.Errorf("worker id %q: use 1 to 64 letters, digits, _ and -", id)
 	}
@@ -124,41 +123,37 @@ func (w *worker) open(ctx context.Context) error {
 	if w.control, err = w.dial(ctx); err != nil {
 		return err
 	}
-	if w.data, err = w.dial(ctx); err != nil {
+	if w.Data, err = w.dial(ctx); err != nil {
 		return err
 	}
 	if err := w.listen(); err != nil {
 		return err
 	}
 	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), threads+spareProcs))
-	w.pool = cpu.NewPool(threads)
+	w.Pool = cpu.NewPool(threads)
 	return nil
 }
 
-func (w *worker) openWeights(ctx context.Context) error {
-	if w.cfg.CacheDir == "" {
+func (w *worker) openWeights(ctx context.Context) (err error) {
+	if w.CacheDir == "" {
 		base, err := os.UserCacheDir()
 		if err != nil {
 			base = os.TempDir()
 		}
-		w.cfg.CacheDir = filepath.Join(base, "lockstep")
+		w.CacheDir = filepath.Join(base, "lockstep")
 	}
-	if w.cfg.Model == "" {
+	// A child is given the coordinator's own path. It compares the files with each assignment, which takes no hashing.
+	if w.cfg.Model == "" || w.cfg.ChildID != "" {
+		w.Model = w.cfg.Model
 		return nil
 	}
-	path, err := hub.Resolve(ctx, w.cfg.Model, hub.Options{Progress: os.Stderr})
-	if err != nil {
+	if w.Model, err = hub.Resolve(ctx, w.cfg.Model, hub.Options{Progress: os.Stderr}); err != nil {
 		return err
 	}
-	if w.files, err = checkpoint.Open(path); err != nil {
+	if w.Opened, err = checkpoint.Open(w.Model); err != nil {
 		return err
 	}
-	stamp, err := w.files.Stamp()
-	if digest, known := strings.CutPrefix(os.Getenv(wire.KnownWeightsVariable), stamp+" "); known || err != nil {
-		w.hello.Digest = digest
-		return err
-	}
-	w.hello.Digest, err = w.files.Digest()
+	w.hello.Digest, err = w.Opened.Files().Digest(ctx, checkpoint.Hashing{})
 	return err
 }
 
@@ -170,7 +165,7 @@ func (w *worker) dial(ctx context.Context) (*transport.Conn, error) {
 			return conn, err
 		}
 		if first {
-			w.log.Info("waiting for NATS", "error", err)
+			w.Log.Info("waiting for NATS", "error", err)
 		}
 		select {
 		case <-time.After(dialInterval):
@@ -185,32 +180,29 @@ func (w *worker) listen() (err error) {
 	if local, err := netip.ParseAddrPort(w.control.LocalAddr()); err == nil {
 		reachable = local.Addr()
 	}
-	if w.listener, err = collective.Listen(cmp.Or(w.cfg.LinkListen, net.JoinHostPort(reachable.String(), "0"))); err != nil {
+	if w.Listener, err = collective.Listen(cmp.Or(w.cfg.LinkListen, net.JoinHostPort(reachable.String(), "0"))); err != nil {
 		return err
 	}
-	if bound := w.listener.Addr().Addr().Unmap(); !bound.IsUnspecified() {
+	if bound := w.Listener.Addr().Addr().Unmap(); !bound.IsUnspecified() {
 		reachable = bound
 	}
-	w.hello.LinkAddress = netip.AddrPortFrom(reachable, w.listener.Addr().Port()).String()
+	w.hello.LinkAddress = netip.AddrPortFrom(reachable, w.Listener.Addr().Port()).String()
 	return nil
 }
 
 func (w *worker) close() {
-	w.unload()
-	for _, conn := range []*transport.Conn{w.control, w.data} {
+	for _, conn := range []*transport.Conn{w.control, w.Data} {
 		if conn != nil {
 			conn.Close()
 		}
 	}
-	if w.listener != nil {
-		w.listener.Close()
+	if w.Listener != nil {
+		w.Listener.Close()
 	}
-	if w.pool != nil {
-		w.pool.Close()
+	if w.Pool != nil {
+		w.Pool.Close()
 	}
-	if w.files != nil {
-		_ = w.files.Close()
+	if w.Opened != nil {
+		_ = w.Opened.Close()
 	}
 }
-
-func (w *worker) dropped(err error) { w.log.Warn("dropped a frame", "error", err) }

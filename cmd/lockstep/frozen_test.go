@@ -57,7 +57,7 @@ func TestFrozenNamesStay(t *testing.T) {
 }
 
 func flagNames() (names []string) {
-	for _, cmd := range commands(newRootCommand()) {
+	for _, cmd := range commands(newRootCommand(&serveFlags{})) {
 		names = append(names, cmd.CommandPath())
 		cmd.Flags().VisitAll(func(f *pflag.Flag) {
 			names = append(names, cmd.CommandPath()+" --"+f.Name)

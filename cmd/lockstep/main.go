@@ -36,7 +36,8 @@ func main() {
 }
 
 func execute(args []string) error {
-	root, ctx := newRootCommand(), context.Background()
+	var flags serveFlags
+	root := newRootCommand(&flags)
 	// llama-server has no commands, so its lines start with a flag.
 	if len(args) > 1 && strings.HasPrefix(args[0], "-") && !slices.Contains([]string{"-h", "--help", "--version"}, args[0]) {
 		args = slices.Insert(args, 0, "serve")
@@ -47,10 +48,11 @@ func execute(args []string) error {
 		if err != nil {
 			return err
 		}
-		args, ctx = slices.Insert(line.Args, 0, "serve"), context.WithValue(ctx, notesKey{}, line.Notes)
+		args = slices.Insert(line.Args, 0, "serve")
+		flags.notes = line.Notes
 	}
 	root.SetArgs(args)
-	return root.ExecuteContext(ctx)
+	return root.Execute()
 }
 
 type exitCoder interface {
@@ -58,7 +60,7 @@ type exitCoder interface {
 	ExitCode() int
 }
 
-func newRootCommand() *cobra.Command {
+func newRootCommand(serve *serveFlags) *cobra.Command {
 	root := &cobra.Command{
 		Use:           "lockstep",
 		Short:         "An LLM inference server for CPUs that gives one answer and never hangs",
@@ -75,7 +77,7 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	root.AddCommand(newServeCommand(), newWorkerCommand(), newBenchCommand(), newStatusCommand(), newTraceCommand(), newCacheCommand(), newChatCommand(), newVersionCommand(),
+	root.AddCommand(newServeCommand(serve), newWorkerCommand(), newBenchCommand(), newStatusCommand(), newTraceCommand(), newCacheCommand(), newChatCommand(), newVersionCommand(),
 		newSpellingsTopic())
 	addCompletions(root)
 	return root

@@ -44,7 +44,7 @@ func flagReference() string {
 	var page strings.Builder
 	cell := strings.NewReplacer("|", `\|`, "<", `\<`).Replace
 	fmt.Fprintf(&page, "# Flags\n\nGenerated from the commands by `%s`. [Serving](serving.md) explains the spellings.\n", updateCommand)
-	for _, cmd := range commands(newRootCommand()) {
+	for _, cmd := range commands(newRootCommand(&serveFlags{})) {
 		fmt.Fprintf(&page, "\n## %s %s\n\n%s.\n", cmd.Parent().CommandPath(), cmd.Use, cmd.Short)
 		if cmd.HasFlags() {
 			page.WriteString("\n| Flag | Default | Meaning |\n|---|---|---|\n")

@@ -30,17 +30,13 @@ type serveFlags struct {
 	seed          int64
 	pages         int
 	cacheMiB      int64
-	downloadDir   string
-	offline       bool
+	// notes are what the log is to say about the flags of other servers on the command line.
+	notes []string
 }
-
-// notesKey finds, in a command's context, what respell has to say of its flags.
-type notesKey struct{}
 
 var loadFormats = []string{"auto", "safetensors", "gguf", "dummy"}
 
-func newServeCommand() *cobra.Command {
-	var f serveFlags
+func newServeCommand(f *serveFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve MODEL",
 		Short: "Serve a model, a hub name, a folder or a GGUF file, over the OpenAI API",
@@ -55,12 +51,8 @@ func newServeCommand() *cobra.Command {
 			if err := f.translate(cmd.Flags(), args); err != nil {
 				return err
 			}
-			notes, _ := cmd.Context().Value(notesKey{}).([]string)
-			for _, note := range notes {
+			for _, note := range f.notes {
 				f.Log.Info(note)
-			}
-			if err := f.setHubEnvironment(); err != nil {
-				return err
 			}
 			return coordinator.Run(cmd.Context(), f.Config)
 		},
@@ -86,8 +78,8 @@ func (f *serveFlags) addModelFlags(flags *pflag.FlagSet) {
 	flags.StringVarP(&f.Model, "model", "m", "", "the `MODEL`, if it is not given as an argument")
 	flags.StringVar(&f.Revision, "revision", "", "hub branch, tag or commit")
 	flags.StringVar(&f.HubToken, "hf-token", "", "hub token (env HF_TOKEN)")
-	flags.StringVar(&f.downloadDir, "download-dir", "", "`folder` of the hub's cache (env HF_HUB_CACHE)")
-	flags.BoolVar(&f.offline, "offline", false, "use only what that cache holds (env HF_HUB_OFFLINE)")
+	flags.StringVar(&f.DownloadDir, "download-dir", "", "`folder` of the hub's cache (env HF_HUB_CACHE)")
+	flags.BoolVar(&f.Offline, "offline", false, "use only what that cache holds (env HF_HUB_OFFLINE)")
 	flags.StringVar(&f.Tokenizer, "tokenizer", "", "hub `name` or folder of another tokenizer")
 	flags.StringVar(&f.ChatTemplate, "chat-template", "", "Jinja chat template, as a `file` or the text itself")
 	flags.StringVarP(&f.Quantization, "quantization", "q", "", "q8_0, q4_0 or fp8, applied at load to weights that are not yet quantized")
@@ -231,15 +223,4 @@ func (f *serveFlags) translateKV(flags *pflag.FlagSet) error {
 	}
 	f.KVTokens += f.pages * arch.PageTokens
 	return nil
-}
-
-// setHubEnvironment goes through the variables that all of the hub's clients read, and that workers inherit.
-func (f *serveFlags) setHubEnvironment() (err error) {
-	if f.downloadDir != "" {
-		err = os.Setenv("HF_HUB_CACHE", f.downloadDir)
-	}
-	if f.offline {
-		err = errors.Join(err, os.Setenv("HF_HUB_OFFLINE", "1"))
-	}
-	return err
 }

@@ -214,7 +214,7 @@ func TestCompletionOffersWhatFits(t *testing.T) {
 		"serve --config x": "yaml\nyml\n:8", "serve --port 8": ":4", "serve --stall-dir x": ":16", "bench --html x": ":0", "cache stats r": "redis://",
 	} {
 		var out strings.Builder
-		root := newRootCommand()
+		root := newRootCommand(&serveFlags{})
 		root.SetOut(&out)
 		root.SetErr(new(strings.Builder))
 		root.SetArgs(strings.Fields("__complete " + line))

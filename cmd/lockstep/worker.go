@@ -7,13 +7,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/lockstep/lockstep/internal/host"
 	"github.com/lockstep/lockstep/worker"
 )
 
 func newWorkerCommand() *cobra.Command {
 	var cfg worker.Config
-	var childID string
 	var cluster clusterFlags
 	cmd := &cobra.Command{
 		Use:     "worker --nats URL",
@@ -27,11 +25,11 @@ func newWorkerCommand() *cobra.Command {
 			if cfg.Log, err = cluster.logger(); err != nil {
 				return err
 			}
-			if childID != "" {
+			if cfg.ChildID != "" {
 				cfg.Log = cfg.Log.With("worker_pid", os.Getpid())
 				go exitWithParent()
 			}
-			return worker.Run(host.AsChild(cmd.Context(), childID), cfg)
+			return worker.Run(cmd.Context(), cfg)
 		},
 	}
 	flags := cmd.Flags()
@@ -42,7 +40,7 @@ func newWorkerCommand() *cobra.Command {
 	flags.VarP(automatic{count[int]{&cfg.Threads}}, "threads", "t", "compute threads, up to the cores that it may use (default: all of those)")
 	flags.StringVar(&cfg.LinkListen, "link-listen", "", "`HOST:PORT` for direct links (default: a free port on the address that reaches NATS)")
 	flags.StringVar(&cfg.Role, "role", "", "decode or prefill, to join only that kind of group (default: either)")
-	flags.StringVar(&childID, "child", "", "the id that `serve` gave this worker, which ends when standard input closes")
+	flags.StringVar(&cfg.ChildID, "child", "", "the id that `serve` gave this worker, which ends when standard input closes")
 	_ = flags.MarkHidden("child") // it was just added
 	return cmd
 }

@@ -80,7 +80,7 @@ func families(t *testing.T) map[string]family {
 		"gguf-experts":  modeltest.TinyGGUF(t, modeltest.Shape{Experts: 4}, modeltest.GGUF{Architecture: "qwen3moe", Types: mixed}),
 	} {
 		files := must(checkpoint.Open(path))
-		all[name] = family{must(files.Digest()), files.Config()}
+		all[name] = family{must(files.Files().Digest(t.Context(), checkpoint.Hashing{})), files.Config()}
 		files.Close()
 	}
 	return all
@@ -111,7 +111,7 @@ func TestIdentitiesAreThoseOfTheFirstRelease(t *testing.T) {
 	}
 	for _, name := range []string{"ibm", "lstm", "mlp", "rnn"} {
 		files := must(checkpoint.OpenSpeculator(modeltest.ReferenceSpeculator(name)))
-		lines = append(lines, fmt.Sprintf("speculator-%s %s %d bytes", name, must(files.Digest()), files.Config().WeightBytes()))
+		lines = append(lines, fmt.Sprintf("speculator-%s %s %d bytes", name, must(files.Files().Digest(t.Context(), checkpoint.Hashing{})), files.Config().WeightBytes()))
 		files.Close()
 	}
 	compareWithRelease(t, "identities.golden", lines)

@@ -1,8 +1,10 @@
 package host
 
 import (
+	"io/fs"
 	"runtime"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -24,4 +26,9 @@ func ReleaseProgram() {}
 func cpuModel() string {
 	name, _ := unix.Sysctl("machdep.cpu.brand_string") // CPUName has a fallback
 	return name
+}
+
+// ChangeTime is when a file's content or status last changed. Unlike the modification time, no program can set it.
+func ChangeTime(info fs.FileInfo) time.Time {
+	return time.Unix(info.Sys().(*syscall.Stat_t).Ctimespec.Unix())
 }

@@ -2,9 +2,11 @@ package host
 
 import (
 	"fmt"
+	"io/fs"
 	"os"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -52,4 +54,9 @@ func cpuModel() string {
 		}
 	}
 	return ""
+}
+
+// ChangeTime is when a file's content or status last changed. Unlike the modification time, no program can set it.
+func ChangeTime(info fs.FileInfo) time.Time {
+	return time.Unix(info.Sys().(*syscall.Stat_t).Ctim.Unix())
 }

@@ -153,9 +153,9 @@ func TestWeightBytesCountsTiedMatricesOnce(t *testing.T) {
 func TestDigestFollowsContentNotPlace(t *testing.T) {
 	t.Setenv("XDG_CACHE_HOME", t.TempDir())
 	digest := func(file string, edit func([]byte) []byte) string {
-		return must(open(t, edited(t, "ibm", file, edit)).Digest())
+		return must(open(t, edited(t, "ibm", file, edit)).Files().Digest(t.Context(), checkpoint.Hashing{}))
 	}
-	original := must(open(t, "testdata/ibm").Digest())
+	original := must(open(t, "testdata/ibm").Files().Digest(t.Context(), checkpoint.Hashing{}))
 	if moved := digest(checkpoint.ConfigFile, replace("\n", "")); moved != original || len(original) != 64 {
 		t.Errorf("a copy has the digest %s, and the original %s", moved, original)
 	}

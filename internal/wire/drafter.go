@@ -13,7 +13,8 @@ type Drafter struct {
 	Speculator   *arch.Speculator `json:"speculator,omitempty"`
 
 	Digest string `json:"digest"`
-	Dir    string `json:"dir,omitempty"` // a folder or a GGUF file, for a worker on the coordinator's host; others are sent the weights
+	Stamp  string `json:"stamp,omitempty"` // as in Assignment
+	Dir    string `json:"dir,omitempty"`   // a folder or a GGUF file, for a worker on the coordinator's host; others are sent the weights
 }
 
 // Spec describes a draft model. Its pages are its own, but have the numbers of the model's.

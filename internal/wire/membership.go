@@ -86,6 +86,9 @@ type Assignment struct {
 	Config       arch.Config `json:"config"`
 	Quantization string      `json:"quantization"`
 	Digest       string      `json:"digest"` // DummyDigest for seeded weights
+	// Stamp is that of the coordinator's files. A worker whose own files have it need not hash them.
+	// A server that tells nobody else of its weights starts without hashing them, and uses the stamp as Digest too.
+	Stamp string `json:"stamp,omitempty"`
 
 	Drafter *Drafter `json:"drafter,omitempty"` // for the sampling rank only
 
@@ -133,6 +136,8 @@ type Dump struct {
 type WeightsRequest struct {
 	Digest string      `json:"digest"`
 	Region arch.Region `json:"region"`
+	// Identify asks, instead of a region, for the digest of the content of weights that go by their stamp.
+	Identify bool `json:"identify,omitempty"`
 }
 
 // Weights answers a WeightsRequest.
@@ -140,7 +145,8 @@ type Weights struct {
 	DType  arch.DType `json:"dtype"`
 	SHA256 []byte     `json:"sha256"`
 	Err    string     `json:"err,omitempty"`
-	Data   []byte     `json:"data"` // last, so that encoding grows its buffer once
+	Digest string     `json:"digest,omitempty"` // the answer to Identify
+	Data   []byte     `json:"data"`             // last, so that encoding grows its buffer once
 }
 
 // WeightsSum is the checksum of Weights.
@@ -150,7 +156,3 @@ func WeightsSum(dtype arch.DType, data []byte) []byte {
 	sum.Write(data)
 	return sum.Sum(nil)
 }
-
-// KnownWeightsVariable tells a coordinator's child the stamp of the model's files and, after a space, the digest that
-// they have, so that it need not hash them.
-const KnownWeightsVariable = "LOCKSTEP_KNOWN_WEIGHTS"

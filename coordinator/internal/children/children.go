@@ -5,27 +5,22 @@ import (
 	"context"
 	"io"
 	"os"
-	"os/exec"
 	"runtime"
-	"slices"
 	"strconv"
 
 	"github.com/lockstep/lockstep/internal/host"
-	"github.com/lockstep/lockstep/internal/wire"
 	"github.com/lockstep/lockstep/transport"
 )
 
 // Launcher holds what all of a server's local workers are started with. It may run many at once.
 type Launcher struct {
 	// Command starts `lockstep worker`. Flags are added to it.
-	Command []string
+	Command Command
 	// NATS is the connection as a worker on this host makes it.
 	NATS transport.Config
 
 	// ModelPath is empty for dummy weights.
 	ModelPath string
-	// Stamp and Digest describe the model's files, so that a worker need not hash them again.
-	Stamp, Digest string
 
 	// Stderr receives the workers' logs.
 	Stderr io.Writer
@@ -34,14 +29,13 @@ type Launcher struct {
 // Run starts a worker that joins under id, and waits for it. The end of ctx kills it.
 // The result says how it ended or why it did not start, as in "signal: killed".
 func (l Launcher) Run(ctx context.Context, id string, threads int) (ending string) {
-	args := slices.Concat(l.Command[1:], NATSFlags(l.NATS), []string{"--child", id, "--threads", strconv.Itoa(threads)})
+	args := append(NATSFlags(l.NATS), "--child", id, "--threads", strconv.Itoa(threads))
 	if l.ModelPath != "" {
 		args = append(args, "--model", l.ModelPath)
 	}
-	cmd := exec.CommandContext(ctx, l.Command[0], args...)
+	cmd := l.Command.with(ctx, args)
 	// Other users can read a command line, and these two can hold secrets.
 	cmd.Env = append(os.Environ(), "LOCKSTEP_NATS="+l.NATS.URL, "LOCKSTEP_TOKEN="+l.NATS.Token)
-	cmd.Env = append(cmd.Env, wire.KnownWeightsVariable+"="+l.Stamp+" "+l.Digest)
 	cmd.Stderr = l.Stderr
 	cmd.SysProcAttr = host.ChildAttributes()
 	// The worker ends when this pipe closes, which it does however the coordinator ends.

@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 
 	"github.com/lockstep/lockstep/coordinator/internal/pages"
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
-	"github.com/lockstep/lockstep/internal/files/hub"
 	"github.com/lockstep/lockstep/internal/text/tokenizer"
 	"github.com/lockstep/lockstep/internal/wire"
 )
@@ -17,22 +15,13 @@ import (
 // Drafter is what the coordinator knows of the neural drafter.
 type Drafter struct {
 	wire.Drafter
-	files drafterFiles // nil for dummy weights
-}
-
-type drafterFiles interface {
-	checkpoint.Source
-	io.Closer
-	Digest() (string, error)
+	files checkpoint.Weights // It is nil for dummy weights.
 }
 
 // openDrafter checks that the drafter fits the model, and completes the speculation's limits from its files.
 func (m *Model) openDrafter(ctx context.Context, s *Settings) error {
 	limits := &m.Speculation
-	dir, err := hub.Resolve(ctx, limits.Model, hub.Options{
-		Revision: limits.Revision, Token: s.HubToken, Progress: s.Progress,
-		SkipWeights: s.DummyWeights,
-	})
+	dir, err := s.resolve(ctx, limits.Model, limits.Revision)
 	if err != nil {
 		return err
 	}
@@ -48,9 +37,7 @@ func (m *Model) openDrafter(ctx context.Context, s *Settings) error {
 		err = m.openDraftModel(s.DummyWeights)
 	}
 	if err == nil && m.Drafter.files != nil {
-		if m.Drafter.Digest = "drafter"; !s.Private { // or else it only has to differ from the model's
-			m.Drafter.Digest, err = m.Drafter.files.Digest()
-		}
+		m.Drafter.Digest, m.Drafter.Stamp, err = identify(ctx, m.Drafter.files.Files(), s.Private)
 	}
 	limits.NeuralDigest = m.Drafter.Digest
 	return err

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"slices"
 
 	"github.com/lockstep/lockstep/coordinator/internal/pages"
@@ -20,7 +19,6 @@ import (
 type Settings struct {
 	Model        string // A hub name, a folder or a GGUF file.
 	Revision     string
-	HubToken     string
 	Overrides    string // A JSON object of keys of config.json.
 	Quantization string
 	DummyWeights bool
@@ -34,8 +32,15 @@ type Settings struct {
 	// Nothing outside it then knows the weights by their content.
 	Private bool
 
-	// Progress receives the progress of downloads.
-	Progress io.Writer
+	// Hub says how models are downloaded. Its Revision and SkipWeights are set for each download.
+	Hub hub.Options
+}
+
+func (s *Settings) resolve(ctx context.Context, model, revision string) (string, error) {
+	options := s.Hub
+	options.Revision = revision
+	options.SkipWeights = s.DummyWeights
+	return hub.Resolve(ctx, model, options)
 }
 
 // Model is what the coordinator knows of the model. It computes on no tensor, and does not change once it is open.
@@ -43,7 +48,7 @@ type Model struct {
 	Path           string // A folder or a GGUF file.
 	Config         arch.Config
 	Quantization   string // What ranks quantize the weights to as they load; empty keeps their precision.
-	Digest, Stamp  string
+	Digest, Stamp  string // They are as in wire.Assignment.
 	WholePageBytes int
 
 	Speculation Speculation
@@ -60,9 +65,7 @@ func Open(ctx context.Context, settings Settings) (*Model, error) {
 	if err := cmp.Or(err, checkQuantization(s.Quantization)); err != nil {
 		return nil, err
 	}
-	path, err := hub.Resolve(ctx, s.Model, hub.Options{
-		Revision: s.Revision, Token: s.HubToken, SkipWeights: s.DummyWeights, Progress: s.Progress,
-	})
+	path, err := s.resolve(ctx, s.Model, s.Revision)
 	if err != nil {
 		return nil, err
 	}
@@ -71,7 +74,7 @@ func Open(ctx context.Context, settings Settings) (*Model, error) {
 		err = m.check(s)
 	}
 	if err == nil && m.files != nil {
-		err = m.identify(s)
+		m.Digest, m.Stamp, err = identify(ctx, m.files.Files(), s.Private)
 	}
 	if err == nil && speculation.NeuralTokens > 0 {
 		if err = m.openDrafter(ctx, s); err != nil {
@@ -83,16 +86,6 @@ func Open(ctx context.Context, settings Settings) (*Model, error) {
 		return nil, err
 	}
 	return m, nil
-}
-
-// identify hashes the weights only if something outside this server will tell them by their content.
-func (m *Model) identify(s *Settings) (err error) {
-	if m.Stamp, err = m.files.Stamp(); err != nil || s.Private {
-		m.Digest = m.Stamp
-		return err
-	}
-	m.Digest, err = m.files.Digest()
-	return err
 }
 
 func (m *Model) check(s *Settings) (err error) {
@@ -132,18 +125,6 @@ func (m *Model) Close() {
 	if m.Drafter != nil && m.Drafter.files != nil {
 		_ = m.Drafter.files.Close()
 	}
-}
-
-// Source is the weights with a digest, or nil.
-func (m *Model) Source(digest string) checkpoint.Source {
-	switch {
-	case digest == wire.DummyDigest:
-	case digest == m.Digest:
-		return m.files
-	case m.Drafter != nil && digest == m.Drafter.Digest:
-		return m.Drafter.files
-	}
-	return nil
 }
 
 // HasDraftModel reports whether the drafter is a model with pages of its own.

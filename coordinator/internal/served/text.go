@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"os"
 	"slices"
@@ -22,10 +21,9 @@ type TextSettings struct {
 	Tokenizer        string // A hub name or a folder.
 	ChatTemplate     string // A file, or the template itself.
 	GenerationConfig string // A folder, or "vllm" for none.
-	HubToken         string
 
-	Progress io.Writer
-	Log      *slog.Logger
+	Hub hub.Options
+	Log *slog.Logger
 }
 
 // Text is how a model's prompts are written. Dummy weights can do without a tokenizer, and any model without a template.
@@ -48,7 +46,8 @@ func (m *Model) LoadText(ctx context.Context, s TextSettings) (Text, error) {
 func (m *Model) loadText(ctx context.Context, s TextSettings) (t Text, err error) {
 	path := m.Path
 	if s.Tokenizer != "" {
-		if path, err = hub.Resolve(ctx, s.Tokenizer, hub.Options{Token: s.HubToken, SkipWeights: true, Progress: s.Progress}); err != nil {
+		s.Hub.SkipWeights = true
+		if path, err = hub.Resolve(ctx, s.Tokenizer, s.Hub); err != nil {
 			return t, fmt.Errorf("--tokenizer: %w", err)
 		}
 	}

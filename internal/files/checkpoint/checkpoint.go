@@ -1,7 +1,6 @@
 package checkpoint
 
 import (
-	"errors"
 	"fmt"
 	"os"
 
@@ -12,9 +11,13 @@ import (
 // Checkpoint is a model's files, opened and checked. It is a Source.
 type Checkpoint struct {
 	config arch.Config
-	files  []*os.File
+	files  Files
 	// tensors has only the first expert where one stored tensor holds them all, one after another.
 	tensors map[arch.Tensor]placement
+}
+
+func newCheckpoint(config arch.Config) *Checkpoint {
+	return &Checkpoint{config: config, files: Files{title: modelTitle}, tensors: map[arch.Tensor]placement{}}
 }
 
 // stored is a tensor as its file has it.
@@ -36,14 +39,11 @@ func Open(model string) (*Checkpoint, error) {
 // Config describes the model as its weights are stored.
 func (c *Checkpoint) Config() arch.Config { return c.config }
 
+// Files identifies the weights.
+func (c *Checkpoint) Files() *Files { return &c.files }
+
 // Close releases the files.
-func (c *Checkpoint) Close() error {
-	var err error
-	for _, file := range c.files {
-		err = errors.Join(err, file.Close())
-	}
-	return err
-}
+func (c *Checkpoint) Close() error { return c.files.close() }
 
 // firstExpertTensors is Tensors with each layer's first expert standing for all.
 func firstExpertTensors(c arch.Config) []arch.Tensor {

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/modeltest"
 )
 
@@ -19,7 +20,9 @@ func isolateCache(t *testing.T) string {
 	return filepath.Join(must(os.UserCacheDir()), "lockstep", "digests", "*")
 }
 
-func digest(t *testing.T, dir string) string { return must(open(t, dir).Digest()) }
+func digest(t *testing.T, dir string) string {
+	return must(open(t, dir).Files().Digest(t.Context(), checkpoint.Hashing{}))
+}
 
 func setTime(dir string, seconds int64) {
 	must(0, os.Chtimes(filepath.Join(dir, weights), time.Time{}, time.Unix(seconds, 0)))
@@ -73,13 +76,5 @@ func TestASumIsRememberedUntilTheFileChanges(t *testing.T) {
 	t.Setenv("HOME", filepath.Join(dir, "config.json"))
 	if digest(t, dir) != first {
 		t.Error("the digest differs where no note can be written")
-	}
-}
-
-func TestAStampChangesWithTheFile(t *testing.T) {
-	dir := modeltest.Tiny(t, modeltest.Shape{Layers: 1})
-	first, again := must(open(t, dir).Stamp()), must(open(t, dir).Stamp())
-	if setTime(dir, 1700000000); first != again || must(open(t, dir).Stamp()) == first {
-		t.Error("the stamp does not follow the file's time")
 	}
 }

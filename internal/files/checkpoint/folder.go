@@ -19,7 +19,7 @@ func openFolder(dir string) (*Checkpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Checkpoint{config: config, tensors: map[arch.Tensor]placement{}}
+	c := newCheckpoint(config)
 	all, err := c.openFiles(dir, family)
 	if err == nil {
 		err = c.placeAll(dir, family, all)
@@ -45,8 +45,7 @@ func (c *Checkpoint) openFiles(dir string, family architecture) (map[string]stor
 		} else if err != nil {
 			return nil, err
 		}
-		c.files = append(c.files, file)
-		info, err := file.Stat()
+		info, err := c.files.add(file)
 		if err != nil {
 			return nil, err
 		}

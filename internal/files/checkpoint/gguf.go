@@ -61,11 +61,15 @@ func openGGUF(path string, weights bool) (*Checkpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := ggufModel{Checkpoint: &Checkpoint{tensors: map[arch.Tensor]placement{}}, stored: map[string]stored{}, used: map[string]bool{}, narrow: map[string]bool{}}
+	m := ggufModel{Checkpoint: newCheckpoint(arch.Config{}), stored: map[string]stored{}, used: map[string]bool{}, narrow: map[string]bool{}}
 	for _, part := range parts {
-		m.files = append(m.files, part.File)
+		_, statErr := m.files.add(part.File)
+		err = cmp.Or(err, statErr)
 	}
-	if err := m.open(parts, weights); err != nil {
+	if err == nil {
+		err = m.open(parts, weights)
+	}
+	if err != nil {
 		m.Close()
 		return nil, err
 	}

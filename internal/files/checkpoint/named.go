@@ -2,7 +2,6 @@ package checkpoint
 
 import (
 	"io"
-	"os"
 
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/badfile"
@@ -37,16 +36,4 @@ func Impostor(file io.ReaderAt) string {
 	start := make([]byte, badfile.StartBytes)
 	n, _ := file.ReadAt(start, 0) // a file that cannot be read is as good as empty
 	return badfile.Impostor(start[:n])
-}
-
-// DigestOf identifies a description and the content of some files, reading them no more than Checkpoint.Digest does.
-func DigestOf(description string, files []*os.File) (string, error) {
-	for _, file := range files {
-		sum, err := fileSum(file)
-		if err != nil {
-			return "", err
-		}
-		description += "\n" + sum
-	}
-	return hashText(description), nil
 }

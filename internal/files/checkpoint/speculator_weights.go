@@ -18,7 +18,7 @@ import (
 type Speculator struct {
 	config  arch.Speculator
 	network *arch.Network
-	files   []*os.File
+	files   Files
 	tensors map[string]Named
 }
 
@@ -28,7 +28,7 @@ func OpenSpeculator(dir string) (*Speculator, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Speculator{config: config, network: config.Network(), tensors: map[string]Named{}}
+	c := &Speculator{config: config, network: config.Network(), files: Files{title: config.IdentityV1()}, tensors: map[string]Named{}}
 	if err := c.openFiles(dir); err != nil {
 		c.Close()
 		return nil, err
@@ -45,14 +45,11 @@ func OpenSpeculator(dir string) (*Speculator, error) {
 // Config describes the speculator.
 func (c *Speculator) Config() arch.Speculator { return c.config }
 
+// Files identifies the configuration and the weights.
+func (c *Speculator) Files() *Files { return &c.files }
+
 // Close releases the files.
-func (c *Speculator) Close() error {
-	var err error
-	for _, file := range c.files {
-		err = errors.Join(err, file.Close())
-	}
-	return err
-}
+func (c *Speculator) Close() error { return c.files.close() }
 
 func (c *Speculator) openFiles(dir string) error {
 	has := func(name string) bool {
@@ -78,8 +75,7 @@ func (c *Speculator) openFile(path string, parse func(*io.SectionReader) (map[st
 	if err != nil {
 		return err
 	}
-	c.files = append(c.files, file)
-	info, err := file.Stat()
+	info, err := c.files.add(file)
 	if err != nil {
 		return err
 	}
@@ -130,9 +126,4 @@ func (c *Speculator) Read(ctx context.Context, region arch.Region, buf []byte) (
 		return "", nil, fmt.Errorf("the speculator's file can no longer be read (%w): download it again, and restart", err)
 	}
 	return s.DType, buf, nil
-}
-
-// Digest identifies the configuration and the weight files, wherever they lie, as 64 hexadecimal digits.
-func (c *Speculator) Digest() (string, error) {
-	return DigestOf(c.config.IdentityV1(), c.files)
 }

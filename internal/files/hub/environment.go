@@ -28,12 +28,14 @@ const (
 	maxTimeout     = 10 * time.Minute
 )
 
-func readEnvironment(token string) (environment, error) {
+// readEnvironment takes from the environment what the options leave open.
+func readEnvironment(options Options) (environment, error) {
 	home := pathVariable("HF_HOME")
 	if userCache := cmp.Or(pathVariable("XDG_CACHE_HOME"), expand("~/.cache")); home == "" && userCache != "" {
 		home = filepath.Join(userCache, "huggingface")
 	}
-	cacheDir, tokenPath := cmp.Or(pathVariable("HF_HUB_CACHE"), pathVariable("HUGGINGFACE_HUB_CACHE")), pathVariable("HF_TOKEN_PATH")
+	cacheDir := cmp.Or(expand(os.ExpandEnv(options.CacheDir)), pathVariable("HF_HUB_CACHE"), pathVariable("HUGGINGFACE_HUB_CACHE"))
+	tokenPath := pathVariable("HF_TOKEN_PATH")
 	if home != "" {
 		cacheDir, tokenPath = cmp.Or(cacheDir, filepath.Join(home, "hub")), cmp.Or(tokenPath, filepath.Join(home, "token"))
 	}
@@ -44,8 +46,8 @@ func readEnvironment(token string) (environment, error) {
 	offline := strings.ToUpper(cmp.Or(os.Getenv("HF_HUB_OFFLINE"), os.Getenv("TRANSFORMERS_OFFLINE")))
 	env := environment{
 		cacheDir: cacheDir,
-		token:    strings.Trim(cmp.Or(token, os.Getenv("HF_TOKEN"), string(saved)), " \t\r\n\ufeff"),
-		offline:  slices.Contains([]string{"1", "ON", "YES", "TRUE"}, offline),
+		token:    strings.Trim(cmp.Or(options.Token, os.Getenv("HF_TOKEN"), string(saved)), " \t\r\n\ufeff"),
+		offline:  options.Offline || slices.Contains([]string{"1", "ON", "YES", "TRUE"}, offline),
 	}
 	if strings.ContainsFunc(env.token, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		return env, fmt.Errorf("the hub token has a space or an odd character in it: check --hf-token, HF_TOKEN or %s", tokenPath)

@@ -24,6 +24,8 @@ import (
 type Options struct {
 	Revision    string    // a branch, a tag or a full commit id
 	Token       string    // overrides HF_TOKEN and the token file
+	CacheDir    string    // overrides HF_HUB_CACHE
+	Offline     bool      // uses only the cache, as HF_HUB_OFFLINE does
 	SkipWeights bool      // fetches only the config and the text files, or the headers of GGUF files
 	Progress    io.Writer // gets bars if it is a terminal, and lines otherwise
 }
@@ -70,7 +72,7 @@ func Resolve(ctx context.Context, model string, options Options) (path string, e
 	if !filepath.IsLocal(revision) {
 		return "", fmt.Errorf("%q is not a revision: give a branch, a tag or a commit id", revision)
 	}
-	env, err := readEnvironment(options.Token)
+	env, err := readEnvironment(options)
 	if err != nil {
 		return "", err
 	}
@@ -128,7 +130,7 @@ func (f *fetcher) refresh(ctx context.Context, cached string, final bool, update
 	case cached != "" && (f.client.offline || final):
 		return cached, nil
 	case f.client.offline:
-		return "", fmt.Errorf("%s is not a folder and is not complete in the cache %s, and HF_HUB_OFFLINE is set: unset it to download the model",
+		return "", fmt.Errorf("%s is not a folder and is not complete in the cache %s, and --offline or HF_HUB_OFFLINE is set: unset it to download the model",
 			f.cache.model, f.cache.root)
 	}
 	path, err := update()

@@ -1,4 +1,4 @@
-package weights
+package remote
 
 import (
 	"bytes"
@@ -23,8 +23,8 @@ var (
 
 const cachedAs = "weights/digest/up.3.32-34.0-2"
 
-// remote talks to a coordinator that gives these replies in turn, and then the last again.
-func remote(t *testing.T, digest, cacheDir string, replies ...wire.Weights) (r *Remote, asked *atomic.Int64) {
+// connect talks to a coordinator that gives these replies in turn, and then the last again.
+func connect(t *testing.T, digest, cacheDir string, replies ...wire.Weights) (r *Source, asked *atomic.Int64) {
 	t.Helper()
 	server, err := transport.Serve("127.0.0.1:0", "token")
 	if err != nil {
@@ -42,10 +42,10 @@ func remote(t *testing.T, digest, cacheDir string, replies ...wire.Weights) (r *
 	}); err != nil {
 		t.Fatal(err)
 	}
-	return NewRemote(conn, digest, cacheDir, 0, slog.New(slog.DiscardHandler)), asked
+	return New(conn, digest, cacheDir, 0, slog.New(slog.DiscardHandler)), asked
 }
 
-func readsRight(t *testing.T, r *Remote) {
+func readsRight(t *testing.T, r *Source) {
 	t.Helper()
 	if dtype, got, err := r.Read(t.Context(), region, nil); err != nil || dtype != arch.BF16 || !bytes.Equal(got, data) {
 		t.Errorf("read %q as %s (%v)", got, dtype, err)
@@ -53,12 +53,12 @@ func readsRight(t *testing.T, r *Remote) {
 }
 
 func TestStoredFormatIsVersion1(t *testing.T) {
-	r, asked := remote(t, "digest", "testdata", wire.Weights{Err: "the golden file was not read"})
+	r, asked := connect(t, "digest", "testdata", wire.Weights{Err: "the golden file was not read"})
 	if readsRight(t, r); asked.Load() != 0 {
 		t.Error("the coordinator was asked")
 	}
 	dir := t.TempDir()
-	r, _ = remote(t, "digest", dir, good)
+	r, _ = connect(t, "digest", dir, good)
 	readsRight(t, r)
 	golden, _ := os.ReadFile(filepath.Join("testdata", cachedAs))
 	if written, err := os.ReadFile(filepath.Join(dir, cachedAs)); err != nil || !bytes.Equal(written, golden) {
@@ -69,10 +69,10 @@ func TestStoredFormatIsVersion1(t *testing.T) {
 func TestDamagedReplyIsAskedForAgainButNotForEver(t *testing.T) {
 	flipped, short := good, wire.Weights{DType: arch.BF16, Data: data[:6], SHA256: wire.WeightsSum(arch.BF16, data[:6])}
 	flipped.Data = []byte("abcdefgH")
-	r, _ := remote(t, "digest", t.TempDir(), flipped, short, good)
+	r, _ := connect(t, "digest", t.TempDir(), flipped, short, good)
 	readsRight(t, r)
 	for want, reply := range map[string]wire.Weights{"its checksum does not match": flipped, "the disk is gone": {Err: "the disk is gone"}} {
-		r, _ := remote(t, "digest", t.TempDir(), reply)
+		r, _ := connect(t, "digest", t.TempDir(), reply)
 		if _, _, err := r.Read(t.Context(), region, nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
@@ -80,14 +80,14 @@ func TestDamagedReplyIsAskedForAgainButNotForEver(t *testing.T) {
 }
 
 func TestUnwritableCacheCostsOnlyTime(t *testing.T) {
-	r, _ := remote(t, "digest", os.DevNull, good)
+	r, _ := connect(t, "digest", os.DevNull, good)
 	readsRight(t, r)
 }
 
 func TestDigestNamesNoFolderOutsideTheCache(t *testing.T) {
 	dir := t.TempDir()
 	for _, digest := range []string{"..", "../.."} {
-		r, _ := remote(t, digest, filepath.Join(dir, "cache"), good)
+		r, _ := connect(t, digest, filepath.Join(dir, "cache"), good)
 		readsRight(t, r)
 	}
 	if files, _ := filepath.Glob(filepath.Join(dir, "cache", "weights", "*", "up.*")); len(files) != 2 {

@@ -1,4 +1,4 @@
-package worker
+package rank
 
 import (
 	"time"
@@ -15,12 +15,12 @@ import (
 const notableWait = 2 * time.Millisecond
 
 // traceStep makes the rank's spans after the fact, from its recorded segments, once the result has left.
-func (x *executor) traceStep(step report.RankStep, segments []report.Segment) {
-	if x.step.Traceparent == "" || !x.tracer.Enabled() {
+func traceStep(tracer *tracing.Tracer, parent string, step report.RankStep, segments []report.Segment) {
+	if parent == "" || !tracer.Enabled() {
 		return
 	}
-	rank := attribute.Int("lockstep.rank", x.Rank)
-	ctx, span := x.tracer.Start(tracing.Parent(x.step.Traceparent), "rank", trace.WithTimestamp(step.Start.Time()), trace.WithAttributes(rank,
+	rank := attribute.Int("lockstep.rank", step.Rank)
+	ctx, span := tracer.Start(tracing.Parent(parent), "rank", trace.WithTimestamp(step.Start.Time()), trace.WithAttributes(rank,
 		attribute.Int64("lockstep.step", int64(step.Step)),
 		attribute.Int64("lockstep.compute_us", int64(step.End-step.Start-step.Waited)),
 		attribute.Int64("lockstep.waited_us", int64(step.Waited)),
@@ -37,7 +37,7 @@ func (x *executor) traceStep(step report.RankStep, segments []report.Segment) {
 			name, notable = "collective", step.Exchanges > 0 && (s == longest[true] || s.Length().Duration() >= notableWait)
 		}
 		if notable {
-			_, child := x.tracer.Start(ctx, name, trace.WithTimestamp(s.Start.Time()), trace.WithAttributes(rank,
+			_, child := tracer.Start(ctx, name, trace.WithTimestamp(s.Start.Time()), trace.WithAttributes(rank,
 				attribute.Int("lockstep.layer", s.Layer), attribute.String("lockstep.phase", s.Phase.String())))
 			child.End(trace.WithTimestamp(s.End.Time()))
 		}

@@ -1,4 +1,4 @@
-package worker
+package rank
 
 import (
 	"context"
@@ -6,13 +6,13 @@ import (
 	"os"
 	"runtime"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/lockstep/lockstep/internal/engine/model"
 	"github.com/lockstep/lockstep/internal/engine/sample"
 	"github.com/lockstep/lockstep/internal/fault"
 	"github.com/lockstep/lockstep/internal/layout"
+	"github.com/lockstep/lockstep/internal/session"
 	"github.com/lockstep/lockstep/internal/wire"
 	"github.com/lockstep/lockstep/worker/internal/collective"
 )
@@ -26,7 +26,8 @@ const (
 // executor runs an epoch's steps in order. It is the model's Group.
 type executor struct {
 	*epoch
-	ctx   context.Context // the epoch's; Group's methods take none
+	// ctx is the epoch's. It is kept here because the methods of Group take none.
+	ctx   context.Context
 	peers *collective.Peers
 
 	keepsThread bool
@@ -40,36 +41,32 @@ type executor struct {
 // run returns only with the error that ends the epoch for this rank.
 func (x *executor) run(steps <-chan *wire.Step) error {
 	defer x.keepThread(false)
-	saved := make(chan *wire.Saved, savedBacklog)
-	var sending sync.WaitGroup
-	sending.Go(func() { x.sendSaved(saved) })
-	defer sending.Wait()
-	defer close(saved)
-	for due := x.FirstStep; ; {
+	pages := startPageMover(x.epoch)
+	defer pages.stop()
+	order := session.NewStepOrder(x.Assignment)
+	for {
 		select {
 		case x.step = <-steps:
 		case <-x.ctx.Done():
 			return x.ctx.Err()
 		}
-		if x.step.Number < due {
+		isDue, trouble := order.Admit(x.step)
+		if trouble != nil {
+			return trouble
+		}
+		if !isDue {
 			continue
 		}
-		if x.step.Number > due {
-			return &fault.Error{
-				Rank: x.Rank, Site: fault.Site{Step: due, Layer: fault.NoLayer}, Cause: fault.FrameLost,
-				Detail: fmt.Sprintf("step %d arrived in its place", x.step.Number),
-			}
-		}
-		due++
 		x.keepThread(x.step.Direct || x.Layout.Ranks() == 1)
-		x.tracker.Begin(x.Rank, x.step.Number)
-		if err := x.movePages(saved); err != nil {
+		x.Tracker.Begin(x.Rank, x.step.Number)
+		if err := pages.move(x.step); err != nil {
 			return err
 		}
 		if err := x.execute(); err != nil {
 			return err
 		}
-		x.traceStep(x.tracker.End())
+		finished, segments := x.Tracker.End()
+		traceStep(x.tracer, x.step.Traceparent, finished, segments)
 	}
 }
 
@@ -89,7 +86,7 @@ func (x *executor) execute() error {
 		return err
 	}
 	if len(x.batch.Chunks) > 0 { // a step may only move pages
-		if err := x.loaded.model.Forward(x, &x.batch); err != nil {
+		if err := x.share.model.Forward(x, &x.batch); err != nil {
 			return err
 		}
 	}
@@ -99,11 +96,11 @@ func (x *executor) execute() error {
 	x.tokens = x.tokens[:0]
 	for from := 0; from < len(x.rows); from += logitRows {
 		to := min(from+logitRows, len(x.rows))
-		logits, stride, err := x.loaded.model.Logits(x, layout.Span{From: from, To: to})
+		logits, stride, err := x.share.model.Logits(x, layout.Span{From: from, To: to})
 		if err != nil {
 			return err
 		}
-		if x.tokens, err = x.loaded.sampler.Sample(x, x.rows[from:to], logits, stride, x.tokens); err != nil {
+		if x.tokens, err = x.share.sampler.Sample(x, x.rows[from:to], logits, stride, x.tokens); err != nil {
 			return err
 		}
 	}
@@ -115,22 +112,49 @@ func (x *executor) execute() error {
 		return err
 	}
 	result := wire.Result{Epoch: x.Epoch, Number: x.step.Number, Tokens: x.tokens, Guesses: guesses}
-	return collective.Publish(x.ctx, x.data, wire.ResultSubject, wire.Encode(&result))
+	return collective.Publish(x.ctx, x.Data, wire.ResultSubject, wire.Encode(&result))
+}
+
+// guess runs the drafter, if the step asks for that.
+func (x *executor) guess() (*wire.Guesses, error) {
+	if !slices.ContainsFunc(x.step.Chunks, func(c wire.Chunk) bool { return c.Ahead > 0 }) {
+		return nil, nil
+	}
+	if err := x.Enter(fault.NoLayer, fault.Draft); err != nil {
+		return nil, err
+	}
+	if x.share.drafter == nil {
+		return &wire.Guesses{Failure: x.share.drafterFailure}, nil
+	}
+	return x.share.drafter.Guess(x.ctx, x.share.model, x.step.Chunks, x.tokens), x.ctx.Err()
 }
 
 // unpack turns the frame into the model's batch and the sampler's rows.
 func (x *executor) unpack() error {
-	x.batch, x.rows = model.Batch{Chunks: x.batch.Chunks[:0], Ulysses: x.step.Ulysses}, x.rows[:0]
+	x.batch = model.Batch{Chunks: x.batch.Chunks[:0], Ulysses: x.step.Ulysses}
+	x.rows = x.rows[:0]
 	for i := range x.step.Chunks {
 		c := &x.step.Chunks[i]
-		if c.Draws < 0 || c.Draws > len(c.Tokens)-len(c.Given) || len(c.Masks) != 0 && len(c.Masks) != c.Draws || c.Ahead > 0 && c.Draws == 0 ||
-			c.Draws > 0 && c.Params.NeedsHistory() && len(c.History) != c.Start {
+		if !rowsFit(c) {
 			return fmt.Errorf("chunk %d of the step is damaged: its rows do not fit its tokens", i)
 		}
 		x.batch.Chunks = append(x.batch.Chunks, model.Chunk{Tokens: c.Tokens, Start: c.Start, Pages: c.Pages, Logits: c.Rows()})
 		x.rows = appendRows(x.rows, c)
 	}
 	return nil
+}
+
+// rowsFit reports whether a chunk has the tokens, masks and history for all that it asks to be drawn.
+func rowsFit(c *wire.Chunk) bool {
+	switch {
+	case c.Draws < 0 || c.Draws > len(c.Tokens)-len(c.Given):
+		return false
+	case len(c.Masks) != 0 && len(c.Masks) != c.Draws:
+		return false
+	case c.Draws == 0:
+		return c.Ahead <= 0
+	}
+	return !c.Params.NeedsHistory() || len(c.History) == c.Start
 }
 
 func appendRows(rows []sample.Row, c *wire.Chunk) []sample.Row {
@@ -162,12 +186,13 @@ func appendRows(rows []sample.Row, c *wire.Chunk) []sample.Row {
 
 // Enter implements model.Group.
 func (x *executor) Enter(layer int, phase fault.Phase) error {
-	x.tracker.Enter(layer, phase)
+	x.Tracker.Enter(layer, phase)
 	switch x.drillAt(layer, phase) {
 	case wire.Stall:
 		<-x.ctx.Done()
 	case wire.Crash:
-		_ = x.data.Flush(x.ctx) // or parts still in the buffer die too, and the rank seems to have stopped earlier
+		// Parts that are still in the buffer would die too, and the rank would seem to have stopped earlier.
+		_ = x.Data.Flush(x.ctx)
 		if self, err := os.FindProcess(os.Getpid()); err == nil {
 			_ = self.Kill()
 		}

@@ -1,5 +1,5 @@
-// Package weights fetches a rank's share of the weights from the coordinator and keeps it on disk.
-package weights
+// Package remote fetches a rank's share of the weights from the coordinator and keeps it on disk.
+package remote
 
 import (
 	"bytes"
@@ -29,8 +29,8 @@ const (
 	maxDamaged = 3
 )
 
-// Remote is a checkpoint.Source. Each region is stored as it arrives, so a broken transfer resumes where it stopped.
-type Remote struct {
+// Source is a checkpoint.Source. Each region is stored as it arrives, so a broken transfer resumes where it stopped.
+type Source struct {
 	conn   *transport.Conn
 	digest string
 	dir    string
@@ -43,18 +43,20 @@ type Remote struct {
 	cacheFailed     sync.Once
 }
 
-// NewRemote reads the weights with that digest, of which the rank needs about total bytes, through the cache under cacheDir.
-func NewRemote(conn *transport.Conn, digest, cacheDir string, total int64, log *slog.Logger) *Remote {
-	r := &Remote{conn: conn, digest: digest, total: total, log: log, asking: make(chan struct{}, maxAsking)}
-	r.dir = filepath.Join(cacheDir, "weights", safeName(digest))
+// New reads the weights with that digest, of which the rank needs about total bytes, through the cache under cacheDir.
+// Without a cacheDir, nothing is kept.
+func New(conn *transport.Conn, digest, cacheDir string, total int64, log *slog.Logger) *Source {
+	r := &Source{conn: conn, digest: digest, total: total, log: log, asking: make(chan struct{}, maxAsking)}
+	if cacheDir != "" {
+		r.dir = filepath.Join(cacheDir, "weights", safeName(digest))
+	}
 	r.loggedAt.Store(time.Now().UnixNano())
 	return r
 }
 
 // Read implements checkpoint.Source.
-func (r *Remote) Read(ctx context.Context, region arch.Region, _ []byte) (arch.DType, []byte, error) {
-	path := filepath.Join(r.dir, fileName(region))
-	if stored, err := load(path); err == nil && verify(stored, region) == nil {
+func (r *Source) Read(ctx context.Context, region arch.Region, _ []byte) (arch.DType, []byte, error) {
+	if stored := r.cached(region); stored != nil {
 		r.reused.Add(int64(len(stored.Data)))
 		return stored.DType, stored.Data, nil
 	}
@@ -62,24 +64,60 @@ func (r *Remote) Read(ctx context.Context, region arch.Region, _ []byte) (arch.D
 	if err != nil {
 		return "", nil, err
 	}
-	if err := save(path, frame); err != nil {
-		r.cacheFailed.Do(func() {
-			r.log.Warn("cannot keep the weights on disk, so the next start fetches them again; see --cache-dir", "error", err)
-		})
-	}
+	r.keep(region, frame)
 	fetched := r.fetched.Add(int64(len(piece.Data)))
-	if last, now := r.loggedAt.Load(), time.Now().UnixNano(); now-last > int64(progressInterval) && r.loggedAt.CompareAndSwap(last, now) {
+	last := r.loggedAt.Load()
+	if now := time.Now().UnixNano(); now-last > int64(progressInterval) && r.loggedAt.CompareAndSwap(last, now) {
 		r.log.Info("receiving weights", "done", host.Size(fetched+r.reused.Load()), "of_about", host.Size(r.total))
 	}
 	return piece.DType, piece.Data, nil
 }
 
+// cached returns nil for a region that is not on disk, or is damaged there.
+func (r *Source) cached(region arch.Region) *wire.Weights {
+	if r.dir == "" {
+		return nil
+	}
+	stored, err := load(filepath.Join(r.dir, fileName(region)))
+	if err != nil || verify(stored, region) != nil {
+		return nil
+	}
+	return stored
+}
+
+func (r *Source) keep(region arch.Region, frame []byte) {
+	if r.dir == "" {
+		return
+	}
+	if err := save(filepath.Join(r.dir, fileName(region)), frame); err != nil {
+		r.cacheFailed.Do(func() {
+			r.log.Warn("cannot keep the weights on disk, so the next start fetches them again; see --cache-dir", "error", err)
+		})
+	}
+}
+
+// Identify asks the coordinator for the digest of the content of weights that go by their stamp.
+func (r *Source) Identify(ctx context.Context) (string, error) {
+	reply, err := r.ask(ctx, wire.Encode(wire.WeightsRequest{Digest: r.digest, Identify: true}))
+	if err != nil {
+		return "", err
+	}
+	answer, err := wire.Decode[wire.Weights](reply)
+	if err != nil {
+		return "", err
+	}
+	if answer.Err != "" {
+		return "", errors.New(answer.Err)
+	}
+	return answer.Digest, nil
+}
+
 // LogTotals says where the weights came from.
-func (r *Remote) LogTotals() {
+func (r *Source) LogTotals() {
 	r.log.Info("weights received", "from_coordinator", host.Size(r.fetched.Load()), "from_disk_cache", host.Size(r.reused.Load()))
 }
 
-func (r *Remote) fetch(ctx context.Context, region arch.Region) (_ *wire.Weights, frame []byte, _ error) {
+func (r *Source) fetch(ctx context.Context, region arch.Region) (_ *wire.Weights, frame []byte, _ error) {
 	request := wire.Encode(wire.WeightsRequest{Digest: r.digest, Region: region})
 	for attempt := 1; ; attempt++ {
 		reply, err := r.ask(ctx, request)
@@ -103,7 +141,7 @@ func (r *Remote) fetch(ctx context.Context, region arch.Region) (_ *wire.Weights
 }
 
 // ask fails only when ctx ends.
-func (r *Remote) ask(ctx context.Context, request []byte) ([]byte, error) {
+func (r *Source) ask(ctx context.Context, request []byte) ([]byte, error) {
 	select {
 	case r.asking <- struct{}{}:
 		defer func() { <-r.asking }()

@@ -1,0 +1,88 @@
+package rank
+
+import (
+	"sync"
+
+	"github.com/lockstep/lockstep/internal/wire"
+)
+
+// Past this many steps' pages that NATS has not taken yet, a step's are not saved.
+const savedBacklog = 4
+
+// Saving reuses its memory, since fresh pages cost more than the copies do. An idle worker lets it go.
+var spareParts, spareFrames sync.Pool
+
+func spare(pool *sync.Pool) []byte {
+	if old, ok := pool.Get().(*[]byte); ok {
+		return *old
+	}
+	return nil
+}
+
+// pageMover copies pages between a rank's KV and the frames that carry them to and from the stores.
+type pageMover struct {
+	epoch   *epoch
+	saved   chan *wire.Saved
+	sending sync.WaitGroup
+}
+
+func startPageMover(e *epoch) *pageMover {
+	p := &pageMover{epoch: e, saved: make(chan *wire.Saved, savedBacklog)}
+	p.sending.Go(p.send)
+	return p
+}
+
+func (p *pageMover) stop() {
+	close(p.saved)
+	p.sending.Wait()
+}
+
+// move copies out the pages that the step saves, and then copies in those that it loads.
+func (p *pageMover) move(step *wire.Step) error {
+	if len(step.Save) > 0 && len(p.saved) < cap(p.saved) {
+		if err := p.save(step); err != nil {
+			return err
+		}
+	}
+	for _, page := range step.Load {
+		holder := p.epoch.share.holder(page)
+		if holder == nil {
+			continue
+		}
+		if err := holder.ImportPage(page.Number, page.Data); err != nil {
+			return err
+		}
+		p.epoch.Tracker.Moved()
+	}
+	return nil
+}
+
+func (p *pageMover) save(step *wire.Step) error {
+	frame := &wire.Saved{Epoch: step.Epoch, Step: step.Number, Rank: p.epoch.Rank, Parts: make([]wire.Bulk, len(step.Save))}
+	for i, page := range step.Save {
+		holder := p.epoch.share.holder(page)
+		if holder == nil {
+			continue
+		}
+		part, err := holder.ExportPage(spare(&spareParts), page.Number)
+		if err != nil {
+			return err
+		}
+		frame.Parts[i] = part
+	}
+	p.saved <- frame
+	return nil
+}
+
+// send runs behind the steps.
+func (p *pageMover) send() {
+	for frame := range p.saved {
+		encoded := wire.EncodeOver(spare(&spareFrames), frame)
+		// Pages that are lost here are misses later.
+		_ = p.epoch.Data.Publish(wire.SavedSubject, encoded)
+		spareFrames.Put(&encoded)
+		for _, part := range frame.Parts {
+			spareParts.Put(new([]byte(part)))
+		}
+	}
+}
