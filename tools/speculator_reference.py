@@ -1,4 +1,4 @@
-"""Write the tiny speculators that `go test ./internal/speculator` loads, and what PyTorch computes with them.
+"""Write the tiny speculators that `go test ./worker/internal/drafter` loads, and what PyTorch computes with them.
 
     pip install torch safetensors
     python tools/speculator_reference.py
@@ -19,7 +19,7 @@ from safetensors.torch import save_file
 from torch import nn
 from torch.nn.functional import gelu, rms_norm
 
-TESTDATA = Path(__file__).resolve().parent.parent / "internal" / "speculator" / "testdata"
+TESTDATA = Path(__file__).resolve().parent.parent / "worker" / "internal" / "drafter" / "testdata"
 VOCAB, HIDDEN, STAGES, SEQUENCES = 37, 34, 3, 4
 
 Json = dict[str, Any]

@@ -128,7 +128,7 @@ func dequantize(t *testing.T, weights *checkpoint.Checkpoint, tensor arch.Tensor
 	whole := weights.Config().Whole(tensor)
 	dtype, data, err := weights.Read(t.Context(), whole, nil)
 	check(t, err)
-	form, _ := cpu.StoredForm(string(dtype))
+	form := cpu.FormOf(dtype)
 	rows, cols := whole.Rows.Len(), whole.Cols.Len()
 	arena, err := cpu.NewArena(cpu.MatrixBytes(form, rows, cols))
 	check(t, err)

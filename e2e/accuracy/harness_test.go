@@ -68,7 +68,7 @@ func newEngine(t *testing.T, config arch.Config, source checkpoint.Source, quant
 	}
 	var err error
 	spec := arch.Spec{Config: config, Quantization: quantization, Layout: layout.Single(), Pages: len(e.pages)}
-	e.model, err = model.Load(t.Context(), spec, source, pool)
+	e.model, err = model.Load(t.Context(), spec, source, cpu.NewDevice(pool), pool)
 	check(t, err)
 	t.Cleanup(e.model.Close)
 	return e

@@ -56,13 +56,18 @@ func (s Speculator) Network() *Network {
 }
 
 // WeightBytes is the most memory that the matrices take in q8_0. It is zero for a speculator that is not valid.
-func (s Speculator) WeightBytes() (bytes int64) {
+func (s Speculator) WeightBytes() int64 {
 	if s.Validate() != nil {
 		return 0
 	}
-	for _, t := range s.Network().Tensors {
+	return s.Network().MatrixBytes(Q8_0)
+}
+
+// MatrixBytes is the most memory that the matrices take in a type.
+func (n *Network) MatrixBytes(dtype DType) (bytes int64) {
+	for _, t := range n.Tensors {
 		if !t.IsVector {
-			bytes += MatrixBytes(Q8_0, t.Rows, layout.Span{To: t.Cols})
+			bytes += MatrixBytes(dtype, t.Rows, layout.Span{To: t.Cols})
 		}
 	}
 	return bytes

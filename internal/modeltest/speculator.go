@@ -50,5 +50,5 @@ func EchoSpeculator(t testing.TB, hidden, vocab int) string {
 // logits in its expected.json. The kinds are ibm, lstm, mlp and rnn.
 func ReferenceSpeculator(kind string) string {
 	_, thisFile, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(thisFile), "..", "speculator", "testdata", kind)
+	return filepath.Join(filepath.Dir(thisFile), "..", "..", "worker", "internal", "drafter", "testdata", kind)
 }

@@ -1,35 +1,19 @@
 package cpu
 
-import "github.com/lockstep/lockstep/internal/layout"
-
-// Attention is one layer's causal attention over keys and values that are already cached.
-type Attention struct {
-	Cache   *Cache
-	Layer   int
-	HeadDim int           // without padding
-	Groups  []layout.Span // the query heads of each of the cache's heads
-	Runs    []Run
-	Window  int // if set, a query sees only this many positions, its own included
-
-	// Queries and Out have a row per token, which starts with its padded heads.
-	Queries, Out           []float32
-	QueryStride, OutStride int
-}
-
-// Run is consecutive tokens of one sequence.
-type Run struct {
-	Pages            []int32
-	Position, Tokens int
-	QueryRow, OutRow int
-}
+import (
+	"github.com/lockstep/lockstep/internal/engine/device"
+	"github.com/lockstep/lockstep/internal/layout"
+)
 
 // bundle is the query rows that share one pass over a KV head: some heads of some tokens, token first.
 type bundle struct {
-	Run
+	device.Run
 	kvHead int
 	heads  layout.Span
-	first  int // the number of its first segment among those of all bundles
-	hidden int // the positions before the window; a bundle that has any has one token
+	// first is the number of the bundle's first segment among those of all bundles.
+	first int
+	// hidden counts the positions before the window. A bundle that has any has one token.
+	hidden int
 }
 
 func (b *bundle) rows() int { return b.Tokens * b.heads.Len() }
@@ -39,27 +23,49 @@ func (b *bundle) segments() layout.Span {
 	return layout.Span{From: b.hidden / segmentKeys, To: ceilDiv(b.Position+b.Tokens, segmentKeys)}
 }
 
-// attention is the Attention in progress.
+// attention implements Attend.
 //
 // A segment's result is a partial: for each row the weighted values, then their maximum score and the
 // sum of their weights. Partials are joined in order, by one task or after many, with the same bits.
 type attention struct {
-	Attention
-	scale    float32
-	stride   int // of a partial's rows
+	pool    *Pool
+	threads []*scratch
+	// These are method values, made once because making one allocates.
+	attendTask, segmentTask, joinTask func(task, thread int)
+
+	attentionCall
 	bundles  []bundle
-	owners   []int // the bundle of each segment
+	owners   []int // owners gives the bundle of each segment.
 	partials []float32
 }
 
-// Attend computes a.Out.
-func (d *Device) Attend(a *Attention) {
-	at := &d.attention
-	at.Attention, at.scale, at.stride = *a, 1/sqrt(float32(a.HeadDim)), a.Cache.dim+lanes
-	segments := at.bundle()
+// attentionCall is the arguments of the call in progress, which the pool's tasks read.
+type attentionCall struct {
+	cache        *cache
+	layer        int
+	queries, out rows
+	scale        float32
+	stride       int // stride separates the rows of a partial.
+}
+
+func newAttention(pool *Pool, threads []*scratch) *attention {
+	at := &attention{pool: pool, threads: threads}
+	at.attendTask = at.attendWhole
+	at.segmentTask = at.attendSegment
+	at.joinTask = at.joinSegments
+	return at
+}
+
+func (at *attention) Attend(dst, queries device.Tensor, a *device.Attention, runs []device.Run) {
+	c := a.Cache.(*cache)
+	at.attentionCall = attentionCall{
+		cache: c, layer: a.Layer, queries: rowsOf(queries), out: rowsOf(dst),
+		scale: 1 / sqrt(float32(a.HeadDim)), stride: c.dim + lanes,
+	}
+	segments := at.bundle(a, runs)
 	const enoughTasksPerThread = 4
-	if threads := d.pool.Threads(); threads == 1 || segments == len(at.bundles) || len(at.bundles) >= enoughTasksPerThread*threads {
-		d.pool.For(len(at.bundles), d.attendTask)
+	if threads := at.pool.Threads(); threads == 1 || segments == len(at.bundles) || len(at.bundles) >= enoughTasksPerThread*threads {
+		at.pool.For(len(at.bundles), at.attendTask)
 		return
 	}
 	at.owners = at.owners[:0]
@@ -69,28 +75,33 @@ func (d *Device) Attend(a *Attention) {
 		}
 	}
 	at.partials = Resize(at.partials, segments*maxTileTokens*at.stride)
-	d.pool.For(segments, d.segmentTask)
-	d.pool.For(len(at.bundles), d.joinTask)
+	at.pool.For(segments, at.segmentTask)
+	at.pool.For(len(at.bundles), at.joinTask)
 }
 
 // bundle lists the bundles and counts their segments.
-func (at *attention) bundle() (segments int) {
+func (at *attention) bundle(a *device.Attention, runs []device.Run) (segments int) {
 	at.bundles = at.bundles[:0]
-	for _, run := range at.Runs {
-		for kvHead, group := range at.Groups {
+	for _, run := range runs {
+		for kvHead, group := range a.Groups {
 			heads := evenly(group.Len(), active.segmentRows)
 			tokens := active.segmentRows / heads
 			for head := group.From; head < group.To; head += heads {
 				for i := 0; i < run.Tokens; {
 					b := bundle{
-						Run:    Run{run.Pages, run.Position + i, min(tokens, run.Tokens-i), run.QueryRow + i, run.OutRow + i},
+						Run: device.Run{
+							Pages: run.Pages, Position: run.Position + i, Tokens: min(tokens, run.Tokens-i),
+							QueryRow: run.QueryRow + i, OutRow: run.OutRow + i,
+						},
 						kvHead: kvHead, heads: layout.Span{From: head, To: min(head+heads, group.To)}, first: segments,
 					}
-					if at.Window > 0 && b.Position+b.Tokens > at.Window {
-						b.Tokens, b.hidden = 1, max(0, b.Position+1-at.Window)
+					if a.Window > 0 && b.Position+b.Tokens > a.Window {
+						b.Tokens = 1
+						b.hidden = max(0, b.Position+1-a.Window)
 					}
 					at.bundles = append(at.bundles, b)
-					i, segments = i+b.Tokens, segments+b.segments().Len()
+					i += b.Tokens
+					segments += b.segments().Len()
 				}
 			}
 		}
@@ -98,8 +109,8 @@ func (at *attention) bundle() (segments int) {
 	return segments
 }
 
-func (d *Device) attendWhole(task, thread int) {
-	at, s := &d.attention, d.scratch[thread]
+func (at *attention) attendWhole(task, thread int) {
+	s := at.threads[thread]
 	b := &at.bundles[task]
 	at.gather(s, b)
 	seen := b.segments()
@@ -107,23 +118,22 @@ func (d *Device) attendWhole(task, thread int) {
 	for i := seen.From + 1; i < seen.To; i++ {
 		at.segment(s, s.part[:], task, i)
 		at.join(s, s.total[:], s.part[:], b, i)
-		d.pool.Tick()
+		at.pool.Tick()
 	}
 	at.finish(s.total[:], b)
 }
 
-func (d *Device) attendSegment(task, thread int) {
-	at, s := &d.attention, d.scratch[thread]
+func (at *attention) attendSegment(task, thread int) {
+	s := at.threads[thread]
 	b := &at.bundles[at.owners[task]]
 	at.gather(s, b)
 	at.segment(s, at.partial(task), at.owners[task], b.segments().From+task-b.first)
 }
 
-func (d *Device) joinSegments(task, thread int) {
-	at := &d.attention
+func (at *attention) joinSegments(task, thread int) {
 	b := &at.bundles[task]
 	for i, seen := 1, b.segments(); i < seen.Len(); i++ {
-		at.join(d.scratch[thread], at.partial(b.first), at.partial(b.first+i), b, seen.From+i)
+		at.join(at.threads[thread], at.partial(b.first), at.partial(b.first+i), b, seen.From+i)
 	}
 	at.finish(at.partial(b.first), b)
 }
@@ -133,10 +143,10 @@ func (at *attention) partial(segment int) []float32 {
 }
 
 func (at *attention) gather(s *scratch, b *bundle) {
-	dim, row := at.Cache.dim, 0
+	dim, row := at.cache.dim, 0
 	for token := range b.Tokens {
 		for head := b.heads.From; head < b.heads.To; head++ {
-			copy(s.queries[row*rowStride:], at.Queries[(b.QueryRow+token)*at.QueryStride+head*dim:][:dim])
+			copy(s.queries[row*rowStride:], at.queries.row(b.QueryRow + token)[head*dim:][:dim])
 			row++
 		}
 	}
@@ -160,14 +170,14 @@ func (at *attention) listPages(k *segment, number, index int) {
 		if i >= paired {
 			page, head = next.Pages[min(i-paired, len(next.Pages)-1)], next.kvHead
 		}
-		k.pages[i] = at.Cache.offset(page, at.Layer, head)
-		_ = at.Cache.data[k.pages[i]:][:2*PageTokens*at.Cache.dim] // the assembly checks no bounds
+		k.pages[i] = at.cache.offset(page, at.layer, head)
+		_ = at.cache.data[k.pages[i]:][:2*PageTokens*at.cache.dim] // the assembly checks no bounds
 	}
 }
 
 // segment computes a partial of the numbered bundle. It never uses a masked position's score or value.
 func (at *attention) segment(s *scratch, partial []float32, number, index int) {
-	c, k, b := at.Cache, &s.segment, &at.bundles[number]
+	c, k, b := at.cache, &s.segment, &at.bundles[number]
 	first, heads, hidden := b.firstToken(index), b.heads.Len(), max(0, b.hidden-index*segmentKeys)
 	at.listPages(k, number, index)
 	k.cache, k.dim, k.outStride = c.data, c.dim, at.stride
@@ -203,7 +213,7 @@ func (at *attention) segment(s *scratch, partial []float32, number, index int) {
 
 // join adds a segment's partial to the total of those before it, scaling down the one with the lower maximum.
 func (at *attention) join(s *scratch, total, part []float32, b *bundle, index int) {
-	dim, first := at.Cache.dim, b.firstToken(index)*b.heads.Len()
+	dim, first := at.cache.dim, b.firstToken(index)*b.heads.Len()
 	clear(s.factors[:])
 	for row := first; row < b.rows(); row++ {
 		difference := total[row*at.stride+dim] - part[row*at.stride+dim]
@@ -222,10 +232,10 @@ func (at *attention) join(s *scratch, total, part []float32, b *bundle, index in
 }
 
 func (at *attention) finish(total []float32, b *bundle) {
-	dim := at.Cache.dim
+	dim := at.cache.dim
 	for token := range b.Tokens {
 		for head := b.heads.From; head < b.heads.To; head++ {
-			active.scale(at.Out[(b.OutRow+token)*at.OutStride+head*dim:][:dim], total[:dim], 1/total[dim+1])
+			active.scale(at.out.row(b.OutRow + token)[head*dim:][:dim], total[:dim], 1/total[dim+1])
 			total = total[at.stride:]
 		}
 	}

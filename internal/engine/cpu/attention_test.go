@@ -6,24 +6,40 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/engine/device"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
 // cached is one position of one KV head.
 type cached struct{ key, value []float32 }
 
+// attentionCase is the arguments of one Attend.
+type attentionCase struct {
+	device.Attention
+	run          device.Run
+	queries, out device.Tensor
+}
+
+func (a *attentionCase) attend(d *Device) {
+	d.Attend(a.out, a.queries, &a.Attention, []device.Run{a.run})
+}
+
 // randomAttention caches a sequence in shuffled pages, of which the positions after its end hold NaN.
 // It also returns what it cached, by KV head and position.
-func randomAttention(t testing.TB, d *Device, kvHeads, group, dim int, run Run) (*Attention, [][]cached) {
+func randomAttention(t testing.TB, kvHeads, group, dim int, run device.Run) (*attentionCase, [][]cached) {
 	random, length, width := newRandom(7), run.Position+run.Tokens, kvHeads*group*dim
 	pages := ceilDiv(length, PageTokens)
 	for _, page := range random.Perm(pages) {
 		run.Pages = append(run.Pages, int32(page))
 	}
-	a := &Attention{
-		Cache:   fencedArena(t, int64(pages)*PageBytes(1, kvHeads, dim)).Cache(pages, 1, kvHeads, dim),
-		HeadDim: dim, Runs: []Run{run}, QueryStride: width, OutStride: width,
-		Queries: fenced(t, random.values(run.Tokens*width)), Out: fenced(t, make([]float32, run.Tokens*width)),
+	tensor := func(values []float32) device.Tensor {
+		return device.Tensor{Buffer: &buffer{fenced(t, values)}, Rows: run.Tokens, Width: width}
+	}
+	kv, temporary := fencedArena(t, int64(pages)*arch.PageBytes(1, kvHeads, dim)).cache(pages, 1, kvHeads, dim), new(scratch)
+	a := &attentionCase{
+		Attention: device.Attention{Cache: kv, HeadDim: dim}, run: run,
+		queries: tensor(random.values(run.Tokens * width)), out: tensor(make([]float32, run.Tokens*width)),
 	}
 	stored, poison := make([][]cached, kvHeads), slices.Repeat([]float32{float32(math.NaN())}, dim)
 	for head := range kvHeads {
@@ -34,7 +50,7 @@ func randomAttention(t testing.TB, d *Device, kvHeads, group, dim int, run Run) 
 				c = cached{random.values(dim), random.values(dim)}
 			}
 			stored[head] = append(stored[head], c)
-			d.Store(0, a.Cache, Slot{Page: run.Pages[position/PageTokens], Head: head, Position: position}, c.key, c.value)
+			kv.store(temporary, slot{page: run.Pages[position/PageTokens], head: head, position: position}, c.key, c.value)
 		}
 	}
 	return a, stored
@@ -72,19 +88,20 @@ func TestAttentionIsSoftmaxInTheSameBitsEverywhere(t *testing.T) {
 			forEachISA(t, func(t *testing.T) {
 				for _, threads := range []int{1, 3} {
 					d := NewDevice(newPool(t, threads))
-					a, stored := randomAttention(t, d, c.kvHeads, c.group, c.dim, Run{Position: c.position, Tokens: c.tokens})
+					a, stored := randomAttention(t, c.kvHeads, c.group, c.dim, device.Run{Position: c.position, Tokens: c.tokens})
 					a.Window = c.window
-					if d.Attend(a); want != nil {
-						wantSameBits(t, fmt.Sprint(threads, " threads"), a.Out, want)
+					a.attend(d)
+					if want != nil {
+						wantSameBits(t, fmt.Sprint(threads, " threads"), valuesOf(a.out), want)
 						continue
 					}
-					want = slices.Clone(a.Out)
+					want = slices.Clone(valuesOf(a.out))
 					for row := range c.tokens * c.kvHeads * c.group {
 						seen := stored[row/c.group%c.kvHeads][:c.position+row/c.group/c.kvHeads+1]
 						if c.window > 0 {
 							seen = seen[max(0, len(seen)-c.window):]
 						}
-						for i, exact := range plainAttention(a.Queries[row*c.dim:][:c.dim], seen) {
+						for i, exact := range plainAttention(valuesOf(a.queries)[row*c.dim:][:c.dim], seen) {
 							if got := want[row*c.dim+i]; !(math.Abs(float64(got)-exact) < 1e-5) {
 								t.Fatalf("row %d, dimension %d: got %v, want %v", row, i, got, exact)
 							}

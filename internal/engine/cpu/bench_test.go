@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lockstep/lockstep/internal/engine/device"
 	"github.com/lockstep/lockstep/internal/host"
 	"github.com/lockstep/lockstep/internal/layout"
 )
@@ -67,13 +68,13 @@ func BenchmarkProduct(b *testing.B) {
 func benchmarkProduct(b *testing.B, threads int, form Form, rows, cols, tokens int) {
 	m, random := newArena(b, MatrixBytes(form, rows, cols)).Matrix(form, rows, cols), newRandom(1)
 	repeatPanel(m, rows, random.matrix(b, form, Block, layout.Span{To: cols}))
-	view, device, in := m.Rows(layout.Span{To: rows}), NewDevice(newPool(b, threads)), &Input{}
+	view, d, in := m.Rows(layout.Span{To: rows}), NewDevice(newPool(b, threads)), &Input{}
 	in.Reset(view, tokens)
 	for token := range tokens {
 		in.Set(token, 0, random.values(cols))
 	}
 	dst := Resize[float32](nil, tokens*rows)
-	bestRate(b, rows*cols*tokens, "GMAC/s", func() { device.Multiply(dst, view, in) })
+	bestRate(b, rows*cols*tokens, "GMAC/s", func() { d.multiplier.multiply(dst, view.Width(), view, in) })
 }
 
 func repeatPanel(m *Matrix, rows int, one *Matrix) {
@@ -89,11 +90,11 @@ func repeatPanel(m *Matrix, rows int, one *Matrix) {
 // BenchmarkAttention has the heads of SmolLM2-135M, and one layer, which the cache holds.
 func BenchmarkAttention(b *testing.B) {
 	const kvHeads, group, dim = 3, 3, 64
-	for _, run := range []Run{{Position: 0, Tokens: 512}, {Position: 3500, Tokens: 64}, {Position: 4000, Tokens: 1}} {
+	for _, run := range []device.Run{{Position: 0, Tokens: 512}, {Position: 3500, Tokens: 64}, {Position: 4000, Tokens: 1}} {
 		b.Run(fmt.Sprintf("%d_at_%d", run.Tokens, run.Position), func(b *testing.B) {
-			device := NewDevice(newPool(b, 1))
-			a, _ := randomAttention(b, device, kvHeads, group, dim, run)
-			bestRate(b, run.Tokens*(run.Position+(run.Tokens+1)/2)*kvHeads*group*2*dim, "GMAC/s", func() { device.Attend(a) })
+			d := NewDevice(newPool(b, 1))
+			a, _ := randomAttention(b, kvHeads, group, dim, run)
+			bestRate(b, run.Tokens*(run.Position+(run.Tokens+1)/2)*kvHeads*group*2*dim, "GMAC/s", func() { a.attend(d) })
 		})
 	}
 }

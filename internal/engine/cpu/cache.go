@@ -1,9 +1,8 @@
 package cpu
 
 import (
-	"unsafe"
-
 	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/layout"
 )
 
 // PageTokens is the number of positions in a page: one for each lane.
@@ -12,42 +11,39 @@ const PageTokens = arch.PageTokens
 // MaxHeadDim is the largest head that attention takes.
 const MaxHeadDim = arch.MaxHeadDim
 
-// Cache holds keys and values as float16: [page][layer][head]{keys [dim][position], values [position][dim]}.
-type Cache struct {
-	heads, dim int // dim is padded
-	pageValues int
-	data       []uint16
+// cache is a device.Cache. It holds keys and values as float16, in the order in which pages are stored:
+// [page][layer][head]{keys [dim][position], values [position][dim]}.
+type cache struct {
+	layers, heads int
+	dim           int // dim includes the padding.
+	pageValues    int
+	data          []uint16
 }
 
-// PageBytes is the memory that a page takes from the arena.
-func PageBytes(layers, heads, headDim int) int64 {
-	// An odd number of 4 KiB keeps one head's part of successive pages out of each other's cache sets.
-	const unit = 4 << 10
-	return int64(ceilDiv(layers*heads*2*PageTokens*Padded(headDim)*2, unit)|1) * unit
-}
-
-// Cache makes a cache.
-func (a *Arena) Cache(pages, layers, heads, headDim int) *Cache {
-	size := PageBytes(layers, heads, headDim)
-	return &Cache{heads: heads, dim: Padded(headDim), pageValues: int(size / 2), data: cast[uint16](a.take(int64(pages) * size))}
+func (a *Arena) cache(pages, layers, heads, headDim int) *cache {
+	size := arch.PageBytes(layers, heads, headDim)
+	return &cache{
+		layers: layers, heads: heads, dim: Padded(headDim),
+		pageValues: int(size / 2), data: cast[uint16](a.take(int64(pages) * size)),
+	}
 }
 
 // offset is where a head's keys start in data. Its values follow them.
-func (c *Cache) offset(page int32, layer, head int) int {
+func (c *cache) offset(page int32, layer, head int) int {
 	return int(page)*c.pageValues + (layer*c.heads+head)*2*PageTokens*c.dim
 }
 
-// Slot is where one head of one token is cached.
-type Slot struct {
-	Page                  int32
-	Layer, Head, Position int
+// slot is where one head of one token is cached.
+type slot struct {
+	page                  int32
+	layer, head, position int
 }
 
-// Store rounds a padded key and value to float16 and caches them. It is for a task on the given thread.
-func (d *Device) Store(thread int, c *Cache, at Slot, key, value []float32) {
-	size, lane := PageTokens*c.dim, at.Position%PageTokens
-	head := c.data[c.offset(at.Page, at.Layer, at.Head):][:2*size]
-	halves := d.scratch[thread].halves[:c.dim]
+// store rounds a padded key and value to float16 and caches them.
+func (c *cache) store(s *scratch, at slot, key, value []float32) {
+	size, lane := PageTokens*c.dim, at.position%PageTokens
+	head := c.data[c.offset(at.page, at.layer, at.head):][:2*size]
+	halves := s.halves[:c.dim]
 	active.narrow(halves, key[:c.dim])
 	for i, h := range halves {
 		head[i*PageTokens+lane] = h
@@ -55,11 +51,18 @@ func (d *Device) Store(thread int, c *Cache, at Slot, key, value []float32) {
 	active.narrow(head[size+lane*c.dim:][:c.dim], value[:c.dim])
 }
 
-// HeadBytes is the size of one head's part of a page.
-func HeadBytes(headDim int) int { return 2 * PageTokens * Padded(headDim) * 2 }
+// bytes is the memory of a run of a page's layers.
+func (c *cache) bytes(page int32, from, to int) []byte {
+	return cast[byte](c.data[c.offset(page, from, 0):c.offset(page, to, 0)])
+}
 
-// Layer is the memory of one layer of a page, head after head. It is the same bytes on every CPU.
-func (c *Cache) Layer(page int32, layer int) []byte {
-	values := c.data[c.offset(page, layer, 0):c.offset(page, layer+1, 0)]
-	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), 2*len(values))
+func (c *cache) Export(dst []byte, page int32) ([]byte, error) {
+	return append(dst, c.bytes(page, 0, c.layers)...), nil
+}
+
+func (c *cache) Import(page int32, data []byte, layers []layout.Span) error {
+	for layer, run := range layers {
+		copy(c.bytes(page, layer, layer+1), data[run.From:run.To])
+	}
+	return nil
 }

@@ -1,17 +1,26 @@
 package cpu
 
-// Device runs products and attention on a pool, and owns their scratch memory. It runs one at a time.
-type Device struct {
-	pool      *Pool
-	scratch   []*scratch // by thread
-	product   product
-	attention attention
+import (
+	"fmt"
 
-	// Method values, made once because making one allocates.
-	multiplyTask, activateTask, attendTask, segmentTask, joinTask func(task, thread int)
+	"github.com/lockstep/lockstep/internal/engine/device"
+)
+
+// Device is the CPU as a device.Device. It runs each operation at once, on the threads of a pool.
+// Each group of operations is a type of its own, which keeps its arguments where the pool's tasks can read them.
+type Device struct {
+	*rowOperations
+	*linear
+	*mixture
+	*rotary
+	*attention
+	*speculatorOperations
 }
 
-// scratch is big enough for Go to start it on a page, so the arrays that come first start on cache lines.
+var _ device.Device = (*Device)(nil)
+
+// scratch is one thread's memory for products and attention. It is big enough for Go to start it on a page,
+// so the arrays that come first start on cache lines.
 type scratch struct {
 	gate, up        [groupTokens * Block]float32
 	queries, scores [maxTileTokens * rowStride]float32
@@ -20,16 +29,40 @@ type scratch struct {
 	halves          [MaxHeadDim]uint16
 	tile            tile
 	segment         segment
-	pass            *pass // apart, so that it starts on a cache line too
+	pass            *pass // The pass is allocated apart, so that it starts on a cache line too.
 }
 
 // NewDevice makes a device that computes on the pool's threads.
 func NewDevice(pool *Pool) *Device {
-	d := &Device{pool: pool, scratch: make([]*scratch, pool.Threads())}
-	for i := range d.scratch {
-		d.scratch[i] = &scratch{pass: new(pass)}
+	threads := make([]*scratch, pool.Threads())
+	for i := range threads {
+		threads[i] = &scratch{pass: new(pass)}
 	}
-	d.multiplyTask, d.activateTask = d.multiplyPanel, d.activatePanel
-	d.attendTask, d.segmentTask, d.joinTask = d.attendWhole, d.attendSegment, d.joinSegments
-	return d
+	products := newLinear(pool, threads)
+	return &Device{
+		rowOperations:        newRowOperations(pool),
+		linear:               products,
+		mixture:              newMixture(pool, products),
+		rotary:               newRotary(pool, threads),
+		attention:            newAttention(pool, threads),
+		speculatorOperations: newSpeculatorOperations(pool),
+	}
 }
+
+// Allocate reserves memory outside the Go heap. It fails if LOCKSTEP_ISA asks for what this CPU cannot run.
+func (d *Device) Allocate(bytes int64) (device.Memory, error) {
+	if _, err := ISA(); err != nil {
+		return nil, err
+	}
+	arena, err := NewArena(bytes)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", device.ErrNoMemory, err)
+	}
+	return memory{arena}, nil
+}
+
+// Read returns the tensor's own memory.
+func (d *Device) Read(t device.Tensor) ([]float32, error) { return valuesOf(t), nil }
+
+// Write returns the tensor's own memory.
+func (d *Device) Write(t device.Tensor) []float32 { return valuesOf(t) }

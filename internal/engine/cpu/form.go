@@ -137,6 +137,18 @@ func StoredForm(name string) (Form, bool) {
 	return 0, false
 }
 
+// FormOf is the form that holds a type, which must be FP8 or one of arch.DTypes.
+func FormOf(dtype arch.DType) Form {
+	if dtype == arch.FP8 {
+		return FP8
+	}
+	form, ok := StoredForm(string(dtype))
+	if !ok {
+		panic("cpu: no form holds weights of type " + string(dtype))
+	}
+	return form
+}
+
 var le = binary.LittleEndian
 
 // cast views memory as another element type. Every supported CPU is little-endian.

@@ -1,4 +1,4 @@
-// Package cpu is the arithmetic of the forward pass, and all that touches the hardware.
+// Package cpu is the device that computes on this machine's cores, and the kernels that it and the sampler are made of.
 //
 // The functions whose names end in Go are the specification. The assembly, which the gen module writes,
 // gives the same bits for all finite inputs. docs/arithmetic.md states the order of every sum.

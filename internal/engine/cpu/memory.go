@@ -1,54 +1,82 @@
 package cpu
 
 import (
-	"fmt"
-	"unsafe"
-
-	"golang.org/x/sys/unix"
+	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/engine/device"
+	"github.com/lockstep/lockstep/internal/layout"
 )
 
-const (
-	cacheLine = 64
-	hugePage  = 2 << 20
-)
+// memory is a device.Memory. Matrices and pages are in the arena, and buffers are on the Go heap.
+type memory struct{ arena *Arena }
 
-// Arena is zeroed memory outside the Go heap, which costs nothing until it is touched.
-type Arena struct {
-	mapped, free []byte
+func (m memory) Matrix(dtype arch.DType, rows int, cols layout.Span) device.Matrix {
+	return m.arena.Shard(FormOf(dtype), rows, cols)
 }
 
-// NewArena reserves memory, in huge pages where the system has them.
-func NewArena(bytes int64) (*Arena, error) {
-	mapped, err := unix.Mmap(-1, 0, int(bytes)+hugePage, unix.PROT_READ|unix.PROT_WRITE, mapFlags)
-	if err != nil {
-		return nil, fmt.Errorf("reserving %d MiB: %w", bytes>>20, err)
+func (m memory) Weights(views ...device.View) device.Weights {
+	w := &weights{}
+	for _, described := range views {
+		view := described.Matrix.(*Matrix).Rows(described.Rows...)
+		if described.Slices != nil {
+			view = view.Sliced(described.Slices.Subtrees, described.Slices.Edge)
+		}
+		w.views = append(w.views, view)
+		w.width += view.Width()
 	}
-	free := mapped[-address(mapped)%hugePage:][:bytes]
-	adviseHugePages(free)
-	return &Arena{mapped: mapped, free: free}, nil
+	return w
 }
 
-// Close gives the memory back. Nothing made from the arena may be used afterwards.
-func (a *Arena) Close() {
-	if a.mapped != nil {
-		_ = unix.Munmap(a.mapped) // fails only for memory that Mmap did not return
-		*a = Arena{}
+func (m memory) Cache(pages, layers, heads, headDim int) device.Cache {
+	return m.arena.cache(pages, layers, heads, headDim)
+}
+
+func (m memory) Buffer() device.Buffer { return &buffer{} }
+
+func (m memory) Close() { m.arena.Close() }
+
+// weights is views whose outputs lie side by side.
+type weights struct {
+	views []*View
+	width int
+}
+
+func (w *weights) Width() int { return w.width }
+
+type buffer struct{ values []float32 }
+
+func (b *buffer) Reserve(values int) { b.values = Resize(b.values, values) }
+
+// valuesOf returns a tensor's memory, or nil if it has no values.
+func valuesOf(t device.Tensor) []float32 {
+	if t.Len() == 0 {
+		return nil
 	}
+	end := t.Offset + t.Len()
+	return t.Buffer.(*buffer).values[t.Offset:end:end]
 }
 
-func (a *Arena) take(bytes int64) []byte {
-	taken := a.free[:bytes:bytes]
-	a.free = a.free[bytes:]
-	return taken
-}
-
-func address[T any](x []T) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(x))) }
-
-// Resize returns n elements that start on a cache line, in x's memory if it has room. Their values are arbitrary.
-func Resize[T byte | float32](x []T, n int) []T {
-	if n <= cap(x) {
-		return x[:n]
+// normOf returns a norm in host memory. For nil it returns the zero Norm, which has no weight.
+func normOf(n *device.Norm) Norm {
+	if n == nil {
+		return Norm{}
 	}
-	x = make([]T, max(n, cap(x)+cap(x)/2)+cacheLine)
-	return x[-address(x)%cacheLine/unsafe.Sizeof(x[0]):][:n]
+	return Norm{Size: n.Size, Epsilon: n.Epsilon, Weight: valuesOf(n.Weight), Bias: valuesOf(n.Bias)}
 }
+
+// rows is a tensor in host memory.
+type rows struct {
+	data  []float32
+	width int
+}
+
+func rowsOf(t device.Tensor) rows { return rows{valuesOf(t), t.Width} }
+
+// reset makes room for so many rows, and leaves arbitrary values in them.
+func (r *rows) reset(count, width int) {
+	r.data = Resize(r.data, count*width)
+	r.width = width
+}
+
+func (r *rows) row(i int) []float32 { return r.data[i*r.width:][:r.width] }
+
+func (r *rows) run(run layout.Span) []float32 { return r.data[run.From*r.width : run.To*r.width] }

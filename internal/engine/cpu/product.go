@@ -16,50 +16,63 @@ type product struct {
 	view       *View
 	in         *Input
 	groupTiles int
-	perGroup   int // tasks
+	perGroup   int // perGroup counts the tasks of one group.
 
-	dst    []float32 // of Multiply
+	// multiply writes to dst.
+	dst    []float32
 	stride int
 
-	out   *Input // of Activate
+	// activate writes to out.
+	out   *Input
 	bias  []float32
 	gated bool
 }
 
-// Multiply sets dst, [tokens][v.Width()], to the product of the view and the tokens.
-func (d *Device) Multiply(dst []float32, v *View, in *Input) {
-	d.MultiplyStrided(dst, v.Width(), v, in)
+// multiplier runs one product at a time on a pool.
+type multiplier struct {
+	pool    *Pool
+	threads []*scratch
+	product product
+	// These are method values, made once because making one allocates.
+	multiplyTask, activateTask func(task, thread int)
 }
 
-// MultiplyStrided is Multiply with the tokens' outputs stride values apart. It leaves what lies between them.
-func (d *Device) MultiplyStrided(dst []float32, stride int, v *View, in *Input) {
+func newMultiplier(pool *Pool, threads []*scratch) *multiplier {
+	m := &multiplier{pool: pool, threads: threads}
+	m.multiplyTask = m.multiplyPanel
+	m.activateTask = m.activatePanel
+	return m
+}
+
+// multiply sets v.Width() values of dst for each token, stride values apart, and leaves what lies between them.
+func (m *multiplier) multiply(dst []float32, stride int, v *View, in *Input) {
 	if in.tokens == 0 || v.Width() == 0 {
 		return
 	}
-	d.product = product{view: v, in: in, perGroup: len(v.panels), dst: dst[:(in.tokens-1)*stride+v.Width()], stride: stride}
-	d.runProduct(d.multiplyTask)
+	m.product = product{view: v, in: in, perGroup: len(v.panels), dst: dst[:(in.tokens-1)*stride+v.Width()], stride: stride}
+	m.runProduct(m.multiplyTask)
 }
 
-// Activate sets out to GELU of the product plus bias, which may be nil. If gated, the view's panels
+// activate sets out to GELU of the product plus bias, which may be nil. If gated, the view's panels
 // are gate and up by turns, and out is SiLU(gate)·up. out must have been Reset for as many tokens.
-func (d *Device) Activate(out *Input, v *View, in *Input, bias []float32, gated bool) {
-	d.product = product{view: v, in: in, perGroup: len(v.panels), out: out, bias: bias, gated: gated}
+func (m *multiplier) activate(out *Input, v *View, in *Input, bias []float32, gated bool) {
+	m.product = product{view: v, in: in, perGroup: len(v.panels), out: out, bias: bias, gated: gated}
 	if gated {
-		d.product.perGroup /= 2
+		m.product.perGroup /= 2
 	}
-	if out.blocks != d.product.perGroup || out.tokens != in.tokens {
+	if out.blocks != m.product.perGroup || out.tokens != in.tokens {
 		panic("cpu: the output was reset for another product")
 	}
-	d.runProduct(d.activateTask)
+	m.runProduct(m.activateTask)
 }
 
-func (d *Device) runProduct(task func(task, thread int)) {
-	p := &d.product
+func (m *multiplier) runProduct(task func(task, thread int)) {
+	p := &m.product
 	if p.in.form != p.view.matrix.form || p.in.blocks != p.view.blocks.Len() {
 		panic("cpu: the input was reset for another view")
 	}
 	p.groupTiles = evenly(p.in.tiles(), groupTokens/p.in.width)
-	d.pool.For(ceilDiv(p.in.tiles(), p.groupTiles)*p.perGroup, task)
+	m.pool.For(ceilDiv(p.in.tiles(), p.groupTiles)*p.perGroup, task)
 }
 
 // tokens gives a task's first token and their number.
@@ -69,15 +82,15 @@ func (p *product) tokens(task int) (first, count int) {
 	return first, min(size, p.in.tokens-first)
 }
 
-func (d *Device) multiplyPanel(task, thread int) {
-	p := &d.product
+func (m *multiplier) multiplyPanel(task, thread int) {
+	p := &m.product
 	panel := task % p.perGroup
 	first, count := p.tokens(task)
-	p.panel(d.scratch[thread], p.dst[first*p.stride+panel*Block:], p.stride, panel, first, count)
+	p.panel(m.threads[thread], p.dst[first*p.stride+panel*Block:], p.stride, panel, first, count)
 }
 
-func (d *Device) activatePanel(task, thread int) {
-	p, s := &d.product, d.scratch[thread]
+func (m *multiplier) activatePanel(task, thread int) {
+	p, s := &m.product, m.threads[thread]
 	block := task % p.perGroup
 	first, count := p.tokens(task)
 	x := s.gate[:count*Block]

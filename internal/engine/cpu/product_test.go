@@ -29,7 +29,7 @@ func newInput(t testing.TB, v *View, tokens [][]float32) *Input {
 
 func multiply(t testing.TB, d *Device, v *View, tokens [][]float32) []float32 {
 	dst := fenced(t, make([]float32, len(tokens)*v.Width()))
-	d.Multiply(dst, v, newInput(t, v, tokens))
+	d.multiplier.multiply(dst, v.Width(), v, newInput(t, v, tokens))
 	return dst
 }
 
@@ -189,7 +189,7 @@ func TestAStridedProductLeavesTheGaps(t *testing.T) {
 		for token := range n {
 			copy(want[token*stride:], dense[token*v.Width():][:v.Width()])
 		}
-		d.MultiplyStrided(got, stride, v, newInput(t, v, tokens))
+		d.multiplier.multiply(got, stride, v, newInput(t, v, tokens))
 		wantSameBits(t, fmt.Sprintf("%d tokens", n), got, want)
 	}
 }
@@ -225,8 +225,8 @@ func TestActivationsFeedTheNextProductWithTheSameBits(t *testing.T) {
 					out, got := &Input{}, make([]float32, n*Block)
 					out.Reset(down, n)
 					out.data = fenced(t, out.data)
-					d.Activate(out, up, newInput(t, up, tokens[:n]), bias, gated)
-					d.Multiply(got, down, out)
+					d.multiplier.activate(out, up, newInput(t, up, tokens[:n]), bias, gated)
+					d.multiplier.multiply(got, down.Width(), down, out)
 					wantSameBits(t, fmt.Sprintf("gated %v, %d tokens", gated, n), got, want[:len(got)])
 				}
 			})

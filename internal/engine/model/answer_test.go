@@ -242,14 +242,7 @@ func TestBigSumsAreScatteredWithTheSameBits(t *testing.T) {
 func TestStalePagesNeverShow(t *testing.T) {
 	w := newWorkload(t, configs()["llama"], "", 5, 50)
 	c := newCluster(t, w.spec, 2)
-	m := c.ranks[0]
-	poison := slices.Repeat([]float32{float32(math.NaN())}, m.headDim)
-	for position := range w.spec.Pages * arch.PageTokens {
-		for i := range m.owned.Layers.Len() * m.owned.KVHeads.Len() {
-			at := cpu.Slot{Page: int32(position / arch.PageTokens), Layer: i / len(m.groups), Head: i % len(m.groups), Position: position}
-			m.device.Store(0, m.cache, at, poison, poison)
-		}
-	}
+	fillPages(t, c.ranks[0], 0xff) // Every key and value is then NaN.
 	w.replay(t, c, 0)
 }
 

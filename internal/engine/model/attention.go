@@ -1,106 +1,99 @@
 package model
 
 import (
-	"github.com/lockstep/lockstep/internal/arch"
-	"github.com/lockstep/lockstep/internal/engine/cpu"
+	"github.com/lockstep/lockstep/internal/engine/device"
+	"github.com/lockstep/lockstep/internal/fault"
 )
 
-func (p *projection) hasQueries() bool { return p.roles[0] == arch.Query }
-func (p *projection) hasKeys() bool    { return p.roles[len(p.roles)-1] == arch.Value }
+// attention is output(attend(qkv(norm(x)))).
+type attention struct {
+	qkv    projection
+	output attentionOutput
+}
 
-// project computes the heads of this shard's tokens: its own heads in qkv, and each other shard's in inbox, to be sent.
-func (m *Model) project(shards [][]*cpu.View, tokens *selection) {
-	own := tokens.shards[m.mode.shard]
-	m.qkv.reset(tokens.count, width(shards[m.mode.shard]))
-	for shard, views := range shards {
-		dst := m.qkv.run(own)
-		if shard != m.mode.shard {
-			m.inbox[shard].reset(own.Len(), width(views))
-			dst = m.inbox[shard].data
+func (a *attention) forward(s *step, x device.Tensor, in shared, out *selection) (partial, error) {
+	qkv, err := a.qkv.forward(s, x, in.angles, &s.all)
+	if err != nil {
+		return partial{}, err
+	}
+	return a.output.forward(s, qkv, out)
+}
+
+// lateAttention is SwiftKV's attention. It computes keys and values from the early state of every row, and all else
+// only for the rows that need logits, so most of a prompt's tokens skip most of the layer.
+type lateAttention struct {
+	kv, q  projection
+	output attentionOutput
+}
+
+func (a *lateAttention) forward(s *step, x device.Tensor, in shared, out *selection) (partial, error) {
+	if _, err := a.kv.forward(s, in.early, in.angles, &s.all); err != nil {
+		return partial{}, err
+	}
+	q, err := a.q.forward(s, x, in.angles, out)
+	if err != nil {
+		return partial{}, err
+	}
+	return a.output.forward(s, q, out)
+}
+
+// projection turns this rank's rows into this rank's heads, and caches the keys and values among them.
+type projection struct {
+	layer int
+	norm  *device.Norm
+	// shards has, for each sequence shard, the weights of the heads that the shard attends with.
+	shards []device.Weights
+	heads  *device.Heads
+}
+
+// forward takes this rank's own part of the rows, and returns its heads for all of them.
+func (p *projection) forward(s *step, x, angles device.Tensor, rows *selection) (device.Tensor, error) {
+	if err := s.group.Enter(p.layer, fault.QKV); err != nil {
+		return device.Tensor{}, err
+	}
+	own := p.shards[s.mode.shard]
+	h := s.dev.Prepare(x, p.norm, own)
+	heads := s.scratch.Tensor(rows.count, own.Width())
+	projected := s.list(len(p.shards))
+	for shard, w := range p.shards {
+		if shard == s.mode.shard {
+			projected[shard] = heads.Slice(rows.own)
+		} else {
+			projected[shard] = s.scratch.Tensor(x.Rows, w.Width())
 		}
-		m.multiply(dst, views)
+		s.dev.Multiply(projected[shard], w, h)
 	}
+	if err := s.swapTokensForHeads(p.layer, heads, projected, rows); err != nil {
+		return device.Tensor{}, err
+	}
+	if err := s.group.Enter(p.layer, fault.Attention); err != nil {
+		return device.Tensor{}, err
+	}
+	s.dev.RotateAndCache(heads, p.heads, angles, rows.slots)
+	return heads, nil
 }
 
-// store adds the projection's bias, finishes its queries and keys, and caches its keys and values.
-func (m *Model) store(row, thread int) {
-	l, p, heads := &m.layers[m.layerIndex], m.projection, m.qkv.row(row)
-	if p.bias != nil {
-		cpu.Add(heads, p.bias)
-	}
-	if !p.hasKeys() {
-		row = m.step.wantedRows[row]
-	}
-	if p.hasQueries() {
-		heads = m.position(heads, m.owned.Heads.Len(), &l.queryNorm, row)
-	}
-	if !p.hasKeys() {
-		return
-	}
-	values, slot := m.position(heads, m.owned.KVHeads.Len(), &l.keyNorm, row), m.step.slots[row]
-	for head := range m.owned.KVHeads.Len() {
-		at := cpu.Slot{Page: slot.page, Layer: m.layerIndex, Head: head, Position: slot.position}
-		m.device.Store(thread, m.cache, at, heads[head*m.headDim:], values[head*m.headDim:])
-	}
+// attentionOutput is output(attend(queries)), over keys and values that are already cached.
+type attentionOutput struct {
+	layer     int
+	attention *device.Attention
+	// widths has the number of values in each sequence shard's query heads.
+	widths  []int
+	weights device.Weights
+	bias    device.Tensor
+	sum     *reduction
 }
 
-// position normalizes and rotates a row's first heads, as far as the model does either, and returns the others.
-func (m *Model) position(heads []float32, count int, norm *cpu.Norm, row int) []float32 {
-	for range count {
-		if norm.Weight != nil {
-			norm.Apply(heads, heads)
-		}
-		if m.frequencies != nil {
-			cos, sin := m.rotation(row)
-			cpu.Rotate(heads, cos, sin)
-		}
-		heads = heads[m.headDim:]
+func (o *attentionOutput) forward(s *step, queries device.Tensor, rows *selection) (partial, error) {
+	attended := s.scratch.Tensor(rows.count, o.widths[s.mode.shard])
+	s.dev.Attend(attended, queries, o.attention, rows.runs)
+	heads, err := s.swapHeadsForTokens(o.layer, attended, o.widths, rows)
+	if err != nil {
+		return partial{}, err
 	}
-	return heads
-}
-
-// attend fills attended for the rows that go on.
-func (m *Model) attend() {
-	c := &m.spec.Config
-	if m.number() == c.Layers-1 && c.LateLayers == 0 {
-		m.dropUnwanted()
+	if err := s.group.Enter(o.layer, fault.AttentionOutput); err != nil {
+		return partial{}, err
 	}
-	m.attended.reset(m.step.live.count, m.owned.Heads.Len()*m.headDim)
-	m.device.Attend(&cpu.Attention{
-		Cache: m.cache, Layer: m.layerIndex, HeadDim: c.HeadDim, Groups: m.groups, Runs: m.step.live.runs, Window: c.Layer(m.number()).Window,
-		Queries: m.qkv.data, QueryStride: m.qkv.width, Out: m.attended.data, OutStride: m.attended.width,
-	})
-}
-
-// keepEarly starts the late layers.
-func (m *Model) keepEarly() {
-	m.early.reset(m.step.all.count, m.hidden)
-	copy(m.early.run(m.own()), m.x.run(m.own()))
-	m.dropUnwanted()
-}
-
-// dropUnwanted closes up x, since only the rows that need logits go on. Every row stays with its shard.
-func (m *Model) dropUnwanted() {
-	from := m.own()
-	m.step.live = m.step.wanted
-	to := m.own().From
-	for row := from.From; row < from.To; row++ {
-		if m.step.slots[row].wanted {
-			copy(m.x.row(to), m.x.row(row))
-			to++
-		}
-	}
-}
-
-// setHeads makes a row's attention output, from every shard, the input of the output projection.
-func (m *Model) setHeads(row, _ int) {
-	token, col := row-m.own().From, 0
-	for shard := range m.mode.shards {
-		heads := m.attended.row(row)
-		if shard != m.mode.shard {
-			heads = m.inbox[shard].row(token)
-		}
-		m.inputs[0].Set(token, col, heads)
-		col += len(heads)
-	}
+	terms := s.multiply(o.weights, s.dev.Concatenate(heads, o.weights))
+	return partial{terms: terms, sum: o.sum, bias: o.bias}, nil
 }

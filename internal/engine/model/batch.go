@@ -1,7 +1,11 @@
-// Package model is the decoder's forward pass on one rank of a group.
 package model
 
-import "github.com/lockstep/lockstep/internal/fault"
+import (
+	"fmt"
+
+	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/fault"
+)
 
 // Group is a rank's view of the other ranks during one step. A single worker is a group of one.
 type Group interface {
@@ -24,7 +28,39 @@ type Batch struct {
 // Chunk is a run of one sequence's tokens.
 type Chunk struct {
 	Tokens []int32
-	Start  int     // position of Tokens[0]
-	Pages  []int32 // the sequence's pages from position 0, covering at least Start+len(Tokens)
-	Logits int     // how many of the last tokens need logits
+	// Start is the position of the first token.
+	Start int
+	// Pages lists the sequence's pages from position 0, at least up to the last token's.
+	Pages []int32
+	// Logits is how many of the last tokens need logits.
+	Logits int
+}
+
+// check refuses a batch that would read or write outside the model's memory.
+func (b *Batch) check(spec *arch.Spec) error {
+	c := &spec.Config
+	for i, chunk := range b.Chunks {
+		n := len(chunk.Tokens)
+		switch {
+		case n == 0:
+			return fmt.Errorf("chunk %d has no tokens", i)
+		case chunk.Start < 0 || chunk.Start > c.Context-n:
+			return fmt.Errorf("chunk %d has %d tokens from position %d, outside the context of %d", i, n, chunk.Start, c.Context)
+		case chunk.Logits < 0 || chunk.Logits > n:
+			return fmt.Errorf("chunk %d asks for logits of %d of its %d tokens", i, chunk.Logits, n)
+		case chunk.Start+n > len(chunk.Pages)*arch.PageTokens:
+			return fmt.Errorf("chunk %d has %d pages, too few for %d positions", i, len(chunk.Pages), chunk.Start+n)
+		}
+		for _, token := range chunk.Tokens {
+			if token < 0 || int(token) >= c.Vocab {
+				return fmt.Errorf("chunk %d has token %d, outside the vocabulary of %d", i, token, c.Vocab)
+			}
+		}
+		for _, page := range chunk.Pages {
+			if page < 0 || int(page) >= spec.Pages {
+				return fmt.Errorf("chunk %d has page %d, outside the cache of %d", i, page, spec.Pages)
+			}
+		}
+	}
+	return nil
 }

@@ -43,11 +43,7 @@ func benchmarkSteps(b *testing.B, config arch.Config, l layout.Layout, threads i
 	forEachForm(b, func(b *testing.B, quantization string) {
 		m := load(b, arch.Spec{Config: config, Quantization: quantization, Layout: l, Pages: 256}, checkpoint.Dummy(config), threads)
 		// Pages that were never written would all be the system's one page of zeros, and always in cache.
-		for page := range int32(m.spec.Pages) {
-			for layer := range config.Layers {
-				m.device.Store(0, m.cache, cpu.Slot{Page: page, Layer: layer}, m.normed.data, m.normed.data)
-			}
-		}
+		fillPages(b, m, 0)
 		for _, s := range steps {
 			batch, rows := &Batch{}, 0
 			for i := range s.sequences {
@@ -158,7 +154,7 @@ func (w *stopwatch) report(b *testing.B) {
 	}
 }
 
-// reportRates gives what a lone rank must read and multiply in a step, to set against kernel's BenchmarkRoofline.
+// reportRates gives what a lone rank must read and multiply in a step, to set against package cpu's BenchmarkRoofline.
 func reportRates(b *testing.B, s arch.Spec, batch *Batch, rows int, took time.Duration) {
 	if s.Layout.Ranks() > 1 {
 		return
@@ -189,7 +185,7 @@ func BenchmarkLoad(b *testing.B) {
 	defer pool.Close()
 	forEachForm(b, func(b *testing.B, quantization string) {
 		for b.Loop() {
-			m, err := Load(b.Context(), arch.Spec{Config: files.Config(), Quantization: quantization, Layout: layout.Single()}, files, pool)
+			m, err := Load(b.Context(), arch.Spec{Config: files.Config(), Quantization: quantization, Layout: layout.Single()}, files, cpu.NewDevice(pool), pool)
 			if err != nil {
 				b.Fatal(err)
 			}

@@ -1,7 +1,7 @@
 package model
 
 import (
-	"github.com/lockstep/lockstep/internal/engine/cpu"
+	"github.com/lockstep/lockstep/internal/engine/device"
 	"github.com/lockstep/lockstep/internal/fault"
 	"github.com/lockstep/lockstep/internal/layout"
 )
@@ -12,139 +12,125 @@ import (
 // scatterValues is the size of a sum from which a second round trip costs less than sending all to all.
 const scatterValues = 16 << 10
 
-// exchange moves what out and in name, this rank's own entries aside, and empties them.
-func (m *Model) exchange(layer int, phase fault.Phase) error {
-	m.out[m.spec.Rank], m.in[m.spec.Rank] = nil, nil
-	err := m.group.Exchange(layer, phase, m.out, m.in)
-	clear(m.out)
-	clear(m.in)
-	return err
-}
-
-func (m *Model) gatherEmbeddings() error {
-	if len(m.vocabs) == 1 {
-		return nil
-	}
-	self := m.spec.Rank
-	for rank, vocab := range m.vocabs {
-		if rank != self {
-			needs := m.step.all.shards[rank%len(m.mode.shards)]
-			m.inbox[rank].reset(m.lookedUp(vocab, m.own()).Len(), m.hidden)
-			m.out[rank], m.in[rank] = m.inbox[self].run(m.lookedUp(m.vocabs[self], needs)), m.inbox[rank].data
-		}
-	}
-	return m.exchange(fault.NoLayer, fault.EmbedGather)
-}
-
-// A rank passes its rows to the rank in the same place of the next stage. Within the late layers,
-// the early state of all its rows follows them.
-func (m *Model) sendStage() error {
-	values := m.x.run(m.own())
-	if m.owned.Layers.To > m.spec.Config.EarlyLayers() {
-		early := m.step.all.shards[m.mode.shard]
-		m.inbox[0].reset(m.own().Len()+early.Len(), m.hidden)
-		copy(m.inbox[0].data[copy(m.inbox[0].data, values):], m.early.run(early))
-		values = m.inbox[0].data
-	}
-	m.out[m.spec.Rank+len(m.vocabs)] = values
-	return m.exchange(fault.NoLayer, fault.StageSend)
-}
-
-func (m *Model) receiveStage() error {
-	from, early := m.spec.Rank-len(m.vocabs), m.own()
-	if m.owned.Layers.From <= m.spec.Config.EarlyLayers() {
-		m.in[from] = m.x.run(m.own())
-		return m.exchange(fault.NoLayer, fault.StageReceive)
-	}
-	m.step.live = m.step.wanted
-	m.early.reset(m.step.all.count, m.hidden)
-	m.inbox[0].reset(m.own().Len()+early.Len(), m.hidden)
-	m.in[from] = m.inbox[0].data
-	err := m.exchange(fault.NoLayer, fault.StageReceive)
-	copy(m.early.run(early), m.inbox[0].data[copy(m.x.run(m.own()), m.inbox[0].data):])
-	return err
-}
-
-// swapTokensForHeads completes qkv with the other shards' tokens.
-func (m *Model) swapTokensForHeads(tokens *selection) error {
-	if len(m.mode.shards) == 1 {
-		return nil
-	}
-	for i, shard := range m.mode.shards {
-		m.out[shard.rank], m.in[shard.rank] = m.inbox[i].data, m.qkv.run(tokens.shards[i])
-	}
-	return m.exchange(m.number(), fault.HeadsAllToAll)
-}
-
-// swapHeadsForTokens puts the other shards' heads of this shard's tokens in inbox.
-func (m *Model) swapHeadsForTokens() error {
-	if len(m.mode.shards) == 1 {
-		return nil
-	}
-	for i, shard := range m.mode.shards {
-		m.inbox[i].reset(m.own().Len(), shard.Heads.Len()*m.headDim)
-		m.out[shard.rank], m.in[shard.rank] = m.attended.run(m.step.live.shards[i]), m.inbox[i].data
-	}
-	return m.exchange(m.number(), fault.TokensAllToAll)
-}
-
-// gatherHidden completes x, whose rows are by now those that need logits.
-func (m *Model) gatherHidden() error {
-	if len(m.mode.shards) == 1 {
-		return nil
-	}
-	for i, shard := range m.mode.shards {
-		m.out[shard.rank], m.in[shard.rank] = m.x.run(m.own()), m.x.run(m.step.live.shards[i])
-	}
-	return m.exchange(fault.NoLayer, fault.HiddenGather)
-}
-
-// contribute computes this rank's subtrees of a sum, for allReduce.
-func (m *Model) contribute(r *reduction, v *cpu.View, in *cpu.Input) {
-	m.inbox[r.self].reset(m.own().Len(), v.Width())
-	m.device.Multiply(m.inbox[r.self].data, v, in)
-}
-
-// allReduce adds the sum of all partners' contributions, and the bias, to x. For a small sum every partner
-// adds up every row. For a big one each adds up some of the rows, and then they pass those round.
-func (m *Model) allReduce(phase fault.Phase, r *reduction, bias []float32) error {
-	own, count := m.own(), len(r.partners)
-	scatter := count > 2 && m.step.live.count*m.hidden >= scatterValues*len(m.mode.shards)
-	share := func(partner int) layout.Span { // counted from own.From
+// allReduce adds the whole of a sum, of which this rank has a part, to x. For a small sum every partner adds up every
+// row. For a big one each adds up some of the rows, and then they pass those round.
+func (s *step) allReduce(layer int, phase fault.Phase, x device.Tensor, own partial, rows *selection) error {
+	partners, self := own.sum.partners, own.sum.self
+	scatter := len(partners) > 2 && rows.count*x.Width >= scatterValues*len(s.mode.shards)
+	rowsOf := func(partner int) layout.Span {
 		if !scatter {
-			return first(own.Len())
+			return first(x.Rows)
 		}
-		return layout.Span{From: own.Len() * partner / count, To: own.Len() * (partner + 1) / count}
+		return layout.Span{From: x.Rows * partner / len(partners), To: x.Rows * (partner + 1) / len(partners)}
 	}
-	mine := share(r.self)
-	for i, p := range r.partners {
-		m.inbox[i].reset(own.Len(), p.subtrees*m.hidden)
-		m.out[p.rank], m.in[p.rank] = m.inbox[r.self].run(share(i)), m.inbox[i].run(mine)
+	mine := rowsOf(self)
+	parts := s.list(len(partners))
+	for i, p := range partners {
+		if i == self {
+			parts[i] = own.terms.Slice(mine)
+			continue
+		}
+		parts[i] = s.scratch.Tensor(mine.Len(), p.subtrees*x.Width)
+		s.mailbox.post(p.rank, own.terms.Slice(rowsOf(i)), parts[i])
 	}
-	if err := m.exchange(m.number(), phase); err != nil {
+	if err := s.mailbox.exchange(s.group, layer, phase); err != nil {
 		return err
 	}
-	m.sum, m.bias, m.firstRow = r, bias, own.From
-	m.loop.over(shift(mine, -own.From), m.bodies.addSum)
+	s.dev.AddSum(x.Slice(mine), parts, &own.sum.tree, own.bias)
 	if !scatter {
 		return nil
 	}
-	for i, p := range r.partners {
-		m.out[p.rank], m.in[p.rank] = m.x.run(shift(mine, -own.From)), m.x.run(shift(share(i), -own.From))
+	for i, p := range partners {
+		s.mailbox.post(p.rank, x.Slice(mine), x.Slice(rowsOf(i)))
 	}
-	return m.exchange(m.number(), phase)
+	return s.mailbox.exchange(s.group, layer, phase)
 }
 
-func (m *Model) addSum(row, _ int) {
-	values := func(t term) []float32 {
-		return m.inbox[t.partner].row(row - m.firstRow)[t.subtree*m.hidden:][:m.hidden]
+// swapTokensForHeads sends each other shard its heads of this rank's rows, and completes heads with those shards' rows.
+func (s *step) swapTokensForHeads(layer int, heads device.Tensor, projected []device.Tensor, rows *selection) error {
+	if len(s.mode.shards) == 1 {
+		return nil
 	}
-	for _, merge := range m.sum.merges {
-		cpu.Add(values(merge[0]), values(merge[1]))
+	for i, shard := range s.mode.shards {
+		s.mailbox.post(shard.rank, projected[i], heads.Slice(rows.shards[i]))
 	}
-	root := values(m.sum.root)
-	if m.bias != nil {
-		cpu.Add(root, m.bias)
+	return s.mailbox.exchange(s.group, layer, fault.HeadsAllToAll)
+}
+
+// swapHeadsForTokens takes this rank's heads of all rows, and returns each shard's heads of this rank's rows.
+func (s *step) swapHeadsForTokens(layer int, attended device.Tensor, widths []int, rows *selection) ([]device.Tensor, error) {
+	heads := s.list(len(s.mode.shards))
+	for i, shard := range s.mode.shards {
+		if i == s.mode.shard {
+			heads[i] = attended.Slice(rows.own)
+			continue
+		}
+		heads[i] = s.scratch.Tensor(rows.own.Len(), widths[i])
+		s.mailbox.post(shard.rank, attended.Slice(rows.shards[i]), heads[i])
 	}
-	cpu.Add(m.x.row(row), root)
+	if len(heads) == 1 {
+		return heads, nil
+	}
+	return heads, s.mailbox.exchange(s.group, layer, fault.TokensAllToAll)
+}
+
+// gatherEmbeddings takes a tensor that starts with the embeddings of all tokens in this rank's run of the vocabulary.
+// It fills the rest with the embeddings that this rank's rows still lack, rank after rank.
+func (s *step) gatherEmbeddings(found device.Tensor, vocabs []layout.Span) error {
+	if len(vocabs) == 1 {
+		return nil
+	}
+	next := among(s.tokens, vocabs[s.rank], first(s.all.count)).To
+	for rank, vocab := range vocabs {
+		if rank == s.rank {
+			continue
+		}
+		theirRows := s.all.shards[rank%len(s.mode.shards)]
+		sent := among(s.tokens, vocabs[s.rank], theirRows)
+		received := first(among(s.tokens, vocab, s.all.own).Len()).Plus(next)
+		s.mailbox.post(rank, found.Slice(sent), found.Slice(received))
+		next = received.To
+	}
+	return s.mailbox.exchange(s.group, fault.NoLayer, fault.EmbedGather)
+}
+
+// sendStage passes this rank's rows to the rank in the same place of the next stage. Within the late layers,
+// the early state follows them in the same message.
+func (s *step) sendStage(x, early device.Tensor) error {
+	message := x
+	if early.Rows > 0 {
+		message = s.stream.Tensor(x.Rows+early.Rows, x.Width)
+		s.dev.Copy(message.Slice(first(x.Rows)), x)
+		s.dev.Copy(message.Slice(first(early.Rows).Plus(x.Rows)), early)
+	}
+	s.mailbox.post(s.rank+s.stageRanks, message, device.Tensor{})
+	return s.mailbox.exchange(s.group, fault.NoLayer, fault.StageSend)
+}
+
+// receiveStage returns what sendStage sent. If late is set, the previous stage ended within the late layers.
+func (s *step) receiveStage(late bool) (x, early device.Tensor, err error) {
+	rows, earlyRows := s.all.own.Len(), 0
+	if late {
+		rows, earlyRows = s.wanted.own.Len(), s.all.own.Len()
+	}
+	message := s.stream.Tensor(rows+earlyRows, s.hidden)
+	s.mailbox.post(s.rank-s.stageRanks, device.Tensor{}, message)
+	err = s.mailbox.exchange(s.group, fault.NoLayer, fault.StageReceive)
+	return message.Slice(first(rows)), message.Slice(first(earlyRows).Plus(rows)), err
+}
+
+// gatherHidden takes this rank's part of the rows that need logits, and returns all of them.
+func (s *step) gatherHidden(x device.Tensor) (device.Tensor, error) {
+	if len(s.mode.shards) == 1 {
+		return x, nil
+	}
+	whole := s.stream.Tensor(s.wanted.count, x.Width)
+	s.dev.Copy(whole.Slice(s.wanted.own), x)
+	for i, shard := range s.mode.shards {
+		s.mailbox.post(shard.rank, x, whole.Slice(s.wanted.shards[i]))
+	}
+	if err := s.mailbox.exchange(s.group, fault.NoLayer, fault.HiddenGather); err != nil {
+		return device.Tensor{}, err
+	}
+	return whole, nil
 }

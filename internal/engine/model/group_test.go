@@ -1,6 +1,7 @@
 package model
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"math"
@@ -133,7 +134,7 @@ func load(t testing.TB, spec arch.Spec, source checkpoint.Source, threads int) *
 	t.Helper()
 	pool := cpu.NewPool(threads)
 	t.Cleanup(pool.Close)
-	m, err := Load(t.Context(), spec, source, pool)
+	m, err := Load(t.Context(), spec, source, cpu.NewDevice(pool), pool)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -207,4 +208,15 @@ func (c *cluster) logits(b *Batch) (rows [][]float32) {
 		}
 	}
 	return rows
+}
+
+// fillPages sets every byte of a model's cache.
+func fillPages(t testing.TB, m *Model, value byte) {
+	t.Helper()
+	whole := bytes.Repeat([]byte{value}, m.spec.WholePageBytes())
+	for page := range int32(m.spec.Pages) {
+		if err := m.ImportPage(page, whole); err != nil {
+			t.Fatal(err)
+		}
+	}
 }

@@ -1,10 +1,9 @@
 package model
 
 import (
-	"slices"
-
 	"github.com/lockstep/lockstep/internal/arch"
-	"github.com/lockstep/lockstep/internal/engine/cpu"
+	"github.com/lockstep/lockstep/internal/engine/device"
+	"github.com/lockstep/lockstep/internal/engine/weights"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
@@ -13,132 +12,118 @@ import (
 type mode struct {
 	// shards are the ranks that split the tokens between them, and swap them for heads around attention.
 	shards []peer
-	shard  int // this rank's place among them
-	layers []views
-	// The other ranks in these sums have the same tokens as this one.
-	attentionSum, mlpSum, expertSum reduction
-	experts                         layout.Span // those that this rank computes
-	expertSubtrees                  []layout.Span
+	// shard is this rank's place among them.
+	shard  int
+	layers []*layer
 }
 
-// peer is a rank of the same stage and what it owns.
+// peer is a rank of the same stage and what it computes.
 type peer struct {
 	rank int
 	layout.Share
 }
 
-// views are the parts of a layer's matrices that a mode multiplies by.
-type views struct {
-	heads   [][][]*cpu.View // [projection][shard][matrix]: the heads that the shard attends with
-	output  *cpu.View
-	mlp     mlpViews
-	router  []*cpu.View // of one
-	experts []mlpViews
-}
-
-func newMode(s arch.Spec, layers []layer, ulysses bool) *mode {
-	shape := s.Config.Shape()
-	stage, tensor, sequence := s.Layout.Place(s.Rank)
-	m, share := &mode{}, func(rank int) layout.Share { return owned(s, rank) }
+func newMode(spec arch.Spec, w *weights.Set, cache device.Cache, ulysses bool) *mode {
+	l, shape := spec.Layout, spec.Config.Shape()
+	stage, tensor, sequence := l.Place(spec.Rank)
+	m := &mode{}
+	// Outside attention, a Ulysses rank computes with all the weights that it holds.
+	shareOf := l.Owned
 	if ulysses {
-		m.shard, share = sequence, func(rank int) layout.Share { return s.Layout.Held(shape, rank) }
+		m.shard = sequence
+		shareOf = l.Held
 	}
+	// The partners have the same tokens as this rank, and share its sums.
 	var partners []peer
-	for ranks, rank := s.Layout.StageRanks(stage), 0; rank < s.Layout.Ranks(); rank++ {
-		_, t, sq := s.Layout.Place(rank)
-		if ranks.Has(rank) && (rank == s.Rank || ulysses && t == tensor) {
-			m.shards = append(m.shards, peer{rank, owned(s, rank)})
+	ranks := l.StageRanks(stage)
+	for rank := ranks.From; rank < ranks.To; rank++ {
+		_, theirTensor, theirSequence := l.Place(rank)
+		if rank == spec.Rank || ulysses && theirTensor == tensor {
+			m.shards = append(m.shards, peer{rank, l.Owned(shape, rank)})
 		}
-		if ranks.Has(rank) && (!ulysses || sq == sequence) {
-			partners = append(partners, peer{rank, share(rank)})
+		if !ulysses || theirSequence == sequence {
+			partners = append(partners, peer{rank, shareOf(shape, rank)})
 		}
 	}
-	m.attentionSum = newReduction(shape.Heads, partners, s.Rank, func(p peer) layout.Span { return p.Heads })
-	m.mlpSum = newReduction(shape.MLPSlices, partners, s.Rank, func(p peer) layout.Span { return p.MLPSlices })
-	m.expertSum = newReduction(shape.Experts, partners, s.Rank, func(p peer) layout.Span { return p.Experts })
-	own, held := share(s.Rank), s.Held()
-	m.experts, m.expertSubtrees = own.Experts, layout.Subtrees(shape.Experts, own.Experts)
-	for i := range layers {
-		m.layers = append(m.layers, m.view(&layers[i], s.Config, own, held))
+	b := layerBuilder{
+		config: spec.Config, weights: w, cache: cache, shards: m.shards,
+		owned: spec.Owned(), share: shareOf(shape, spec.Rank),
+		attentionSum: newReduction(shape.Heads, partners, spec.Rank, func(p peer) layout.Span { return p.Heads }),
+		mlpSum:       newReduction(shape.MLPSlices, partners, spec.Rank, func(p peer) layout.Span { return p.MLPSlices }),
+		expertSum:    newReduction(shape.Experts, partners, spec.Rank, func(p peer) layout.Span { return p.Experts }),
+	}
+	for number := b.owned.Layers.From; number < b.owned.Layers.To; number++ {
+		m.layers = append(m.layers, b.layer(number))
 	}
 	return m
 }
 
-func (m *mode) view(l *layer, c arch.Config, own, held layout.Share) views {
-	shape, dim := c.Shape(), cpu.Padded(c.HeadDim)
-	headEdge := func(head int) int { return (head - held.Heads.From) * dim }
-	v := views{output: l.output.Rows(first(c.Hidden)).Sliced(layout.Subtrees(shape.Heads, own.Heads), headEdge)}
-	for _, p := range l.projections {
-		var shards [][]*cpu.View
-		for _, shard := range m.shards {
-			shards = append(shards, p.views(shard.Share, held, dim))
-		}
-		v.heads = append(v.heads, shards)
-	}
-	if l.router != nil {
-		v.router = []*cpu.View{l.router.Rows(first(c.Experts))}
-		for expert := own.Experts.From; expert < own.Experts.To; expert++ {
-			v.experts = append(v.experts, l.experts[expert-held.Experts.From].views(first(cpu.Padded(c.ExpertMLP)), c.Hidden, true))
-		}
-		return v
-	}
-	edge := func(slice int) int { return c.MLPRun(layout.Span{From: held.MLPSlices.From, To: slice}).Len() }
-	v.mlp = l.mlp.views(layout.Span{From: cpu.Padded(edge(own.MLPSlices.From)), To: cpu.Padded(edge(own.MLPSlices.To))}, c.Hidden, c.GatedMLP)
-	v.mlp.down = v.mlp.down.Sliced(layout.Subtrees(shape.MLPSlices, own.MLPSlices), edge)
-	return v
+// layerBuilder makes a mode's layers from the description in package arch.
+type layerBuilder struct {
+	config  arch.Config
+	weights *weights.Set
+	cache   device.Cache
+	shards  []peer
+	// The rank attends with the owned heads, and computes its share of every sum.
+	owned, share                    layout.Share
+	attentionSum, mlpSum, expertSum *reduction
 }
 
-// views has, for each matrix, a share's heads among those held.
-func (p *projection) views(share, held layout.Share, dim int) (list []*cpu.View) {
-	for _, matrix := range p.matrices {
-		var runs []layout.Span
-		start := 0
-		for _, role := range matrix.roles {
-			runs = append(runs, shift(headsOf(share, role), headsOf(held, role).From-start).Times(dim))
-			start += headsOf(held, role).Len()
+func (b *layerBuilder) layer(number int) *layer {
+	described := b.config.Layer(number)
+	w := b.weights.Layers[number-b.owned.Layers.From]
+	late := described.Mixer == arch.LateAttention
+	return &layer{
+		number:      number,
+		mixer:       b.mixer(number, described, w.Attention),
+		feedForward: b.feedForward(described, w.FeedForward),
+		wantedIn:    late,
+		wantedOut:   late || number == b.config.Layers-1,
+	}
+}
+
+func (b *layerBuilder) mixer(number int, described arch.Layer, w *weights.Attention) mixer {
+	cacheLayer := number - b.owned.Layers.From
+	project := func(p *weights.Projection, norm *device.Norm, queries, keys int) projection {
+		heads := &device.Heads{
+			Queries: queries, Keys: keys, Bias: p.Bias, QueryNorm: w.QueryNorm, KeyNorm: w.KeyNorm, Cache: b.cache, Layer: cacheLayer,
 		}
-		list = append(list, matrix.Rows(runs...))
-	}
-	return list
-}
-
-// reduction is a sum over slices that several ranks share. Each contributes its whole subtrees.
-type reduction struct {
-	partners []partner // this rank too
-	self     int
-	// merges climbs the tree: each adds a right child to its left sibling, in place.
-	merges [][2]term
-	root   term
-}
-
-type partner struct{ rank, subtrees int }
-
-// term is one of a partner's subtrees.
-type term struct{ partner, subtree int }
-
-func newReduction(count int, peers []peer, rank int, run func(peer) layout.Span) reduction {
-	r := reduction{self: slices.IndexFunc(peers, func(p peer) bool { return p.rank == rank })}
-	terms := map[layout.Span]term{}
-	for i, p := range peers {
-		subtrees := layout.Subtrees(count, run(p))
-		r.partners = append(r.partners, partner{p.rank, len(subtrees)})
-		for j, node := range subtrees {
-			terms[node] = term{i, j}
+		var shards []device.Weights
+		for _, shard := range b.shards {
+			shards = append(shards, b.weights.Heads(p, shard.Share))
 		}
+		return projection{layer: number, norm: norm, shards: shards, heads: heads}
 	}
-	if count > 0 {
-		r.root = r.climb(first(count), terms)
+	output := attentionOutput{
+		layer: number,
+		attention: &device.Attention{
+			Cache: b.cache, Layer: cacheLayer, HeadDim: b.config.HeadDim, Groups: b.groups(), Window: described.Window,
+		},
+		weights: b.weights.Output(w, b.share), bias: w.OutputBias, sum: b.attentionSum,
 	}
-	return r
+	for _, shard := range b.shards {
+		output.widths = append(output.widths, shard.Heads.Len()*arch.Padded(b.config.HeadDim))
+	}
+	queries, keys := b.owned.Heads.Len(), b.owned.KVHeads.Len()
+	if described.Mixer == arch.LateAttention {
+		return &lateAttention{kv: project(w.KV, b.weights.LateNorm, 0, keys), q: project(w.Q, w.Norm, queries, 0), output: output}
+	}
+	return &attention{qkv: project(w.QKV, w.Norm, queries, keys), output: output}
 }
 
-// climb lists the merges below a node, and returns the term that then holds its sum.
-func (r *reduction) climb(node layout.Span, terms map[layout.Span]term) term {
-	if t, ok := terms[node]; ok {
-		return t
+// groups lists the owned query heads of each owned KV head, counted from the first owned one.
+func (b *layerBuilder) groups() (groups []layout.Span) {
+	heads, size := b.owned.Heads, b.config.Heads/b.config.KVHeads
+	for kvHead := b.owned.KVHeads.From; kvHead < b.owned.KVHeads.To; kvHead++ {
+		group := layout.Span{From: max(kvHead*size, heads.From), To: min((kvHead+1)*size, heads.To)}
+		groups = append(groups, group.Plus(-heads.From))
 	}
-	left, right := layout.Halve(node)
-	merge := [2]term{r.climb(left, terms), r.climb(right, terms)}
-	r.merges = append(r.merges, merge)
-	return merge[0]
+	return groups
+}
+
+func (b *layerBuilder) feedForward(described arch.Layer, w *weights.FeedForward) feedForward {
+	if described.FeedForward == arch.MixtureOfExperts {
+		return &mixtureOfExperts{norm: w.Norm, experts: b.weights.Experts(w, b.share), sum: b.expertSum}
+	}
+	return &denseMLP{norm: w.Norm, mlp: b.weights.MLP(w, b.share), bias: w.DownBias, sum: b.mlpSum}
 }

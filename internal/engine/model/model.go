@@ -1,101 +1,154 @@
+// Package model is the decoder's forward pass on one rank of a group. It computes only through a device.Device, and
+// it reads activations back from the device only to send them to another rank, or as logits and hidden states.
 package model
 
 import (
+	"context"
+	"errors"
+	"fmt"
+
 	"github.com/lockstep/lockstep/internal/arch"
-	"github.com/lockstep/lockstep/internal/engine/cpu"
+	"github.com/lockstep/lockstep/internal/engine/device"
+	"github.com/lockstep/lockstep/internal/engine/weights"
+	"github.com/lockstep/lockstep/internal/fault"
+	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
 // Model is one rank's part of the decoder, with its pages. It runs one call at a time.
 type Model struct {
-	spec  arch.Spec
-	owned layout.Share
-	weights
-	arena           *cpu.Arena
-	cache           *cpu.Cache
-	device          *cpu.Device
+	pages
+	spec    arch.Spec
+	dev     device.Device
+	memory  device.Memory
+	weights *weights.Set
+
+	embedding       *embedding // embedding is nil except in the first stage.
 	tensor, ulysses *mode
-	headView        []*cpu.View   // of one
-	vocabs          []layout.Span // of each rank of the stage
-	groups          []layout.Span // the owned query heads of each owned KV head
-	frequencies     []float32
-	hidden, headDim int // padded
-
-	// The step in progress.
-	group     Group
-	mode      *mode
-	step      step
-	logitRows int // of the last step, once it has succeeded
-
-	x                              rows // the residual stream: every live row, though only this shard's are kept up
-	early                          rows // x as it was before the late layers: all rows, though only this shard's are kept
-	qkv, attended                  rows // all rows, owned heads
-	angles, logits, normed, gateUp rows
-	routing                        routing
-	inbox                          []rows // one for each peer in an exchange
-	out, in                        [][]float32
-	inputs                         [3]cpu.Input // one for each view that was prepared for
-	activated                      cpu.Input
-	loop                           *rowLoop
-	bodies                         bodies
-	args
+	step            *step
+	// final is the last step's residual stream at the rows that need logits. It is empty unless that step succeeded.
+	final device.Tensor
+	// Logits and Hidden each have memory of their own, so that neither overwrites the other's result.
+	logits, hidden *device.Scratch
 }
 
-// bodies are the functions that loops run on each row, as method values made once: making one allocates.
-type bodies struct {
-	lookUp, addPosition, turn, normalize, store, setHeads, gate, route, addExperts, addSum func(row, thread int)
-}
-
-// args is what the loop in progress needs beside the step.
-type args struct {
-	layerIndex int // among the held layers
-	source     source
-	prepared   int // how many of the inputs
-	projection *projection
-	apart      *mlpViews
-	firstRow   int // the row of x that is the first of the sums in inbox
-	sum        *reduction
-	bias       []float32
-	lookups    []int32
-}
-
-func newModel(s arch.Spec, w weights, arena *cpu.Arena, pool *cpu.Pool) *Model {
-	c, mine := s.Config, s.Owned()
-	stage, _, _ := s.Layout.Place(s.Rank)
-	ranks := s.Layout.StageRanks(stage)
-	m := &Model{
-		spec: s, owned: mine, weights: w, arena: arena,
-		cache:  arena.Cache(s.Pages, mine.Layers.Len(), mine.KVHeads.Len(), c.HeadDim),
-		device: cpu.NewDevice(pool),
-		tensor: newMode(s, w.layers, false), ulysses: newMode(s, w.layers, true),
-		frequencies: frequencies(c), hidden: cpu.Padded(c.Hidden), headDim: cpu.Padded(c.HeadDim),
-		step:  step{all: &selection{}, wanted: &selection{}},
-		inbox: make([]rows, ranks.Len()),
-		out:   make([][]float32, s.Layout.Ranks()), in: make([][]float32, s.Layout.Ranks()),
-		loop: newRowLoop(pool, c.Hidden),
+// Load puts the rank's share of the weights on a device, and reserves its pages there.
+func Load(ctx context.Context, spec arch.Spec, source checkpoint.Source, dev device.Device, host weights.Host) (*Model, error) {
+	if err := spec.Check(); err != nil {
+		return nil, err
 	}
-	m.bodies = bodies{m.lookUp, m.addPosition, m.turn, m.normalize, m.store, m.setHeads, m.gate, m.route, m.addExperts, m.addSum}
-	m.normed.reset(pool.Threads(), m.hidden)
-	for rank := ranks.From; rank < ranks.To; rank++ {
-		m.vocabs = append(m.vocabs, c.VocabRun(owned(s, rank).VocabSlices))
+	memory, err := dev.Allocate(spec.WeightBytes() + int64(spec.Pages)*spec.PageBytes())
+	if errors.Is(err, device.ErrNoMemory) {
+		return nil, fmt.Errorf("%w: lower --num-gpu-blocks-override, set --quantization or use more ranks", err)
 	}
-	if w.head != nil {
-		m.headView = []*cpu.View{w.head.Rows(first(c.VocabRun(mine.VocabSlices).Len()))}
+	if err != nil {
+		return nil, err
 	}
-	for head, per := mine.KVHeads.From, c.Heads/c.KVHeads; head < mine.KVHeads.To; head++ {
-		group := layout.Span{From: max(head*per, mine.Heads.From), To: min((head+1)*per, mine.Heads.To)}
-		m.groups = append(m.groups, shift(group, mine.Heads.From))
+	w, err := weights.Load(ctx, spec, source, dev, memory, host)
+	if err != nil {
+		memory.Close()
+		return nil, err
 	}
-	return m
+	pages := newPages(spec, memory)
+	return &Model{
+		pages: pages, spec: spec, dev: dev, memory: memory, weights: w,
+		embedding: newEmbedding(spec, w),
+		tensor:    newMode(spec, w, pages.cache, false),
+		ulysses:   newMode(spec, w, pages.cache, true),
+		step:      newStep(spec, dev, memory),
+		logits:    device.NewScratch(memory),
+		hidden:    device.NewScratch(memory),
+	}, nil
 }
 
 // Close frees the weights and the pages. No call may be running, and later ones fail.
 func (m *Model) Close() {
-	if m.arena != nil {
-		m.arena.Close()
+	if m.memory != nil {
+		m.memory.Close()
 		*m = Model{}
 	}
 }
 
-// own is the live rows that this rank computes outside attention.
-func (m *Model) own() layout.Span { return m.step.live.shards[m.mode.shard] }
+// Forward runs this rank's layers on a batch and caches its keys and values. Every rank of the group must
+// call it with the same batch. It allocates only for a step that is larger than all before it.
+func (m *Model) Forward(g Group, b *Batch) error {
+	if m.memory == nil {
+		return errors.New("the model is closed")
+	}
+	m.final = device.Tensor{}
+	if err := b.check(&m.spec); err != nil {
+		return err
+	}
+	s, mode := m.step, m.tensor
+	if b.Ulysses {
+		mode = m.ulysses
+	}
+	s.begin(g, mode, b)
+
+	x, early, err := m.input(s)
+	if err != nil {
+		return err
+	}
+	angles := s.angles(m.weights.Rope)
+	for _, l := range mode.layers {
+		if l.number == m.spec.Config.EarlyLayers() {
+			early = x
+			x = s.keepWanted(x)
+		}
+		x, err = l.forward(s, x, shared{angles: angles, early: early})
+		if err != nil {
+			return err
+		}
+	}
+	if m.weights.Head == nil {
+		return s.sendStage(x, early)
+	}
+	m.final, err = s.gatherHidden(x)
+	return err
+}
+
+// input returns the residual stream that enters this rank's first layer, and the early state if it exists by then.
+func (m *Model) input(s *step) (x, early device.Tensor, err error) {
+	if m.embedding == nil {
+		return s.receiveStage(s.mode.layers[0].number > m.spec.Config.EarlyLayers())
+	}
+	x, err = m.embedding.forward(s)
+	return x, device.Tensor{}, err
+}
+
+// Logits applies this rank's run of the vocabulary to a run of the last step's logit rows, which are numbered
+// in chunk order. Row i starts at logits[i·stride], and the next call overwrites it. It waits for no other rank.
+func (m *Model) Logits(g Group, rows layout.Span) (logits []float32, stride int, err error) {
+	if m.memory == nil || m.weights.Head == nil {
+		return nil, 0, errors.New("only an open model of the last stage has logits")
+	}
+	if rows.From < 0 || rows.From > rows.To || rows.To > m.final.Rows {
+		return nil, 0, fmt.Errorf("logit rows %d to %d are not among the last step's %d", rows.From, rows.To, m.final.Rows)
+	}
+	if err := g.Enter(fault.NoLayer, fault.Logits); err != nil {
+		return nil, 0, err
+	}
+	head := m.weights.Head
+	m.logits.Reset()
+	product := m.logits.Tensor(rows.Len(), head.Width())
+	m.dev.Multiply(product, head, m.dev.Prepare(m.final.Slice(rows), m.weights.FinalNorm, head))
+	logits, err = m.dev.Read(product)
+	return logits, product.Width, err
+}
+
+// Hidden sets dst, of the model's hidden size, to the state after the final norm of one of the last step's logit
+// rows. Every rank of the last stage has it, in the same bits, and waits for no other.
+func (m *Model) Hidden(row int, dst []float32) error {
+	if row < 0 || row >= m.final.Rows {
+		return fmt.Errorf("logit row %d is not among the %d that this rank has of the last step", row, m.final.Rows)
+	}
+	if len(dst) != m.spec.Config.Hidden {
+		return fmt.Errorf("a hidden state has %d values, not %d", m.spec.Config.Hidden, len(dst))
+	}
+	m.hidden.Reset()
+	normed := m.hidden.Tensor(1, m.final.Width)
+	m.dev.Normalize(normed, m.final.Slice(layout.Span{From: row, To: row + 1}), m.weights.FinalNorm)
+	values, err := m.dev.Read(normed)
+	copy(dst, values)
+	return err
+}

@@ -2,37 +2,51 @@ package model
 
 import (
 	"fmt"
-	"slices"
+
+	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/engine/device"
+	"github.com/lockstep/lockstep/internal/layout"
 )
 
+// pages is this rank's part of the KV cache.
+type pages struct {
+	cache device.Cache
+	count int
+	// A stored page has wholeBytes, in which runs says where each of this rank's layers lies.
+	wholeBytes int
+	runs       []layout.Span
+}
+
+func newPages(spec arch.Spec, memory device.Memory) pages {
+	owned := spec.Owned()
+	return pages{
+		cache: memory.Cache(spec.Pages, owned.Layers.Len(), owned.KVHeads.Len(), spec.Config.HeadDim),
+		count: spec.Pages, wholeBytes: spec.WholePageBytes(), runs: spec.PageRuns(),
+	}
+}
+
 // ExportPage copies this rank's part of a page, which is its PageRuns joined. It reuses dst's memory.
-func (m *Model) ExportPage(dst []byte, page int32) ([]byte, error) {
-	if err := m.checkPage(page); err != nil {
+func (p *pages) ExportPage(dst []byte, page int32) ([]byte, error) {
+	if err := p.check(page); err != nil {
 		return nil, err
 	}
-	dst = slices.Grow(dst[:0], len(m.layers)*len(m.cache.Layer(page, 0)))
-	for layer := range m.layers {
-		dst = append(dst, m.cache.Layer(page, layer)...)
-	}
-	return dst, nil
+	return p.cache.Export(dst[:0], page)
 }
 
 // ImportPage takes this rank's part of a whole page.
-func (m *Model) ImportPage(page int32, whole []byte) error {
-	if err := m.checkPage(page); err != nil {
+func (p *pages) ImportPage(page int32, whole []byte) error {
+	if err := p.check(page); err != nil {
 		return err
-	} else if want := m.spec.WholePageBytes(); len(whole) != want {
-		return fmt.Errorf("a page of %d bytes is not one of this model's %d", len(whole), want)
 	}
-	for layer, run := range m.spec.PageRuns() {
-		copy(m.cache.Layer(page, layer), whole[run.From:run.To])
+	if len(whole) != p.wholeBytes {
+		return fmt.Errorf("a page of %d bytes is not one of this model's %d", len(whole), p.wholeBytes)
 	}
-	return nil
+	return p.cache.Import(page, whole, p.runs)
 }
 
-func (m *Model) checkPage(page int32) error {
-	if page < 0 || int(page) >= m.spec.Pages {
-		return fmt.Errorf("page %d is outside the cache of %d", page, m.spec.Pages)
+func (p *pages) check(page int32) error {
+	if page < 0 || int(page) >= p.count {
+		return fmt.Errorf("page %d is outside the cache of %d", page, p.count)
 	}
 	return nil
 }

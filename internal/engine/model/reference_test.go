@@ -31,7 +31,7 @@ func (p *plain) tensor(role arch.Role, bias bool) []float32 {
 		whole := p.Whole(t)
 		dtype, data, _ := p.Read(context.Background(), whole, nil)
 		p.widened[t] = make([]float32, whole.Rows.Len()*whole.Cols.Len())
-		cpu.Widen(p.widened[t], storedForm(dtype), data)
+		cpu.Widen(p.widened[t], cpu.FormOf(dtype), data)
 	}
 	return p.widened[t]
 }

@@ -1,103 +1,74 @@
 package model
 
 import (
-	"fmt"
-
 	"github.com/lockstep/lockstep/internal/arch"
-	"github.com/lockstep/lockstep/internal/engine/cpu"
+	"github.com/lockstep/lockstep/internal/engine/device"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
-// step is a batch laid out as rows, one for each token in chunk order.
+// step is the step in progress: which rows it has, who computes them, and memory for the values in between.
+// A model reuses one step, so that a warm step allocates nothing.
 type step struct {
-	slots []slot
-	// live is the rows that go on through the layers: all of them, until the late layers start or the last layer
-	// has cached its keys and values. Then it is wanted, the rows that need logits, numbered from 0 again.
-	live, all, wanted *selection
-	wantedRows        []int // their numbers among all
+	plan
+	group Group
+	mode  *mode
+
+	dev     device.Device
+	mailbox mailbox
+	// rank is this rank's number, and stageRanks is how many ranks a stage has.
+	rank, stageRanks int
+	// hidden is the padded width of the residual stream.
+	hidden int
+	// A tensor from stream lasts until the next step. One from scratch lasts until the next mixer or feed-forward part.
+	stream, scratch *device.Scratch
+	tensors         []device.Tensor
 }
 
-type slot struct {
-	token, page int32
-	position    int
-	wanted      bool
-}
-
-// selection is some of a step's rows.
-type selection struct {
-	count  int
-	shards []layout.Span // those of each sequence shard
-	runs   []cpu.Run
-}
-
-// check refuses a batch that would read or write outside the model's memory.
-func (m *Model) check(b *Batch) error {
-	c := m.spec.Config
-	for i, chunk := range b.Chunks {
-		n := len(chunk.Tokens)
-		switch {
-		case n == 0:
-			return fmt.Errorf("chunk %d has no tokens", i)
-		case chunk.Start < 0 || chunk.Start > c.Context-n:
-			return fmt.Errorf("chunk %d has %d tokens from position %d, outside the context of %d", i, n, chunk.Start, c.Context)
-		case chunk.Logits < 0 || chunk.Logits > n:
-			return fmt.Errorf("chunk %d asks for logits of %d of its %d tokens", i, chunk.Logits, n)
-		case chunk.Start+n > len(chunk.Pages)*arch.PageTokens:
-			return fmt.Errorf("chunk %d has %d pages, too few for %d positions", i, len(chunk.Pages), chunk.Start+n)
-		}
-		for _, token := range chunk.Tokens {
-			if token < 0 || int(token) >= c.Vocab {
-				return fmt.Errorf("chunk %d has token %d, outside the vocabulary of %d", i, token, c.Vocab)
-			}
-		}
-		for _, page := range chunk.Pages {
-			if page < 0 || int(page) >= m.spec.Pages {
-				return fmt.Errorf("chunk %d has page %d, outside the cache of %d", i, page, m.spec.Pages)
-			}
-		}
-	}
-	return nil
-}
-
-func (s *step) plan(b *Batch, l layout.Layout, shards int, late bool) {
-	all, wanted := s.all, s.wanted
-	s.live, s.slots, s.wantedRows = all, s.slots[:0], s.wantedRows[:0]
-	*all = selection{shards: all.shards[:0], runs: all.runs[:0]}
-	*wanted = selection{shards: wanted.shards[:0], runs: wanted.runs[:0]}
-	for _, chunk := range b.Chunks {
-		n := len(chunk.Tokens)
-		skipped := n - chunk.Logits
-		for i, token := range chunk.Tokens {
-			position := chunk.Start + i
-			s.slots = append(s.slots, slot{token, chunk.Pages[position/arch.PageTokens], position, i >= skipped})
-			if i >= skipped {
-				s.wantedRows = append(s.wantedRows, all.count+i)
-			}
-		}
-		queryRow := all.count + skipped
-		if late { // those layers make no queries for other rows
-			queryRow = wanted.count
-		}
-		wanted.add(cpu.Run{Pages: chunk.Pages, Position: chunk.Start + skipped, Tokens: chunk.Logits, QueryRow: queryRow})
-		all.add(cpu.Run{Pages: chunk.Pages, Position: chunk.Start, Tokens: n, QueryRow: all.count})
-	}
-	var kept layout.Span
-	for shard := range shards {
-		run := first(all.count)
-		if shards > 1 {
-			run = l.Tokens(all.count, shard)
-		}
-		kept.From = kept.To
-		for _, slot := range s.slots[run.From:run.To] {
-			if slot.wanted {
-				kept.To++
-			}
-		}
-		all.shards, wanted.shards = append(all.shards, run), append(wanted.shards, kept)
+func newStep(spec arch.Spec, dev device.Device, memory device.Memory) *step {
+	stageRanks := spec.Layout.StageRanks(0).Len()
+	return &step{
+		plan:    plan{layout: spec.Layout, late: spec.Config.LateLayers > 0},
+		dev:     dev,
+		mailbox: newMailbox(dev, spec.Layout.Ranks(), spec.Rank),
+		rank:    spec.Rank, stageRanks: stageRanks,
+		hidden: arch.Padded(spec.Config.Hidden),
+		stream: device.NewScratch(memory), scratch: device.NewScratch(memory),
+		tensors: make([]device.Tensor, stageRanks),
 	}
 }
 
-func (s *selection) add(run cpu.Run) {
-	run.OutRow = s.count
-	s.runs, s.count = append(s.runs, run), s.count+run.Tokens
+func (s *step) begin(g Group, m *mode, b *Batch) {
+	s.group = g
+	s.mode = m
+	s.plan.fill(b, len(m.shards), m.shard)
+	s.stream.Reset()
+	s.scratch.Reset()
 }
+
+// list returns room for a tensor of each of so many ranks of the stage. It is valid until the next call.
+func (s *step) list(ranks int) []device.Tensor { return s.tensors[:ranks] }
+
+func (s *step) multiply(w device.Weights, in device.Input) device.Tensor {
+	product := s.scratch.Tensor(in.Rows(), w.Width())
+	s.dev.Multiply(product, w, in)
+	return product
+}
+
+// angles computes the cosines and sines of all rows, once for all layers, so no table grows with the context.
+func (s *step) angles(rope *device.Rope) device.Tensor {
+	if rope == nil {
+		return device.Tensor{}
+	}
+	angles := s.stream.Tensor(s.all.count, 2*len(rope.Frequencies))
+	s.dev.Angles(angles, rope, s.positions)
+	return angles
+}
+
+// keepWanted returns those of this rank's rows that need logits. No row moves to another rank.
+func (s *step) keepWanted(x device.Tensor) device.Tensor {
+	wanted := s.stream.Tensor(len(s.ownWanted), x.Width)
+	s.dev.Gather(wanted, x, s.ownWanted)
+	return wanted
+}
+
+func first(n int) layout.Span { return layout.Span{To: n} }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/internal/engine/cpu"
+	"github.com/lockstep/lockstep/internal/engine/device"
 	"github.com/lockstep/lockstep/internal/engine/model"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/report"
@@ -35,14 +36,14 @@ type ask struct {
 }
 
 // Load reads a drafter for a model with this many pages.
-func Load(ctx context.Context, d *wire.Drafter, pages int, source checkpoint.Source, pool *cpu.Pool) (*Drafter, error) {
+func Load(ctx context.Context, d *wire.Drafter, pages int, source checkpoint.Source, dev device.Device, pool *cpu.Pool) (*Drafter, error) {
 	var n network
 	var err error
 	switch {
 	case d.Model != nil:
-		n, err = loadDraftModel(ctx, d.Spec(pages), source, pool)
+		n, err = loadDraftModel(ctx, d.Spec(pages), source, dev, pool)
 	case d.Speculator != nil:
-		n, err = loadSpeculator(ctx, *d.Speculator, source, pool)
+		n, err = loadSpeculator(ctx, *d.Speculator, source, dev, pool)
 	default:
 		err = errors.New("this worker does not know its kind")
 	}

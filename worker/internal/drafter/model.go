@@ -7,6 +7,7 @@ import (
 
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/engine/cpu"
+	"github.com/lockstep/lockstep/internal/engine/device"
 	"github.com/lockstep/lockstep/internal/engine/model"
 	"github.com/lockstep/lockstep/internal/engine/sample"
 	"github.com/lockstep/lockstep/internal/fault"
@@ -24,8 +25,8 @@ type draftModel struct {
 	sampler *sample.Sampler
 }
 
-func loadDraftModel(ctx context.Context, spec arch.Spec, source checkpoint.Source, pool *cpu.Pool) (network, error) {
-	m, err := model.Load(ctx, spec, source, pool)
+func loadDraftModel(ctx context.Context, spec arch.Spec, source checkpoint.Source, dev device.Device, pool *cpu.Pool) (network, error) {
+	m, err := model.Load(ctx, spec, source, dev, pool)
 	if err != nil {
 		return nil, err
 	}

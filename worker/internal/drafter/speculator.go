@@ -7,25 +7,28 @@ import (
 
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/engine/cpu"
+	"github.com/lockstep/lockstep/internal/engine/device"
 	"github.com/lockstep/lockstep/internal/engine/model"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/report"
-	"github.com/lockstep/lockstep/internal/speculator"
 	"github.com/lockstep/lockstep/internal/wire"
 )
 
 // recurrent is an LSTM or MLP speculator, which starts from the model's hidden state and keeps nothing between steps.
 type recurrent struct {
-	*speculator.Speculator
-	hidden int
+	*arctic
 	states [][]float32
 	newest []int32
 	counts []int
 }
 
-func loadSpeculator(ctx context.Context, config arch.Speculator, source checkpoint.Source, pool *cpu.Pool) (network, error) {
-	s, err := speculator.Load(ctx, config, source, pool)
-	return &recurrent{Speculator: s, hidden: config.Hidden}, err
+func loadSpeculator(ctx context.Context, config arch.Speculator, source checkpoint.Source, dev device.Device, pool *cpu.Pool) (network, error) {
+	// A draft never changes an answer, so the matrices are always quantized.
+	a, err := loadArctic(ctx, config, arch.Q8_0, source, dev, pool)
+	if err != nil {
+		return nil, err
+	}
+	return &recurrent{arctic: a}, nil
 }
 
 func (r *recurrent) guess(_ context.Context, target *model.Model, asks []ask, into *wire.Guesses) error {
@@ -33,14 +36,15 @@ func (r *recurrent) guess(_ context.Context, target *model.Model, asks []ask, in
 	r.newest, r.counts = r.newest[:0], r.counts[:0]
 	for i, a := range asks {
 		if i == len(r.states) {
-			r.states = append(r.states, make([]float32, r.hidden))
+			r.states = append(r.states, make([]float32, r.config.Hidden))
 		}
 		if err := target.Hidden(a.row, r.states[i]); err != nil {
 			return err
 		}
-		r.newest, r.counts = append(r.newest, a.newest), append(r.counts, a.Ahead)
+		r.newest = append(r.newest, a.newest)
+		r.counts = append(r.counts, a.Ahead)
 	}
-	drafts, err := r.Draft(r.states[:len(asks)], r.newest, r.counts)
+	drafts, err := r.draft(r.states[:len(asks)], r.newest, r.counts)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/engine/model"
 	"github.com/lockstep/lockstep/internal/engine/sample"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
@@ -46,7 +47,7 @@ func (s *share) loadModel(ctx context.Context, spec arch.Spec, a *wire.Assignmen
 	started := time.Now()
 	err := s.sources.readModel(ctx, spec, a, func(source checkpoint.Source) (err error) {
 		s.unload()
-		s.model, err = model.Load(ctx, spec, source, s.sources.Pool)
+		s.model, err = model.Load(ctx, spec, source, cpu.NewDevice(s.sources.Pool), s.sources.Pool)
 		return err
 	})
 	if err != nil {
@@ -74,7 +75,7 @@ func (s *share) loadDrafter(ctx context.Context, d *wire.Drafter) {
 	}
 	err := s.sources.readDrafter(ctx, d, func(source checkpoint.Source) (err error) {
 		s.unloadDrafter()
-		s.drafter, err = drafter.Load(ctx, d, s.spec.Pages, source, s.sources.Pool)
+		s.drafter, err = drafter.Load(ctx, d, s.spec.Pages, source, cpu.NewDevice(s.sources.Pool), s.sources.Pool)
 		return err
 	})
 	if err != nil {

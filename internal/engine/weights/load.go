@@ -1,4 +1,4 @@
-package model
+package weights
 
 import (
 	"context"
@@ -8,6 +8,7 @@ import (
 
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/engine/cpu"
+	"github.com/lockstep/lockstep/internal/engine/device"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/layout"
 )
@@ -15,30 +16,29 @@ import (
 const (
 	// regionBytes bounds a read, unless one block of rows is bigger.
 	regionBytes = 2 << 20
-	// extraReaders wait for a slow source while the others pack.
+	// extraReaders is how many goroutines can wait for a slow source while the others pack.
 	extraReaders = 4
 )
 
-// Load reads the rank's share of the weights, in regions that the spec alone fixes, and reserves its pages.
-// The pool's progress moves with every region.
-func Load(ctx context.Context, spec arch.Spec, source checkpoint.Source, pool *cpu.Pool) (*Model, error) {
-	if err := spec.Check(); err != nil {
+// Host is the threads that read and pack weights. A *cpu.Pool is one.
+type Host interface {
+	Threads() int
+	// Tick records that the load has made progress. Any goroutine may call it.
+	Tick()
+}
+
+// Load reads a rank's share of the weights into memory of the device, in regions that the spec alone fixes.
+// The spec must have passed its Check, and the memory must have room for its WeightBytes.
+func Load(ctx context.Context, spec arch.Spec, source checkpoint.Source, dev device.Device, memory device.Memory, host Host) (*Set, error) {
+	b := builder{Spec: spec, memory: memory}
+	set := b.set()
+	if err := fill(ctx, regions(b.pieces), source, host); err != nil {
 		return nil, err
 	}
-	if _, err := cpu.ISA(); err != nil {
-		return nil, err
+	for _, v := range b.vectors {
+		copy(dev.Write(v.tensor), v.values)
 	}
-	arena, err := cpu.NewArena(spec.WeightBytes() + int64(spec.Pages)*spec.PageBytes())
-	if err != nil {
-		return nil, fmt.Errorf("%w: lower --num-gpu-blocks-override, set --quantization or use more ranks", err)
-	}
-	b := builder{Spec: spec, arena: arena}
-	w := b.weights()
-	if err := fill(ctx, regions(b.pieces), source, pool); err != nil {
-		arena.Close()
-		return nil, err
-	}
-	return newModel(spec, w, arena, pool), nil
+	return set, nil
 }
 
 // region is the rows of a piece that one read fetches.
@@ -54,7 +54,7 @@ func regions(pieces []piece) []region {
 		if p.cols.run.Len() == 0 {
 			continue
 		}
-		rows := max(cpu.Block, regionBytes/p.stored.RowBytes(p.cols.run)/cpu.Block*cpu.Block)
+		rows := max(arch.Block, regionBytes/p.stored.RowBytes(p.cols.run)/arch.Block*arch.Block)
 		for from := p.rows.run.From; from < p.rows.run.To; from += rows {
 			list = append(list, region{p, layout.Span{From: from, To: min(from+rows, p.rows.run.To)}})
 		}
@@ -62,17 +62,18 @@ func regions(pieces []piece) []region {
 	return list
 }
 
-// fill has goroutines of its own, because a read can block and a task of the pool should not.
-func fill(ctx context.Context, list []region, source checkpoint.Source, pool *cpu.Pool) error {
+// fill has goroutines of its own, because a read can block and a task of a pool should not.
+func fill(ctx context.Context, list []region, source checkpoint.Source, host Host) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	var next atomic.Int64
 	var readers sync.WaitGroup
-	packers := make(chan []float32, pool.Threads()) // each is a turn to use a core, and a row of scratch
+	// Each value in packers is a turn to use a core, and a row of scratch memory.
+	packers := make(chan []float32, host.Threads())
 	for range cap(packers) {
 		packers <- nil
 	}
-	for range pool.Threads() + extraReaders {
+	for range host.Threads() + extraReaders {
 		readers.Go(func() {
 			var buf []byte
 			for i := next.Add(1) - 1; i < int64(len(list)) && ctx.Err() == nil; i = next.Add(1) - 1 {
@@ -83,7 +84,7 @@ func fill(ctx context.Context, list []region, source checkpoint.Source, pool *cp
 				}
 				packers <- list[i].pack(stored, data, <-packers)
 				buf = data
-				pool.Tick()
+				host.Tick()
 			}
 		})
 	}
@@ -107,7 +108,7 @@ func (r region) read(ctx context.Context, source checkpoint.Source, buf []byte) 
 
 // pack puts the region in its place, and returns the scratch memory for reuse.
 func (r region) pack(dtype arch.DType, data []byte, scratch []float32) []float32 {
-	stored, rowBytes := storedForm(dtype), dtype.RowBytes(r.cols.run)
+	stored, rowBytes := cpu.FormOf(dtype), dtype.RowBytes(r.cols.run)
 	if r.matrix == nil {
 		scratch = cpu.Resize(scratch, r.run.Len())
 		cpu.Widen(scratch, stored, data)

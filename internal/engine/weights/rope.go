@@ -1,18 +1,24 @@
-package model
+package weights
 
 import (
 	"math"
 
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/engine/cpu"
+	"github.com/lockstep/lockstep/internal/engine/device"
 )
 
-// frequencies gives each rotary pair's angle per position, or nil without RoPE.
-// It rounds to float32 where transformers does: far into a context, the last bit of a frequency shows.
-func frequencies(c arch.Config) []float32 {
+// rope describes the model's rotary position embedding, and is nil if it has none.
+func rope(c arch.Config) *device.Rope {
 	if c.RopeTheta == 0 {
 		return nil
 	}
+	return &device.Rope{Frequencies: frequencies(c), Magnitude: float32(c.RopeScaling.Magnitude)}
+}
+
+// frequencies gives each rotary pair's angle per position.
+// It rounds to float32 where transformers does: far into a context, the last bit of a frequency shows.
+func frequencies(c arch.Config) []float32 {
 	list := make([]float32, c.HeadDim/2)
 	for i := range list {
 		period := cpu.Pow(float32(c.RopeTheta), float32(2*i)/float32(c.HeadDim))
@@ -40,7 +46,8 @@ func yarnRamp(c arch.Config, pair int) float32 {
 	if !s.Unrounded {
 		from, to = math.Floor(from), math.Ceil(to)
 	}
-	if from, to = max(from, 0), min(to, float64(c.HeadDim-1)); from == to {
+	from, to = max(from, 0), min(to, float64(c.HeadDim-1))
+	if from == to {
 		to += 0.001
 	}
 	return min(max((float32(pair)-float32(from))/float32(to-from), 0), 1)
@@ -60,21 +67,4 @@ func stretch(frequency float32, s arch.RopeScaling) float32 {
 	turns := float32(1 / wavelength * float32(original))
 	smooth := float32((turns - float32(s.LowFreqFactor)) / float32(s.HighFreqFactor-s.LowFreqFactor))
 	return float32((1-smooth)*frequency/factor) + float32(smooth*frequency)
-}
-
-// turn works out a token's cosines and sines, once for all layers. No table grows with the context.
-func (m *Model) turn(row, _ int) {
-	cos, sin := m.rotation(row)
-	position := float32(m.step.slots[row].position)
-	for i, frequency := range m.frequencies {
-		sin[i], cos[i] = cpu.Sincos(position * frequency)
-	}
-	if magnitude := m.spec.Config.RopeScaling.Magnitude; magnitude != 0 {
-		cpu.Scale(m.angles.row(row), float32(magnitude))
-	}
-}
-
-func (m *Model) rotation(row int) (cos, sin []float32) {
-	both, half := m.angles.row(row), len(m.frequencies)
-	return both[:half], both[half:]
 }

@@ -1,4 +1,4 @@
-package speculator
+package drafter
 
 import (
 	"context"
@@ -46,11 +46,11 @@ func open(t testing.TB, dir string) *checkpoint.Speculator {
 	return c
 }
 
-func loadAs(t testing.TB, c arch.Speculator, source checkpoint.Source, form cpu.Form, threads int) *Speculator {
+func loadAs(t testing.TB, c arch.Speculator, source checkpoint.Source, held arch.DType, threads int) *arctic {
 	t.Helper()
 	pool := cpu.NewPool(threads)
 	t.Cleanup(pool.Close)
-	s, err := load(t.Context(), c, source, pool, form)
+	s, err := loadArctic(t.Context(), c, held, source, cpu.NewDevice(pool), pool)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -59,7 +59,7 @@ func loadAs(t testing.TB, c arch.Speculator, source checkpoint.Source, form cpu.
 }
 
 // loadReference sends the configuration through JSON, as a frame does.
-func loadReference(t testing.TB, name string, form cpu.Form) (*Speculator, expected) {
+func loadReference(t testing.TB, name string, held arch.DType) (*arctic, expected) {
 	t.Helper()
 	c := open(t, filepath.Join("testdata", name))
 	var config arch.Speculator
@@ -70,24 +70,26 @@ func loadReference(t testing.TB, name string, form cpu.Form) (*Speculator, expec
 	if err := json.Unmarshal(must(os.ReadFile(filepath.Join("testdata", name, "expected.json"))), &want); err != nil {
 		t.Fatal(err)
 	}
-	return loadAs(t, config, c, form, 2), want
+	return loadAs(t, config, c, held, 2), want
 }
 
 // Quantization noise is largest in rnn, whose last logits have been through over a dozen narrow matrices.
 func TestLogitsMatchPyTorch(t *testing.T) {
 	for _, name := range references {
-		for form, tolerance := range map[cpu.Form]float64{cpu.F32: 1e-5, cpu.Q8: 0.1} {
-			s, want := loadReference(t, name, form)
-			s.start([]int{0}, want.States, want.Newest)
+		for held, tolerance := range map[arch.DType]float64{arch.F32: 1e-5, arch.Q8_0: 0.1} {
+			s, want := loadReference(t, name, held)
+			state, cell := s.start([]int{0}, want.States)
+			newest := want.Newest[0]
 			var worst float64
 			for depth, logits := range want.Logits {
-				s.advance(&s.stages[depth], 1)
+				state = s.advance(&s.stages[depth], state, cell, []int32{newest})
+				got := must(s.dev.Read(s.linear(state, s.stages[depth].head)))
 				for token, logit := range logits {
-					worst = max(worst, math.Abs(float64(s.logits.data[token]-logit)))
+					worst = max(worst, math.Abs(float64(got[token]-logit)))
 				}
-				s.newest[0] = want.Drafts[0][depth]
+				newest = want.Drafts[0][depth]
 			}
-			t.Logf("%s, quantized %t: largest difference %.2g", name, form == cpu.Q8, worst)
+			t.Logf("%s, quantized %t: largest difference %.2g", name, held == arch.Q8_0, worst)
 			if !(worst <= tolerance) {
 				t.Errorf("%s: a logit is off by %g, more than %g", name, worst, tolerance)
 			}
@@ -97,8 +99,8 @@ func TestLogitsMatchPyTorch(t *testing.T) {
 
 func TestDraftsMatchPyTorch(t *testing.T) {
 	for _, name := range references {
-		s, want := loadReference(t, name, cpu.F32)
-		got := must(s.Draft(want.States, want.Newest, slices.Repeat([]int{3}, len(want.States))))
+		s, want := loadReference(t, name, arch.F32)
+		got := must(s.draft(want.States, want.Newest, slices.Repeat([]int{3}, len(want.States))))
 		if !slices.EqualFunc(got, want.Drafts, slices.Equal) {
 			t.Errorf("%s: drafted %v, want %v", name, got, want.Drafts)
 		}
@@ -120,11 +122,11 @@ func randomBatch(c arch.Speculator, n int) (states [][]float32, newest []int32, 
 
 func TestADraftDoesNotDependOnItsBatch(t *testing.T) {
 	for _, name := range references {
-		batched, _ := loadReference(t, name, cpu.Q8)
-		alone, _ := loadReference(t, name, cpu.Q8)
+		batched, _ := loadReference(t, name, arch.Q8_0)
+		alone, _ := loadReference(t, name, arch.Q8_0)
 		states, newest, counts := randomBatch(batched.config, 2*maxBatch+5)
-		for i, got := range must(batched.Draft(states, newest, counts)) {
-			want := must(alone.Draft(states[i:i+1], newest[i:i+1], []int{3}))[0][:min(counts[i], 3)]
+		for i, got := range must(batched.draft(states, newest, counts)) {
+			want := must(alone.draft(states[i:i+1], newest[i:i+1], []int{3}))[0][:min(counts[i], 3)]
 			if !slices.Equal(got, want) {
 				t.Fatalf("%s: sequence %d drafted %v in the batch and %v alone", name, i, got, want)
 			}
@@ -134,19 +136,19 @@ func TestADraftDoesNotDependOnItsBatch(t *testing.T) {
 
 func TestAWarmDraftAllocatesNothing(t *testing.T) {
 	for _, name := range references {
-		s, _ := loadReference(t, name, cpu.Q8)
+		s, _ := loadReference(t, name, arch.Q8_0)
 		states, newest, counts := randomBatch(s.config, maxBatch+5)
-		if n := testing.AllocsPerRun(10, func() { must(s.Draft(states, newest, counts)) }); n != 0 {
+		if n := testing.AllocsPerRun(10, func() { must(s.draft(states, newest, counts)) }); n != 0 {
 			t.Errorf("%s: %v allocations", name, n)
 		}
 	}
 }
 
 func TestBadDraftCallsAreRefused(t *testing.T) {
-	s, want := loadReference(t, "lstm", cpu.Q8)
+	s, want := loadReference(t, "lstm", arch.Q8_0)
 	refused := func(message string, states [][]float32, token int32, counts ...int) {
 		t.Helper()
-		if _, err := s.Draft(states, []int32{token}, counts); err == nil || !strings.Contains(err.Error(), message) {
+		if _, err := s.draft(states, []int32{token}, counts); err == nil || !strings.Contains(err.Error(), message) {
 			t.Errorf("got %v, want %q", err, message)
 		}
 	}
@@ -195,8 +197,8 @@ func TestTheHeadDropsRowsOfZerosWithoutChangingTheDraft(t *testing.T) {
 				}
 				return 1
 			}}
-			s := loadAs(t, config, source, cpu.Q8, 2)
-			if got := must(s.Draft([][]float32{make([]float32, 8)}, []int32{39_999}, []int{1})); got[0][0] != c.want {
+			s := loadAs(t, config, source, arch.Q8_0, 2)
+			if got := must(s.draft([][]float32{make([]float32, 8)}, []int32{39_999}, []int{1})); got[0][0] != c.want {
 				t.Errorf("drafted %d, want %d", got[0][0], c.want)
 			}
 			if kept := len(s.stages[0].head.tokens); kept != len(c.rows)+1 || source.largest > 8_000_000 {
@@ -210,7 +212,7 @@ func TestWeightsThatAreNotNumbersAreRefused(t *testing.T) {
 	config := arch.Speculator{Kind: arch.LSTM, Hidden: 8, Vocab: 40, Predict: 2, Inner: []int{8}, Tied: true}
 	pool := cpu.NewPool(2)
 	defer pool.Close()
-	for _, damaged := range newNetwork(config).tensors {
+	for _, damaged := range config.Network().Tensors {
 		for _, bad := range []float64{math.NaN(), math.Inf(-1)} {
 			source := &formula{value: func(tensor string, row, _ int) float32 {
 				if tensor == damaged.Name && row == 5 {
@@ -218,7 +220,7 @@ func TestWeightsThatAreNotNumbersAreRefused(t *testing.T) {
 				}
 				return 1
 			}}
-			if _, err := Load(t.Context(), config, source, pool); err == nil || !strings.Contains(err.Error(), damaged.Name) {
+			if _, err := loadSpeculator(t.Context(), config, source, cpu.NewDevice(pool), pool); err == nil || !strings.Contains(err.Error(), damaged.Name) {
 				t.Errorf("%v in %s: got %v", bad, damaged.Name, err)
 			}
 		}
@@ -232,13 +234,13 @@ func BenchmarkDraft(b *testing.B) {
 		b.Skip("LOCKSTEP_SPECULATOR names no folder")
 	}
 	c := open(b, dir)
-	s := loadAs(b, c.Config(), c, cpu.Q8, host.DefaultThreads())
+	s := loadAs(b, c.Config(), c, arch.Q8_0, host.DefaultThreads())
 	for _, n := range []int{1, 8, 64} {
 		b.Run("sequences="+strconv.Itoa(n), func(b *testing.B) {
 			states, newest, _ := randomBatch(s.config, n)
 			counts := slices.Repeat([]int{3}, n)
 			for b.Loop() {
-				must(s.Draft(states, newest, counts))
+				must(s.draft(states, newest, counts))
 			}
 		})
 	}

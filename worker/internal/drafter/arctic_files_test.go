@@ -1,4 +1,4 @@
-package speculator
+package drafter
 
 import (
 	"archive/zip"
@@ -195,7 +195,7 @@ func TestLoadFailsWithItsSource(t *testing.T) {
 	c := open(t, dir)
 	fails := func(ctx context.Context, config arch.Speculator, source checkpoint.Source, want string) {
 		t.Helper()
-		if _, err := Load(ctx, config, source, pool); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := loadSpeculator(ctx, config, source, cpu.NewDevice(pool), pool); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

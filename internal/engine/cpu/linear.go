@@ -1,0 +1,166 @@
+package cpu
+
+import "github.com/lockstep/lockstep/internal/engine/device"
+
+// linear implements the products of device.ProductOperations: it encodes activations, and has them multiplied.
+type linear struct {
+	threads        int
+	multiplier     *multiplier
+	preparations   *rowLoop[preparation]
+	concatenations *rowLoop[concatenation]
+	gatings        *rowLoop[gating]
+
+	prepared, activated operand
+	normed              rows // Each thread has one row.
+	gateAndUp           rows
+	parts               []rows
+}
+
+func newLinear(pool *Pool, threads []*scratch) *linear {
+	return &linear{
+		threads:        pool.Threads(),
+		multiplier:     newMultiplier(pool, threads),
+		preparations:   newRowLoop(pool, (*preparation).encode),
+		concatenations: newRowLoop(pool, (*concatenation).encode),
+		gatings:        newRowLoop(pool, (*gating).apply),
+	}
+}
+
+// operand is a device.Input: the same tokens, encoded once for each view of some weights.
+type operand struct {
+	inputs        [device.MaxViews]Input
+	views, tokens int
+}
+
+func (o *operand) Rows() int { return o.tokens }
+
+func (o *operand) reset(w device.Weights, tokens int) {
+	views := w.(*weights).views
+	o.views = len(views)
+	o.tokens = tokens
+	for i, view := range views {
+		o.inputs[i].Reset(view, tokens)
+	}
+}
+
+func (o *operand) set(token, col int, x []float32) {
+	for i := range o.views {
+		o.inputs[i].Set(token, col, x)
+	}
+}
+
+func (l *linear) Prepare(x device.Tensor, norm *device.Norm, w device.Weights) device.Input {
+	return l.prepare(preparation{x: rowsOf(x), norm: normOf(norm)}, x.Rows, w)
+}
+
+func (l *linear) prepare(p preparation, tokens int, w device.Weights) *operand {
+	l.prepared.reset(w, tokens)
+	l.normed.reset(l.threads, p.x.width)
+	p.dst = &l.prepared
+	p.normed = l.normed
+	l.preparations.run(p, tokens, p.x.width)
+	return &l.prepared
+}
+
+// preparation normalizes and encodes a row in one pass, while the row is in the core's cache.
+type preparation struct {
+	dst       *operand
+	x, normed rows
+	norm      Norm
+	// picks gives the row of x for each token. If it is nil, the tokens are the rows of x.
+	picks []int
+}
+
+func (p *preparation) encode(token, thread int) {
+	row := token
+	if p.picks != nil {
+		row = p.picks[token]
+	}
+	values := p.x.row(row)
+	if p.norm.Weight != nil {
+		normed := p.normed.row(thread)
+		p.norm.Apply(normed, values)
+		values = normed
+	}
+	p.dst.set(token, 0, values)
+}
+
+func (l *linear) Concatenate(parts []device.Tensor, w device.Weights) device.Input {
+	tokens, width := parts[0].Rows, 0
+	for _, part := range parts {
+		width += part.Width
+	}
+	l.prepared.reset(w, tokens)
+	l.parts = appendRows(l.parts[:0], parts)
+	l.concatenations.run(concatenation{dst: &l.prepared, parts: l.parts}, tokens, width)
+	return &l.prepared
+}
+
+type concatenation struct {
+	dst   *operand
+	parts []rows
+}
+
+func (c *concatenation) encode(token, _ int) {
+	col := 0
+	for _, part := range c.parts {
+		c.dst.set(token, col, part.row(token))
+		col += part.width
+	}
+}
+
+func (l *linear) Multiply(dst device.Tensor, w device.Weights, in device.Input) {
+	l.multiply(valuesOf(dst), w, in.(*operand))
+}
+
+func (l *linear) multiply(dst []float32, w device.Weights, in *operand) {
+	if in.tokens == 0 {
+		return
+	}
+	for i, view := range w.(*weights).views {
+		l.multiplier.multiply(dst, w.Width(), view, &in.inputs[i])
+		dst = dst[view.Width():]
+	}
+}
+
+func (l *linear) Activate(in device.Input, mlp *device.MLP) device.Input {
+	return l.activate(in.(*operand), mlp)
+}
+
+func (l *linear) activate(in *operand, mlp *device.MLP) *operand {
+	l.activated.reset(mlp.Down, in.tokens)
+	views := mlp.Up.(*weights).views
+	if mlp.Activation != device.SplitSwiGLU {
+		gated := mlp.Activation == device.InterleavedSwiGLU
+		l.multiplier.activate(&l.activated.inputs[0], views[0], &in.inputs[0], valuesOf(mlp.Biases[0]), gated)
+		return &l.activated
+	}
+	l.gateAndUp.reset(in.tokens, mlp.Up.Width())
+	l.multiply(l.gateAndUp.data, mlp.Up, in)
+	g := gating{dst: &l.activated, gateAndUp: l.gateAndUp}
+	if mlp.Biases[0].Len() > 0 && mlp.Up.Width() > 0 {
+		firstRow := views[0].panels[0] * Block
+		g.gateBias = valuesOf(mlp.Biases[0])[firstRow:]
+		g.upBias = valuesOf(mlp.Biases[1])[firstRow:]
+	}
+	l.gatings.run(g, in.tokens, l.gateAndUp.width)
+	return &l.activated
+}
+
+// gating is SwiGLU for a gate and an up projection that were multiplied apart.
+type gating struct {
+	dst              *operand
+	gateAndUp        rows
+	gateBias, upBias []float32
+}
+
+func (g *gating) apply(token, _ int) {
+	both := g.gateAndUp.row(token)
+	gate, up := both[:len(both)/2], both[len(both)/2:]
+	if g.gateBias != nil {
+		Add(gate, g.gateBias)
+		Add(up, g.upBias)
+	}
+	SwiGLU(gate, up)
+	g.dst.set(token, 0, gate)
+}

@@ -1,0 +1,115 @@
+package device
+
+import "github.com/lockstep/lockstep/internal/layout"
+
+// Norm is an RMSNorm or, with a bias, a LayerNorm. Its vectors are padded with zeros to whole blocks.
+type Norm struct {
+	Size         int // Size does not count the padding.
+	Epsilon      float32
+	Weight, Bias Tensor
+}
+
+// Tree is the order in which the terms of a sum are added.
+type Tree struct {
+	// Merges climbs the tree. Each adds its second term to its first, in place.
+	Merges [][2]Term
+	// Root is the term that holds the sum after the last merge.
+	Root Term
+}
+
+// Term names one of the terms that lie side by side in one part of a sum.
+type Term struct{ Part, Index int }
+
+// Activation is an MLP's activation function, together with the arrangement of the weights that feed it.
+type Activation uint8
+
+const (
+	// GELU has no gate.
+	GELU Activation = iota
+	// InterleavedSwiGLU has one view, in which each block of the gate's rows comes before a block of the up projection's.
+	InterleavedSwiGLU
+	// SplitSwiGLU has two views, the gate's and the up projection's, because the two are of different types.
+	SplitSwiGLU
+)
+
+// MLP is down(activation(up(x) + bias)) over a run of an MLP's inner dimensions.
+type MLP struct {
+	Up         Weights
+	Activation Activation
+	// Biases has the bias of each of Up's views, if there are any. A bias covers all rows of its view's matrix.
+	Biases [2]Tensor
+	Down   Weights
+}
+
+// Experts is the part of a mixture of experts that one rank computes.
+type Experts struct {
+	// Router scores all Count experts. A token goes to the Active ones with the highest scores.
+	Router        Weights
+	Count, Active int
+	// NormalizeRouting takes the softmax over the active experts' scores alone, instead of over all.
+	NormalizeRouting bool
+	// Owned is the experts that MLPs holds, and Subtrees is the same run as whole subtrees of the sum over experts.
+	Owned    layout.Span
+	Subtrees []layout.Span
+	MLPs     []MLP
+}
+
+// Rope describes rotary position embedding.
+type Rope struct {
+	// Frequencies has each pair's angle per position.
+	Frequencies []float32
+	// Magnitude multiplies the cosines and sines, unless it is zero.
+	Magnitude float32
+}
+
+// Heads describes a row of projected heads: so many queries, then so many keys, then as many values as keys.
+// Each head has the size of the cache's, padded to whole blocks.
+type Heads struct {
+	Queries, Keys int
+	// Bias is the zero Tensor, and the norms are nil, in a model that has none.
+	Bias               Tensor
+	QueryNorm, KeyNorm *Norm
+	// Keys and values go to this layer of the cache.
+	Cache Cache
+	Layer int
+}
+
+// Slot is one token's place in its sequence and in the cache.
+type Slot struct {
+	// Row is the token's number among all of its step's, which is its row of the angles.
+	Row            int32
+	Page, Position int32
+}
+
+// Attention describes one layer's attention on one rank.
+type Attention struct {
+	Cache   Cache
+	Layer   int
+	HeadDim int // HeadDim does not count the padding.
+	// Groups has the query heads that attend with each of the cache's heads.
+	Groups []layout.Span
+	// Window is how many positions a query sees, its own included. Zero means all of them.
+	Window int
+}
+
+// Run is consecutive tokens of one sequence that attend.
+type Run struct {
+	// Pages lists the sequence's pages from position 0.
+	Pages            []int32
+	Position, Tokens int
+	// QueryRow and OutRow are the first token's rows among the queries and in the result.
+	QueryRow, OutRow int
+}
+
+// SpeculatorNorm is an RMSNorm that also adds a bias. Unlike LayerNorm it removes no mean. Its vectors have no padding.
+type SpeculatorNorm struct{ Weight, Bias Tensor }
+
+// Gates holds the projections of an LSTM's state.
+type Gates struct{ Forget, Input, Output, Cell Tensor }
+
+// LSTM describes the recurrence of an LSTM speculator.
+type LSTM struct {
+	// TokenWeight multiplies the embedded token, which is then added to every gate.
+	TokenWeight         float32
+	CellNorm, StateNorm *SpeculatorNorm
+}

@@ -1,0 +1,60 @@
+package device
+
+import (
+	"fmt"
+
+	"github.com/lockstep/lockstep/internal/layout"
+)
+
+// Tensor is consecutive rows in a buffer. Activations have a row for each token, padded with zeros to whole blocks.
+// A vector of weights has a row for each value. The zero Tensor has no values, and stands for one that is absent.
+type Tensor struct {
+	Buffer      Buffer
+	Offset      int // Offset counts values from the start of the buffer.
+	Rows, Width int
+}
+
+// NewVector makes a vector of arbitrary values, in a buffer of its own.
+func NewVector(memory Memory, size int) Tensor {
+	buffer := memory.Buffer()
+	buffer.Reserve(size)
+	return Tensor{Buffer: buffer, Rows: size, Width: 1}
+}
+
+// Len is the number of values.
+func (t Tensor) Len() int { return t.Rows * t.Width }
+
+// Slice returns a run of the rows, in the same memory.
+func (t Tensor) Slice(rows layout.Span) Tensor {
+	if rows.From < 0 || rows.From > rows.To || rows.To > t.Rows {
+		panic(fmt.Sprintf("device: rows %d to %d are outside a tensor of %d", rows.From, rows.To, t.Rows))
+	}
+	t.Offset += rows.From * t.Width
+	t.Rows = rows.Len()
+	return t
+}
+
+// Scratch hands out temporary tensors. After each Reset it goes through the same buffers in the same order, so
+// a computation allocates only when it is larger than all before it.
+type Scratch struct {
+	memory  Memory
+	buffers []Buffer
+	used    int
+}
+
+// NewScratch makes a scratch that takes its buffers from the memory.
+func NewScratch(memory Memory) *Scratch { return &Scratch{memory: memory} }
+
+// Tensor returns a tensor of arbitrary values, which is valid until the next Reset.
+func (s *Scratch) Tensor(rows, width int) Tensor {
+	if s.used == len(s.buffers) {
+		s.buffers = append(s.buffers, s.memory.Buffer())
+	}
+	buffer := s.buffers[s.used]
+	s.used++
+	buffer.Reserve(rows * width)
+	return Tensor{Buffer: buffer, Rows: rows, Width: width}
+}
+
+// Reset takes back every tensor that was handed out.
+func (s *Scratch) Reset() { s.used = 0 }

@@ -1,0 +1,95 @@
+package model
+
+import (
+	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/engine/device"
+	"github.com/lockstep/lockstep/internal/layout"
+)
+
+// plan is a batch laid out as rows, one for each token in chunk order.
+type plan struct {
+	layout layout.Layout
+	// late is set if the model has late layers.
+	late bool
+
+	tokens, positions []int32
+	// wanted is the rows that need logits, numbered from 0 again.
+	all, wanted selection
+	// ownWanted lists this rank's rows that need logits, counted from its first row.
+	ownWanted []int32
+}
+
+// selection is some of a step's rows.
+type selection struct {
+	count int
+	// shards has the rows that each sequence shard computes outside attention, and own has this rank's.
+	shards []layout.Span
+	own    layout.Span
+	slots  []device.Slot
+	runs   []device.Run
+}
+
+func (s *selection) reset() {
+	*s = selection{shards: s.shards[:0], slots: s.slots[:0], runs: s.runs[:0]}
+}
+
+func (s *selection) add(run device.Run) {
+	run.OutRow = s.count
+	s.runs = append(s.runs, run)
+	s.count += run.Tokens
+}
+
+// fill lays out a batch for the rank that is the given one of so many sequence shards.
+func (p *plan) fill(b *Batch, shards, shard int) {
+	p.tokens = p.tokens[:0]
+	p.positions = p.positions[:0]
+	p.all.reset()
+	p.wanted.reset()
+	for i := range b.Chunks {
+		p.addChunk(&b.Chunks[i])
+	}
+	p.divide(shards)
+	p.all.own = p.all.shards[shard]
+	p.wanted.own = p.wanted.shards[shard]
+	p.ownWanted = p.ownWanted[:0]
+	for _, slot := range p.wanted.slots[p.wanted.own.From:p.wanted.own.To] {
+		p.ownWanted = append(p.ownWanted, slot.Row-int32(p.all.own.From))
+	}
+}
+
+func (p *plan) addChunk(chunk *Chunk) {
+	firstRow, count := p.all.count, len(chunk.Tokens)
+	skipped := count - chunk.Logits
+	p.tokens = append(p.tokens, chunk.Tokens...)
+	for i := range count {
+		position := int32(chunk.Start + i)
+		p.positions = append(p.positions, position)
+		p.all.slots = append(p.all.slots, device.Slot{Row: int32(firstRow + i), Page: chunk.Pages[position/arch.PageTokens], Position: position})
+	}
+	p.all.add(device.Run{Pages: chunk.Pages, Position: chunk.Start, Tokens: count, QueryRow: firstRow})
+
+	// A late layer makes queries only for the rows that need logits. Any other makes them for all.
+	queryRow := firstRow + skipped
+	if p.late {
+		queryRow = p.wanted.count
+	}
+	p.wanted.slots = append(p.wanted.slots, p.all.slots[firstRow+skipped:]...)
+	p.wanted.add(device.Run{Pages: chunk.Pages, Position: chunk.Start + skipped, Tokens: chunk.Logits, QueryRow: queryRow})
+}
+
+// divide gives each shard a run of all rows. A row that needs logits stays with its shard.
+func (p *plan) divide(shards int) {
+	var wanted layout.Span
+	for shard := range shards {
+		rows := first(p.all.count)
+		if shards > 1 {
+			rows = p.layout.Tokens(p.all.count, shard)
+		}
+		wanted.From = wanted.To
+		for wanted.To < p.wanted.count && int(p.wanted.slots[wanted.To].Row) < rows.To {
+			wanted.To++
+		}
+		p.all.shards = append(p.all.shards, rows)
+		p.wanted.shards = append(p.wanted.shards, wanted)
+	}
+}

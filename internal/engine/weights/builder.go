@@ -1,0 +1,253 @@
+package weights
+
+import (
+	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/engine/device"
+	"github.com/lockstep/lockstep/internal/layout"
+)
+
+// axis maps a run of a tensor's rows or columns to a matrix's: groups of them go to even intervals from start.
+type axis struct {
+	run                    layout.Span
+	start, group, interval int
+}
+
+func dense(run layout.Span) axis {
+	return axis{run: run, group: max(run.Len(), 1), interval: arch.Padded(run.Len())}
+}
+
+func (a axis) place(i int) int {
+	return a.start + (i-a.run.From)/a.group*a.interval + (i-a.run.From)%a.group
+}
+
+// end is where the last group's interval ends.
+func (a axis) end() int { return a.start + (a.run.Len()+a.group-1)/a.group*a.interval }
+
+// piece is a part of a tensor and its place in a matrix or, without one, in a vector.
+type piece struct {
+	tensor arch.Tensor
+	stored arch.DType
+	// verbatim is set if the matrix takes the stored blocks as they are.
+	verbatim   bool
+	rows, cols axis
+	matrix     device.Matrix
+	vector     []float32
+}
+
+// vector is put together on the host, and written to its tensor once all of its pieces have been read.
+type vector struct {
+	tensor device.Tensor
+	values []float32
+}
+
+// builder makes a rank's empty matrices and vectors, and lists the pieces that fill them.
+// Its methods take the layer and the expert as a tensor that has no role yet.
+type builder struct {
+	arch.Spec
+	memory  device.Memory
+	pieces  []piece
+	vectors []vector
+}
+
+func as(at arch.Tensor, role arch.Role) arch.Tensor {
+	at.Role = role
+	return at
+}
+
+// part is a tensor's rows within a matrix or vector.
+type part struct {
+	role arch.Role
+	rows axis
+}
+
+// matrix joins parts that are held in one type.
+func (b *builder) matrix(at arch.Tensor, cols axis, parts ...part) device.Matrix {
+	held := b.HeldType(as(at, parts[0].role))
+	m := b.memory.Matrix(held, extent(parts), first(cols.end()).Plus(cols.run.From))
+	for _, p := range parts {
+		tensor := as(at, p.role)
+		stored := b.Config.TypeOf(tensor)
+		verbatim := stored.Quantized() && held == stored
+		b.pieces = append(b.pieces, piece{tensor: tensor, stored: stored, verbatim: verbatim, rows: p.rows, cols: cols, matrix: m})
+	}
+	return m
+}
+
+func (b *builder) bias(at arch.Tensor, parts ...part) device.Tensor {
+	at.Bias = true
+	return b.vector(at, parts...)
+}
+
+func (b *builder) vector(at arch.Tensor, parts ...part) device.Tensor {
+	size := extent(parts)
+	v := vector{device.NewVector(b.memory, size), make([]float32, size)}
+	b.vectors = append(b.vectors, v)
+	for _, p := range parts {
+		b.pieces = append(b.pieces, piece{tensor: as(at, p.role), stored: arch.F32, rows: p.rows, cols: dense(first(1)), vector: v.values})
+	}
+	return v.tensor
+}
+
+// extent is the padded number of rows that the parts take.
+func extent(parts []part) (rows int) {
+	for _, p := range parts {
+		if p.rows.run.Len() > 0 {
+			rows = max(rows, arch.Padded(p.rows.place(p.rows.run.To-1)+1))
+		}
+	}
+	return rows
+}
+
+func (b *builder) norm(at arch.Tensor, role arch.Role) *device.Norm {
+	c, tensor := b.Config, as(at, role)
+	all := part{role, dense(c.Whole(tensor).Rows)}
+	norm := &device.Norm{Size: all.rows.run.Len(), Epsilon: c.NormEpsilon, Weight: b.vector(at, all)}
+	tensor.Bias = true
+	if c.Whole(tensor).Rows.Len() > 0 {
+		norm.Bias = b.bias(at, all)
+	}
+	return norm
+}
+
+func first(n int) layout.Span { return layout.Span{To: n} }
+
+func (b *builder) set() *Set {
+	c, held := b.Config, b.Held()
+	w := &Set{Rope: rope(c), config: c, held: held, memory: b.memory}
+	hidden, vocab := dense(first(c.Hidden)), dense(c.VocabRun(held.VocabSlices))
+	var outer arch.Tensor
+	firstStage, lastStage := held.Layers.From == 0, held.Layers.To == c.Layers
+	if firstStage && c.RopeTheta == 0 {
+		w.Positions = b.matrix(outer, hidden, part{arch.Positions, dense(first(c.Context))})
+	}
+	if firstStage && !(lastStage && c.TiedEmbedding) {
+		w.Embedding = b.matrix(outer, hidden, part{arch.Embedding, vocab})
+	}
+	if held.Layers.To > c.EarlyLayers() {
+		w.LateNorm = b.norm(outer, arch.LateNorm)
+	}
+	// Matrices lie in the order of their use, so prefetching past the end of one fetches the next.
+	for number := held.Layers.From; number < held.Layers.To; number++ {
+		at := arch.Tensor{Layer: number}
+		w.Layers = append(w.Layers, Layer{b.attention(at, held), b.feedForward(at, held)})
+	}
+	if !lastStage {
+		return w
+	}
+	role := arch.Head
+	if c.TiedEmbedding {
+		role = arch.Embedding
+	}
+	head := b.matrix(outer, hidden, part{role, vocab})
+	w.FinalNorm = b.norm(outer, arch.FinalNorm)
+	w.Head = b.memory.Weights(allRows(head, vocab.run.Len()))
+	if firstStage && c.TiedEmbedding {
+		w.Embedding = head
+	}
+	return w
+}
+
+func (b *builder) attention(at arch.Tensor, held layout.Share) *Attention {
+	c, hidden := b.Config, dense(first(b.Config.Hidden))
+	a := &Attention{Norm: b.norm(at, arch.AttentionNorm)}
+	if c.HeadNorm {
+		a.QueryNorm = b.norm(at, arch.QueryNorm)
+		a.KeyNorm = b.norm(at, arch.KeyNorm)
+	}
+	if c.Layer(at.Layer).Mixer == arch.LateAttention {
+		a.KV = b.projection(at, held, arch.Key, arch.Value)
+		a.Q = b.projection(at, held, arch.Query)
+	} else {
+		a.QKV = b.projection(at, held, arch.Query, arch.Key, arch.Value)
+	}
+	a.output = b.matrix(at, headAxis(c, held.Heads, 0), part{arch.Output, hidden})
+	if c.OutputBias {
+		a.OutputBias = b.bias(at, part{arch.Output, hidden})
+	}
+	return a
+}
+
+func (b *builder) projection(at arch.Tensor, held layout.Share, roles ...arch.Role) *Projection {
+	c, p := b.Config, &Projection{}
+	from := 0
+	for i, role := range roles {
+		if b.JoinsNext(as(at, role)) {
+			continue
+		}
+		joined := roles[from : i+1]
+		matrix := b.matrix(at, dense(first(c.Hidden)), headParts(c, held, joined)...)
+		p.matrices = append(p.matrices, headMatrix{matrix, joined})
+		from = i + 1
+	}
+	if c.QKVBias {
+		p.Bias = b.bias(at, headParts(c, b.Owned(), roles)...)
+	}
+	return p
+}
+
+func (b *builder) feedForward(at arch.Tensor, held layout.Share) *FeedForward {
+	c, hidden := b.Config, dense(first(b.Config.Hidden))
+	f := &FeedForward{Norm: b.norm(at, arch.MLPNorm)}
+	if c.Layer(at.Layer).FeedForward == arch.DenseMLP {
+		f.mlp = b.mlp(at, c.MLPRun(held.MLPSlices), arch.Gate, arch.Up, arch.Down)
+		if c.MLPBias {
+			f.DownBias = b.bias(at, part{arch.Down, hidden})
+		}
+		return f
+	}
+	f.router = b.matrix(at, hidden, part{arch.Router, dense(first(c.Experts))})
+	for at.Expert = held.Experts.From; at.Expert < held.Experts.To; at.Expert++ {
+		f.experts = append(f.experts, b.mlp(at, first(c.ExpertMLP), arch.ExpertGate, arch.ExpertUp, arch.ExpertDown))
+	}
+	return f
+}
+
+func (b *builder) mlp(at arch.Tensor, inner layout.Span, gate, up, down arch.Role) (m mlp) {
+	c, hidden := b.Config, dense(first(b.Config.Hidden))
+	addUp := func(parts ...part) {
+		if c.MLPBias {
+			m.biases[len(m.ups)] = b.bias(at, parts...)
+		}
+		m.ups = append(m.ups, b.matrix(at, hidden, parts...))
+	}
+	switch {
+	case !c.GatedMLP:
+		m.activation = device.GELU
+		addUp(part{up, dense(inner)})
+	case b.JoinsNext(as(at, gate)):
+		m.activation = device.InterleavedSwiGLU
+		addUp(
+			part{gate, axis{run: inner, group: arch.Block, interval: 2 * arch.Block}},
+			part{up, axis{run: inner, start: arch.Block, group: arch.Block, interval: 2 * arch.Block}},
+		)
+	default:
+		m.activation = device.SplitSwiGLU
+		addUp(part{gate, dense(inner)})
+		addUp(part{up, dense(inner)})
+	}
+	m.down = b.matrix(at, dense(inner), part{down, hidden})
+	return m
+}
+
+// headsOf is a share's heads of the queries, the keys or the values.
+func headsOf(share layout.Share, role arch.Role) layout.Span {
+	if role == arch.Query {
+		return share.Heads
+	}
+	return share.KVHeads
+}
+
+// headAxis pads each head to whole blocks.
+func headAxis(c arch.Config, heads layout.Span, start int) axis {
+	return axis{run: heads.Times(c.HeadDim), start: start, group: c.HeadDim, interval: arch.Padded(c.HeadDim)}
+}
+
+func headParts(c arch.Config, share layout.Share, roles []arch.Role) (parts []part) {
+	start := 0
+	for _, role := range roles {
+		rows := headAxis(c, headsOf(share, role), start)
+		parts = append(parts, part{role, rows})
+		start = rows.end()
+	}
+	return parts
+}

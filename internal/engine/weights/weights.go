@@ -1,0 +1,138 @@
+// Package weights loads one rank's share of a model onto a device, and gives the views of it that a step multiplies by.
+package weights
+
+import (
+	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/engine/device"
+	"github.com/lockstep/lockstep/internal/layout"
+)
+
+// Set is the weights that a rank holds. What its stage or its architecture lacks is nil, or the zero Tensor.
+// Its methods take a share, which must lie within the held one.
+type Set struct {
+	// Embedding and Head have the rank's run of the vocabulary.
+	Embedding, Positions device.Matrix
+	Rope                 *device.Rope
+	Layers               []Layer
+	LateNorm, FinalNorm  *device.Norm
+	Head                 device.Weights
+
+	config arch.Config
+	held   layout.Share
+	memory device.Memory
+}
+
+// Layer is the weights of one layer.
+type Layer struct {
+	Attention   *Attention
+	FeedForward *FeedForward
+}
+
+// Attention is the weights of a layer's attention.
+type Attention struct {
+	Norm, QueryNorm, KeyNorm *device.Norm
+	// A late layer projects its keys and values from another input than its queries, so it has KV and Q in place of QKV.
+	QKV, KV, Q *Projection
+	OutputBias device.Tensor
+	output     device.Matrix
+}
+
+// Projection turns one input into heads, role after role.
+type Projection struct {
+	// Bias covers the owned heads only, because it is added after Ulysses has swapped tokens for heads.
+	Bias     device.Tensor
+	matrices []headMatrix
+}
+
+// headMatrix is the heads of consecutive roles that have one type.
+type headMatrix struct {
+	matrix device.Matrix
+	roles  []arch.Role
+}
+
+// FeedForward is the weights of a layer's MLP, or of its router and experts.
+type FeedForward struct {
+	Norm     *device.Norm
+	DownBias device.Tensor
+	mlp      mlp
+	router   device.Matrix
+	experts  []mlp
+}
+
+// mlp has one or two matrices before its activation, as device.Activation describes.
+type mlp struct {
+	ups        []device.Matrix
+	biases     [2]device.Tensor
+	activation device.Activation
+	down       device.Matrix
+}
+
+func allRows(m device.Matrix, rows int) device.View {
+	return device.View{Matrix: m, Rows: []layout.Span{first(rows)}}
+}
+
+// Heads is the part of a projection that gives a share's heads.
+func (w *Set) Heads(p *Projection, share layout.Share) device.Weights {
+	var views []device.View
+	for _, m := range p.matrices {
+		view := device.View{Matrix: m.matrix}
+		start := 0
+		for _, role := range m.roles {
+			held := headsOf(w.held, role)
+			heads := headsOf(share, role).Plus(start - held.From)
+			view.Rows = append(view.Rows, heads.Times(arch.Padded(w.config.HeadDim)))
+			start += held.Len()
+		}
+		views = append(views, view)
+	}
+	return w.memory.Weights(views...)
+}
+
+// Output is the part of the output projection that reads a share's heads. It gives a sum for each of their subtrees.
+func (w *Set) Output(a *Attention, share layout.Share) device.Weights {
+	c := w.config
+	view := allRows(a.output, c.Hidden)
+	view.Slices = &device.Slices{
+		Subtrees: layout.Subtrees(c.Heads, share.Heads),
+		Edge:     func(head int) int { return (head - w.held.Heads.From) * arch.Padded(c.HeadDim) },
+	}
+	return w.memory.Weights(view)
+}
+
+// MLP is a share's slices of a layer's one MLP. Its down projection gives a sum for each of their subtrees.
+func (w *Set) MLP(f *FeedForward, share layout.Share) *device.MLP {
+	c := w.config
+	edge := func(slice int) int { return c.MLPRun(layout.Span{From: w.held.MLPSlices.From, To: slice}).Len() }
+	inner := layout.Span{From: arch.Padded(edge(share.MLPSlices.From)), To: arch.Padded(edge(share.MLPSlices.To))}
+	slices := &device.Slices{Subtrees: layout.Subtrees(c.Shape().MLPSlices, share.MLPSlices), Edge: edge}
+	m := w.viewMLP(f.mlp, inner, slices)
+	return &m
+}
+
+// Experts is the router of a layer and a share's experts.
+func (w *Set) Experts(f *FeedForward, share layout.Share) *device.Experts {
+	c := w.config
+	e := &device.Experts{
+		Router: w.memory.Weights(allRows(f.router, c.Experts)),
+		Count:  c.Experts, Active: c.ActiveExperts, NormalizeRouting: c.NormalizeRouting,
+		Owned: share.Experts, Subtrees: layout.Subtrees(c.Experts, share.Experts),
+	}
+	for expert := share.Experts.From; expert < share.Experts.To; expert++ {
+		e.MLPs = append(e.MLPs, w.viewMLP(f.experts[expert-w.held.Experts.From], first(arch.Padded(c.ExpertMLP)), nil))
+	}
+	return e
+}
+
+// viewMLP takes a padded run of the inner dimensions that the MLP holds.
+func (w *Set) viewMLP(m mlp, inner layout.Span, slices *device.Slices) device.MLP {
+	if m.activation == device.InterleavedSwiGLU {
+		inner = inner.Times(2)
+	}
+	var ups []device.View
+	for _, matrix := range m.ups {
+		ups = append(ups, device.View{Matrix: matrix, Rows: []layout.Span{inner}})
+	}
+	down := allRows(m.down, w.config.Hidden)
+	down.Slices = slices
+	return device.MLP{Up: w.memory.Weights(ups...), Activation: m.activation, Biases: m.biases, Down: w.memory.Weights(down)}
+}
