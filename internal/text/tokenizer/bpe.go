@@ -1,6 +1,9 @@
 package tokenizer
 
-import "unicode/utf8"
+import (
+	"slices"
+	"unicode/utf8"
+)
 
 // bpe merges the characters of a word into tokens.
 type bpe struct {
@@ -45,7 +48,7 @@ func (b *bpe) encode(out []int32, word string, m *merger) []int32 {
 			return append(out, id)
 		}
 	}
-	m.symbols = m.symbols[:0]
+	m.word = slices.Grow(m.word[:0], len(word))
 	if b.byteLevel {
 		for i := range len(word) {
 			b.addSymbol(m, b.byteIDs[word[i]])
@@ -55,7 +58,7 @@ func (b *bpe) encode(out []int32, word string, m *merger) []int32 {
 			b.addCharacter(m, word[i:i+utf8.RuneLen(r)])
 		}
 	}
-	return m.merge(out, b.merges)
+	return m.mergeWord(out, b.merges, windowSymbols)
 }
 
 func (b *bpe) addCharacter(m *merger, character string) {
@@ -76,93 +79,12 @@ func (b *bpe) addCharacter(m *merger, character string) {
 
 // addSymbol adds a token to the word. What has no token becomes the unknown token, or is dropped if there is none.
 func (b *bpe) addSymbol(m *merger, id int32) {
-	n := int32(len(m.symbols))
+	n := len(m.word)
 	if id == noToken {
 		id = b.unknown
-		if id == noToken || b.fuseUnknown && n > 0 && m.symbols[n-1].id == id {
+		if id == noToken || b.fuseUnknown && n > 0 && m.word[n-1] == id {
 			return
 		}
 	}
-	m.symbols = append(m.symbols, symbol{id: id, prev: n - 1, next: n + 1})
-}
-
-// merger is scratch memory: a word as a linked list, and a heap of the merges that it allows. With the heap,
-// a word of n characters takes n log n steps, and a word can be a whole prompt.
-type merger struct {
-	symbols []symbol
-	heap    []uint64 // rank<<32 | position of the left symbol, so that the leftmost of equals goes first
-	piece   []byte
-}
-
-type symbol struct {
-	id         int32
-	prev, next int32
-	withNext   merge // its id is noToken if the two do not merge
-}
-
-func (m *merger) merge(out []int32, merges *mergeTable) []int32 {
-	symbols, end := m.symbols, int32(len(m.symbols))
-	offer := func(at int32) {
-		s := &symbols[at]
-		s.withNext.id = noToken
-		if s.next == end {
-			return
-		}
-		if found, ok := merges.get([2]int32{s.id, symbols[s.next].id}); ok {
-			s.withNext = found
-			m.push(uint64(found.rank)<<32 | uint64(at))
-		}
-	}
-	for at := range end {
-		offer(at)
-	}
-	for len(m.heap) > 0 {
-		top := m.pop()
-		at := int32(uint32(top))
-		left := &symbols[at]
-		if left.withNext.id == noToken || left.withNext.rank != int32(top>>32) {
-			continue // one of the pair has been merged since
-		}
-		right := &symbols[left.next]
-		left.id, left.next, right.withNext.id = left.withNext.id, right.next, noToken
-		if left.next != end {
-			symbols[left.next].prev = at
-		}
-		offer(at)
-		if left.prev >= 0 {
-			offer(left.prev)
-		}
-	}
-	for at := int32(0); at != end; at = symbols[at].next {
-		out = append(out, symbols[at].id)
-	}
-	return out
-}
-
-// push and pop are written out because container/heap would allocate for each entry.
-func (m *merger) push(entry uint64) {
-	m.heap = append(m.heap, entry)
-	i := len(m.heap) - 1
-	for ; i > 0 && m.heap[(i-1)/2] > entry; i = (i - 1) / 2 {
-		m.heap[i] = m.heap[(i-1)/2]
-	}
-	m.heap[i] = entry
-}
-
-func (m *merger) pop() uint64 {
-	heap, n := m.heap, len(m.heap)-1
-	top, last := heap[0], heap[n]
-	i := 0
-	for child := 1; child < n; child = 2*i + 1 {
-		if child+1 < n && heap[child+1] < heap[child] {
-			child++
-		}
-		if last <= heap[child] {
-			break
-		}
-		heap[i], i = heap[child], child
-	}
-	heap[i] = last
-	m.heap = heap[:n]
-	return top
+	m.word = append(m.word, id)
 }

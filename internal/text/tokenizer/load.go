@@ -149,6 +149,9 @@ func (t *Tokenizer) setStages(f *file) error {
 			return err
 		}
 		t.splitters = append(t.splitters, step)
+		if s.Type == "Metaspace" {
+			t.spaceGrowth += max(len(s.Replacement)-1, 0)
+		}
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package tokenizer
 import (
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"golang.org/x/text/unicode/norm"
 )
@@ -51,15 +52,39 @@ func toNormalForm(form norm.Form, text string) string {
 
 // orderMarks sorts each run of combining marks by class.
 func orderMarks(text string) string {
-	class := func(r rune) int { return int(norm.NFD.PropertiesString(string(r)).CCC()) }
-	runes := []rune(text)
-	for start := 0; start < len(runes); start++ {
-		end := start
-		for end < len(runes) && class(runes[end]) != 0 {
-			end++
+	var out strings.Builder
+	out.Grow(len(text))
+	for text != "" {
+		var classes []uint8
+		end := 0
+		for end < len(text) {
+			mark := norm.NFD.PropertiesString(text[end:])
+			if mark.CCC() == 0 {
+				break
+			}
+			if !slices.Contains(classes, mark.CCC()) {
+				classes = append(classes, mark.CCC())
+			}
+			end += mark.Size()
 		}
-		slices.SortStableFunc(runes[start:end], func(a, b rune) int { return class(a) - class(b) })
-		start = end
+		// There are few classes, so one pass for each is linear, where a stable sort of a huge run takes far longer.
+		slices.Sort(classes)
+		for _, class := range classes {
+			writeMarks(&out, text[:end], class)
+		}
+		_, starter := utf8.DecodeRuneInString(text[end:])
+		out.WriteString(text[end : end+starter])
+		text = text[end+starter:]
 	}
-	return string(runes)
+	return out.String()
+}
+
+func writeMarks(out *strings.Builder, run string, class uint8) {
+	for run != "" {
+		mark := norm.NFD.PropertiesString(run)
+		if mark.CCC() == class {
+			out.WriteString(run[:mark.Size()])
+		}
+		run = run[mark.Size():]
+	}
 }

@@ -144,6 +144,10 @@ func findDigits(text string, match func(start, end int)) {
 }
 
 func newRegexFinder(pattern string) (finder, error) {
+	if pattern == `\s+$` {
+		// This finds the same matches, without trying again from each character of a long run of spaces.
+		pattern = `(?<!\s)\s+$`
+	}
 	// Without a stack limit or a timeout, matching cannot fail. Oniguruma's ^ and $ always mean lines.
 	re, err := regexp2.Compile(pattern, regexp2.Multiline, regexp2.OptionMaxBacktrackingStackSize(-1))
 	if err != nil {

@@ -12,6 +12,7 @@ type Tokenizer struct {
 	normalizedAdded addedSet // matched after it
 	normalizers     []normalizer
 	splitters       []splitter
+	spaceGrowth     int // The splitters add so many bytes for each space.
 	model           *bpe
 	prefix, suffix  []int32 // what the post-processor puts around a text
 
@@ -47,6 +48,28 @@ func (t *Tokenizer) Encode(text string, addSpecial bool) []int32 {
 		e.out = append(e.out, t.suffix...)
 	}
 	return e.out
+}
+
+// These bound the memory of Encode. All but the first are for each byte of the normalized text.
+const (
+	scratchMemory  = 256 << 10
+	textMemory     = 4 // The text is copied as it is made valid and normalized.
+	wordMemory     = 5 // A word is held as ids, with marks where its tokens begin.
+	outputMemory   = 9 // Each byte may be a token, and the list is copied as it grows.
+	splitterMemory = 4 // Each splitter holds its part of the text as runes.
+)
+
+// MemoryToEncode returns the most memory that Encode holds at one time for a text, its result included. That is 18 bytes,
+// and 4 more for each step of the pre-tokenizer, for each byte of the normalized text. It takes little memory itself.
+func (t *Tokenizer) MemoryToEncode(text string) int {
+	const chunk = 4 << 10
+	size := t.spaceGrowth * strings.Count(text, " ")
+	for text != "" {
+		end := min(chunk, len(text))
+		size += max(end, len(t.normalize(strings.ToValidUTF8(text[:end], "\uFFFD"))))
+		text = text[end:]
+	}
+	return scratchMemory + size*(textMemory+wordMemory+outputMemory+splitterMemory*len(t.splitters))
 }
 
 // A span is part of the text being encoded.
