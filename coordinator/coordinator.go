@@ -79,7 +79,7 @@ func run(ctx context.Context, cfg *Config) error {
 	memory := budget.New(kv.RequestBytes)
 	observer.WatchMemory(memory)
 	routes := api.New(api.Config{
-		Engine: e, Memory: memory, Tokenizer: text.Tokenizer, Template: text.Template, Generation: text.Generation, Defaults: defaults,
+		Engine: e, Memory: memory, Cores: w.cores, Tokenizer: text.Tokenizer, Template: text.Template, Generation: text.Generation, Defaults: defaults,
 		Names: cfg.ServedNames, Root: cfg.Model, MaxModelLen: kv.Context, Vocab: m.Config.Vocab,
 		Longest: func() int { return int(w.longest.Load()) },
 		APIKeys: cfg.APIKeys, AllowedOrigins: cfg.AllowedOrigins, Version: host.Version(), Log: cfg.Log,

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api/field"
+	"github.com/lockstep/lockstep/coordinator/internal/api/httpx"
 	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
 	"github.com/lockstep/lockstep/coordinator/internal/budget"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
@@ -27,6 +28,7 @@ import (
 type Config struct {
 	Engine    request.Engine
 	Memory    *budget.Budget
+	Cores     *budget.Cores
 	Tokenizer *tokenizer.Tokenizer // without one, only token-id prompts work and text is empty
 	Template  *chat.Template       // without one, chat is refused
 
@@ -90,7 +92,7 @@ type route struct {
 	pattern string
 	methods []string // nil is any
 	open    bool     // needs no key
-	handle  func(*exchange) error
+	handle  func(*httpx.Exchange) error
 }
 
 func (s *server) routes() []route {
@@ -114,20 +116,22 @@ func (s *server) routes() []route {
 }
 
 func (s *server) serve(r route, w http.ResponseWriter, req *http.Request) {
-	x := newExchange(w, req)
+	x := httpx.New(w, req, s.Memory, s.Cores)
+	defer x.Close()
 	start := time.Now()
-	var failed failure
+	status := 0
 	if err := s.dispatch(r, x); err != nil {
-		failed = failureOf(err)
-		x.fail(failed)
+		failed := httpx.ErrorOf(err)
+		status = failed.Status
+		x.Fail(failed, errorBody(failed))
 	}
 	// Neither the path nor the error's message is logged: both may hold the client's text.
 	s.Log.LogAttrs(req.Context(), slog.LevelDebug, "request",
-		slog.String("id", x.id), slog.String("route", r.pattern),
-		slog.Int("error", failed.Code), slog.Duration("took", time.Since(start)))
+		slog.String("id", x.ID()), slog.String("route", r.pattern),
+		slog.Int("error", status), slog.Duration("took", time.Since(start)))
 }
 
-func (s *server) dispatch(r route, x *exchange) error {
+func (s *server) dispatch(r route, x *httpx.Exchange) error {
 	if preflight, err := s.guard.checkOrigin(x); preflight || err != nil {
 		return err
 	}
@@ -136,26 +140,26 @@ func (s *server) dispatch(r route, x *exchange) error {
 			return err
 		}
 	}
-	if r.methods != nil && !slices.Contains(r.methods, x.req.Method) {
-		x.w.Header().Set("Allow", strings.Join(r.methods, ", "))
-		return refusal(http.StatusMethodNotAllowed, "%s takes %s, not %s",
-			field.Shorten(x.req.URL.Path), r.methods[0], field.Shorten(x.req.Method))
+	if r.methods != nil && !slices.Contains(r.methods, x.Request.Method) {
+		x.Writer.Header().Set("Allow", strings.Join(r.methods, ", "))
+		return httpx.Errorf(http.StatusMethodNotAllowed, "%s takes %s, not %s",
+			field.Shorten(x.Request.URL.Path), r.methods[0], field.Shorten(x.Request.Method))
 	}
 	return r.handle(x)
 }
 
-func mounted(handler http.Handler) func(*exchange) error {
+func mounted(handler http.Handler) func(*httpx.Exchange) error {
 	if handler == nil {
 		return unknownRoute
 	}
-	return func(x *exchange) error {
-		handler.ServeHTTP(x.w, x.req)
+	return func(x *httpx.Exchange) error {
+		handler.ServeHTTP(x.Writer, x.Request)
 		return nil
 	}
 }
 
-func unknownRoute(x *exchange) error {
-	return refusal(http.StatusNotFound,
+func unknownRoute(x *httpx.Exchange) error {
+	return httpx.Errorf(http.StatusNotFound,
 		"there is no route %s; text comes from /v1/chat/completions, /v1/completions and /v1/responses",
-		field.Shorten(x.req.URL.Path))
+		field.Shorten(x.Request.URL.Path))
 }

@@ -3,11 +3,11 @@ package api
 import (
 	"strings"
 
+	"github.com/lockstep/lockstep/coordinator/internal/api/httpx"
 	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
-	"github.com/lockstep/lockstep/internal/wire"
 )
 
-func (s *server) chatCompletions(x *exchange) error {
+func (s *server) chatCompletions(x *httpx.Exchange) error {
 	j, err := s.readJob(x)
 	if err != nil {
 		return err
@@ -21,38 +21,19 @@ func (s *server) chatCompletions(x *exchange) error {
 		top.Refuse("needs logprobs to be true")
 	}
 	f := &chatFormat{
-		envelope:  newEnvelope[chatChoice]("chatcmpl-"+x.id, "chat.completion.chunk", s.Names[0]),
-		reasoning: j.body.Get("include_reasoning").Bool(true),
+		envelope:       newEnvelope("chatcmpl-"+x.ID(), "chat.completion.chunk", s.Names[0], s.reportingOf(j)),
+		sendsReasoning: j.body.Get("include_reasoning").Bool(true),
 	}
-	s.converse(x.req.Context(), j, readChat(j.body), j.body.Get("response_format"))
-	sequences, err := s.plan(j, false)
-	if err != nil {
+	s.converse(j, readChat(j.body), j.body.Get("response_format"))
+	if err := s.plan(j, false); err != nil {
 		return err
 	}
-	for i := 1; i < len(sequences); i++ {
-		sequences[i].PromptLogprobs = wire.NoLogprobs // the answer reports the prompt once
-	}
-	return s.generate(x, j, sequences, f)
-}
-
-type chatChoice struct {
-	Index    int           `json:"index"`
-	Message  *chatMessage  `json:"message,omitempty"`
-	Delta    *chatDelta    `json:"delta,omitempty"`
-	Logprobs *chatLogprobs `json:"logprobs"`
-	outcome
+	return s.generate(x, j, f)
 }
 
 type chatMessage struct {
 	Role      string     `json:"role"`
 	Content   *string    `json:"content"`
-	Reasoning string     `json:"reasoning,omitempty"`
-	ToolCalls []toolCall `json:"tool_calls,omitempty"`
-}
-
-type chatDelta struct {
-	Role      string     `json:"role,omitempty"`
-	Content   *string    `json:"content,omitempty"`
 	Reasoning string     `json:"reasoning,omitempty"`
 	ToolCalls []toolCall `json:"tool_calls,omitempty"`
 }
@@ -67,43 +48,60 @@ type toolCall struct {
 	} `json:"function"`
 }
 
-type chatFormat struct {
-	envelope[chatChoice]
-	reasoning bool // is sent
+// chatDelta is a message in a chunk, which leaves out what it lacks.
+type chatDelta struct {
+	Role      string     `json:"role,omitempty"`
+	Content   *string    `json:"content,omitempty"`
+	Reasoning string     `json:"reasoning,omitempty"`
+	ToolCalls []toolCall `json:"tool_calls,omitempty"`
 }
 
-func (f *chatFormat) sendChunk(x *exchange, c *choice) {
-	if !c.begun {
-		if c.index == 0 {
-			f.promptReport = c.promptReport()
-		}
-		f.sendChoice(x, c, chatChoice{Index: c.index, Delta: &chatDelta{Role: "assistant", Content: new("")}})
+type chatFormat struct {
+	envelope
+	sendsReasoning bool
+}
+
+func (f *chatFormat) sendChunk(x *httpx.Exchange, c *Choice) {
+	if !c.HasBegun {
+		f.sendRole(x, c)
 	}
 	delta := f.message(c)
 	for i := range delta.ToolCalls {
-		delta.ToolCalls[i].Index = new(c.splitter.Calls() - len(delta.ToolCalls) + i)
+		delta.ToolCalls[i].Index = new(c.Calls() - len(delta.ToolCalls) + i)
 	}
-	f.sendChoice(x, c, chatChoice{Index: c.index, Delta: (*chatDelta)(delta), Logprobs: c.chatLogprobs(), outcome: c.outcome()})
+	x.Event("", f.chunk(c, f.render(c, "delta", (*chatDelta)(delta))))
 }
 
-func (f *chatFormat) whole(choices []choice) any {
-	for i := range choices {
-		c := &choices[i]
+func (f *chatFormat) sendRole(x *httpx.Exchange, c *Choice) {
+	body := httpx.NewObject().With("index", c.Index).With("delta", &chatDelta{Role: "assistant", Content: new("")})
+	chunk := f.chunk(c, body.With("logprobs", nil).With("finish_reason", nil).With("stop_reason", nil))
+	if c.Index == 0 {
+		chunk = f.withPrompt(chunk, c.Prompt)
+	}
+	x.Event("", chunk)
+}
+
+func (f *chatFormat) whole(choices []Choice) any {
+	answer := f.wrapWhole("chat.completion", choices, func(c *Choice) httpx.Object {
 		message := f.message(c)
 		message.Role = "assistant"
-		f.Choices = append(f.Choices, chatChoice{Index: i, Message: message, Logprobs: c.chatLogprobs(), outcome: c.outcome()})
-	}
-	f.Object, f.Usage, f.promptReport = "chat.completion", usageOf(choices), choices[0].promptReport()
-	return &f.envelope
+		return f.render(c, "message", message)
+	})
+	return f.withPrompt(answer, choices[0].Prompt)
+}
+
+func (f *chatFormat) render(c *Choice, name string, message any) httpx.Object {
+	body := httpx.NewObject().With("index", c.Index).With(name, message).With("logprobs", f.chatScores(c))
+	return f.withOutcome(body, c)
 }
 
 // message holds a choice's unsent output. Its content is null only beside calls or reasoning.
-func (f *chatFormat) message(c *choice) *chatMessage {
-	m := &chatMessage{ToolCalls: toolCallsOf(c.parts)}
-	if f.reasoning {
-		m.Reasoning = c.text(reply.Reasoning)
+func (f *chatFormat) message(c *Choice) *chatMessage {
+	m := &chatMessage{ToolCalls: toolCallsOf(c.Parts)}
+	if f.sendsReasoning {
+		m.Reasoning = c.Text(reply.Reasoning)
 	}
-	if content := c.text(reply.Content); content != "" || m.ToolCalls == nil && m.Reasoning == "" {
+	if content := c.Text(reply.Content); content != "" || m.ToolCalls == nil && m.Reasoning == "" {
 		m.Content = &content
 	}
 	return m
@@ -115,7 +113,7 @@ func toolCallsOf(parts []reply.Part) (calls []toolCall) {
 	for _, part := range parts {
 		switch part.Kind {
 		case reply.Call:
-			call := toolCall{ID: "call_" + randomID(), Type: "function"}
+			call := toolCall{ID: "call_" + httpx.RandomID(), Type: "function"}
 			call.Function.Name = part.Text
 			calls = append(calls, call)
 			arguments.Reset()

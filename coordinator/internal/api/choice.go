@@ -11,123 +11,119 @@ import (
 	"github.com/lockstep/lockstep/internal/wire"
 )
 
-// choice turns one sequence's tokens into text. It works a token at a time, so that nothing
-// a client sees depends on how the engine grouped them.
-type choice struct {
-	job        *job
-	vocabulary *vocabulary
-	index      int
-	sequence   *request.Sequence
+// A choice keeps up to this many parts or tokens as they came. Beyond it, they are merged or their room is freed.
+const looseItems = 16
 
-	decoder  *tokenizer.Decoder // nil without a tokenizer
+// Prompt is what the choices of one prompt share.
+type Prompt struct {
+	Tokens []int32
+	// Scores has an entry for each token after the first, if the request asked for them.
+	Scores []wire.Token
+	// Echo is nil unless the request asked for it.
+	Echo *Echo
+
+	awaitsScores bool
+	// cached counts the tokens that the choice which scored the prompt found computed.
+	cached int
+}
+
+// Choice turns one sequence's tokens into text. It works a token at a time, so that nothing
+// a client sees depends on how the engine grouped them.
+type Choice struct {
+	Index  int
+	Prompt *Prompt
+
+	// Finish is empty while the choice goes on.
+	Finish request.Finish
+	// StopReason is the stop string that was met, or the stop token unless it is the model's own, or nil.
+	StopReason any
+
+	// HasBegun says that some output has been sent.
+	HasBegun bool
+	// Parts is the text that has not been sent.
+	Parts []reply.Part
+	// Tokens has not been sent either, and is kept only if the request asked for ids or logprobs.
+	Tokens []wire.Token
+	// Offsets says where each of those tokens starts in the text, in characters.
+	Offsets []int
+
+	job      *job
+	sequence *request.Sequence
+	// decoder is nil without a tokenizer.
+	decoder  *tokenizer.Decoder
 	stopper  reply.Stopper
 	splitter reply.Splitter
-	runes    int // decoded so far
 
-	generated, reasoned        int
-	cached, accepted, rejected int
-	finish                     request.Finish
-	stopReason                 any // the stop string, or the stop token unless it is the model's own
-
-	// Output not yet sent.
-	begun        bool // some has been sent
-	parts        []reply.Part
-	tokens       []wire.Token // only if asked for
-	offsets      []int        // of those tokens in the text, in characters
-	promptScores []wire.Token
+	hasStarted bool
+	usage      Usage
+	// runes counts the characters decoded so far.
+	runes int
+	// merged counts the leading parts that compact has been through.
+	merged int
+	// unsentBytes is the memory of the parts and tokens.
+	unsentBytes int64
 }
 
-func newChoice(j *job, v *vocabulary, index int, sequence *request.Sequence) choice {
-	c := choice{
-		job: j, vocabulary: v, index: index, sequence: sequence,
-		stopper: j.stops.NewStopper(), splitter: reply.NewSplitter(&j.syntax),
-	}
-	if v.tokenizer != nil {
-		c.decoder = v.tokenizer.NewDecoder(sequence.Prompt, j.skipSpecial)
-	}
-	return c
+// Usage counts tokens.
+type Usage struct {
+	Prompt, Cached                 int
+	Generated, Reasoned            int
+	AcceptedDrafts, RejectedDrafts int
 }
 
-func (c *choice) add(event *request.Event) {
-	c.cached, c.accepted, c.rejected = event.CachedTokens, event.AcceptedDrafts, event.RejectedDrafts
-	c.promptScores = append(c.promptScores, event.Prompt...)
-	for _, token := range event.Tokens {
-		if c.addToken(token); c.finish != "" {
-			return
+// TotalUsage counts each prompt once, however many choices it has.
+func TotalUsage(choices []Choice) (total Usage) {
+	for i := range choices {
+		u := choices[i].Usage()
+		if choices[i].isFirst() {
+			total.Prompt += u.Prompt
+			total.Cached += u.Cached
+		}
+		total.Generated += u.Generated
+		total.Reasoned += u.Reasoned
+		total.AcceptedDrafts += u.AcceptedDrafts
+		total.RejectedDrafts += u.RejectedDrafts
+	}
+	return total
+}
+
+func newChoices(j *job) []Choice {
+	choices := make([]Choice, len(j.sequences))
+	for i := range choices {
+		c := &choices[i]
+		*c = Choice{
+			Index: i, Prompt: &j.shared[i/j.n], job: j, sequence: &j.sequences[i],
+			stopper: j.stops.NewStopper(), splitter: reply.NewSplitter(&j.syntax),
+		}
+		if t := j.vocabulary.tokenizer; t != nil {
+			c.decoder = t.NewDecoder(c.Prompt.Tokens, j.skipSpecial)
 		}
 	}
-	if event.Finish != "" {
-		c.end(event.Finish)
-	}
+	return choices
 }
 
-func (c *choice) addToken(token wire.Token) {
-	c.generated++
-	if c.job.tokenIDs || c.sequence.Logprobs != wire.NoLogprobs {
-		c.tokens, c.offsets = append(c.tokens, token), append(c.offsets, c.runes)
+// Usage is the choice's own, with its prompt.
+func (c *Choice) Usage() Usage {
+	u := c.usage
+	u.Prompt = len(c.Prompt.Tokens)
+	if c.job.sharesScores {
+		u.Cached = c.Prompt.cached
 	}
-	_, stops := slices.BinarySearch(c.sequence.StopTokens, token.ID)
-	if !stops || c.job.keepStop {
-		wasThinking := c.splitter.Thinking()
-		c.addText(c.decode(token.ID))
-		if wasThinking || c.splitter.Thinking() {
-			c.reasoned++
-		}
-	}
-	if stops && c.finish == "" {
-		if !slices.Contains(c.vocabulary.endTokens, token.ID) {
-			c.stopReason = token.ID
-		}
-		c.end(request.Stopped)
-	}
+	return u
 }
 
-func (c *choice) decode(id int32) string {
-	if c.decoder == nil {
-		return ""
-	}
-	text := c.decoder.Add(id)
-	if c.job.skipSpecial && c.job.showTags {
-		text += c.vocabulary.tags[id]
-	}
-	return text
-}
+// Calls counts the tool calls that have begun.
+func (c *Choice) Calls() int { return c.splitter.Calls() }
 
-func (c *choice) addText(piece string) {
-	c.runes += utf8.RuneCountInString(piece)
-	text, met := c.stopper.Add(piece, c.generated > c.sequence.MinTokens)
-	c.parts = c.splitter.Add(c.parts, text)
-	if met != "" {
-		c.stopReason = met
-	}
-	if met != "" || c.splitter.Ended() {
-		c.parts, c.finish = c.splitter.Flush(c.parts), request.Stopped
-	}
-}
+// Text joins the unsent parts of one kind.
+func (c *Choice) Text(kind reply.Kind) string { return joinParts(c.Parts, kind) }
 
-// end releases all that was held back: half a character, half a stop string, half a tag.
-func (c *choice) end(reason request.Finish) {
-	if c.decoder != nil {
-		c.addText(c.decoder.Flush())
-	}
-	if c.finish == "" {
-		c.parts = c.splitter.Flush(c.splitter.Add(c.parts, c.stopper.Flush()))
-		c.finish = reason
-	}
-}
-
-func (c *choice) markSent() {
-	c.begun = true
-	c.parts, c.tokens, c.offsets, c.promptScores = c.parts[:0], c.tokens[:0], c.offsets[:0], nil
-}
-
-// text joins the unsent parts of one kind.
-func (c *choice) text(kind reply.Kind) string {
-	if len(c.parts) == 1 && c.parts[0].Kind == kind {
-		return c.parts[0].Text
+func joinParts(parts []reply.Part, kind reply.Kind) string {
+	if len(parts) == 1 && parts[0].Kind == kind {
+		return parts[0].Text
 	}
 	var text strings.Builder
-	for _, part := range c.parts {
+	for _, part := range parts {
 		if part.Kind == kind {
 			text.WriteString(part.Text)
 		}
@@ -135,25 +131,123 @@ func (c *choice) text(kind reply.Kind) string {
 	return text.String()
 }
 
-// outcome is how the choices of both completion routes end.
-type outcome struct {
-	FinishReason *string `json:"finish_reason"`
-	StopReason   any     `json:"stop_reason"`
-	TokenIDs     []int32 `json:"token_ids,omitzero"`
+func (c *Choice) isFirst() bool { return c.sequence.Params.Choice == 0 }
+
+// add returns the memory that the event's tokens take from now on.
+func (c *Choice) add(event *request.Event) (grownBytes int64) {
+	c.hasStarted = true
+	c.usage.Cached = event.CachedTokens
+	c.usage.AcceptedDrafts = event.AcceptedDrafts
+	c.usage.RejectedDrafts = event.RejectedDrafts
+	if c.isFirst() && c.Prompt.awaitsScores {
+		c.Prompt.Scores = event.Prompt
+		c.Prompt.cached = event.CachedTokens
+		c.Prompt.awaitsScores = false
+	}
+	before := c.unsentBytes
+	for i := 0; i < len(event.Tokens) && c.Finish == ""; i++ {
+		c.addToken(event.Tokens[i])
+	}
+	if c.Finish == "" && event.Finish != "" {
+		c.end(event.Finish)
+	}
+	return c.unsentBytes - before + generatedTokenBytes*int64(len(event.Tokens))
 }
 
-func (c *choice) outcome() (o outcome) {
-	if c.finish != "" {
-		o.FinishReason, o.StopReason = new(string(c.finish)), c.stopReason
-		if c.finish == request.Stopped && c.splitter.Calls() > 0 {
-			*o.FinishReason = "tool_calls"
+func (c *Choice) addToken(token wire.Token) {
+	c.usage.Generated++
+	if c.job.keepsTokens() {
+		c.Tokens = append(c.Tokens, token)
+		c.Offsets = append(c.Offsets, c.runes)
+		c.unsentBytes += scoreBytes(len(token.Top))
+	}
+	_, stops := slices.BinarySearch(c.sequence.StopTokens, token.ID)
+	if !stops || c.job.keepStop {
+		wasThinking := c.splitter.Thinking()
+		c.addText(c.decode(token.ID))
+		if wasThinking || c.splitter.Thinking() {
+			c.usage.Reasoned++
 		}
 	}
-	if c.job.tokenIDs {
-		o.TokenIDs = make([]int32, len(c.tokens))
-		for i, token := range c.tokens {
-			o.TokenIDs[i] = token.ID
+	if stops && c.Finish == "" {
+		if !slices.Contains(c.job.vocabulary.endTokens, token.ID) {
+			c.StopReason = token.ID
 		}
+		c.end(request.Stopped)
 	}
-	return o
+}
+
+func (c *Choice) decode(id int32) string {
+	if c.decoder == nil {
+		return ""
+	}
+	text := c.decoder.Add(id)
+	if c.job.skipSpecial && c.job.showTags {
+		text += c.job.vocabulary.tags[id]
+	}
+	return text
+}
+
+func (c *Choice) addText(piece string) {
+	c.runes += utf8.RuneCountInString(piece)
+	c.unsentBytes += textCopies * int64(len(piece))
+	text, met := c.stopper.Add(piece, c.usage.Generated > c.sequence.MinTokens)
+	c.Parts = c.splitter.Add(c.Parts, text)
+	if met != "" {
+		c.StopReason = met
+	}
+	if met != "" || c.splitter.Ended() {
+		c.Parts = c.splitter.Flush(c.Parts)
+		c.Finish = request.Stopped
+	}
+}
+
+// end releases all that was held back: half a character, half a stop string, half a tag.
+func (c *Choice) end(reason request.Finish) {
+	if c.decoder != nil {
+		c.addText(c.decoder.Flush())
+	}
+	if c.Finish == "" {
+		c.Parts = c.splitter.Add(c.Parts, c.stopper.Flush())
+		c.Parts = c.splitter.Flush(c.Parts)
+		c.Finish = reason
+	}
+}
+
+// compact merges runs of parts of one kind, since a part takes several times the memory of a token's text.
+func (c *Choice) compact() {
+	loose := c.Parts[c.merged:]
+	if len(loose) < looseItems {
+		return
+	}
+	c.Parts = c.Parts[:c.merged]
+	for len(loose) > 0 {
+		kind := loose[0].Kind
+		count := 1
+		// Each call is a part of its own.
+		for kind != reply.Call && count < len(loose) && loose[count].Kind == kind {
+			count++
+		}
+		c.Parts = append(c.Parts, reply.Part{Kind: kind, Text: joinParts(loose[:count], kind)})
+		loose = loose[count:]
+	}
+	c.merged = len(c.Parts)
+}
+
+// markSent forgets the unsent output, and returns the memory that it took.
+func (c *Choice) markSent() (freedBytes int64) {
+	c.HasBegun = true
+	c.Parts = emptied(c.Parts)
+	c.Tokens = emptied(c.Tokens)
+	c.Offsets = emptied(c.Offsets)
+	freedBytes = c.unsentBytes
+	c.unsentBytes = 0
+	return freedBytes
+}
+
+func emptied[T any](items []T) []T {
+	if cap(items) > looseItems {
+		return nil
+	}
+	return items[:0]
 }

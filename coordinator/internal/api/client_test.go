@@ -12,6 +12,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api"
+	"github.com/lockstep/lockstep/coordinator/internal/budget"
 	"github.com/lockstep/lockstep/internal/modeltest"
 	"github.com/lockstep/lockstep/internal/text/chat"
 	"github.com/lockstep/lockstep/internal/text/tokenizer"
@@ -61,9 +62,9 @@ func setup(t testing.TB, changes ...func(*api.Config)) *fixture {
 		smolLM.tokenizer = must(tokenizer.Load(smolLM.dir))
 		smolLM.template = must(chat.Load(smolLM.dir))
 	}
-	f := &fixture{t: t, engine: &engine{hanging: make(chan struct{})}}
+	f := &fixture{t: t, engine: new(engine)}
 	f.Config = api.Config{
-		Engine: f.engine, Tokenizer: smolLM.tokenizer, Template: smolLM.template,
+		Engine: f.engine, Memory: budget.New(1 << 30), Cores: budget.NewCores(2), Tokenizer: smolLM.tokenizer, Template: smolLM.template,
 		Names: []string{"org/smol", "alias"}, Root: "hub", MaxModelLen: 1024, Vocab: smolLM.tokenizer.Size(), Version: "1.2.3",
 	}
 	f.say("Hi there")

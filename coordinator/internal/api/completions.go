@@ -4,13 +4,14 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/lockstep/lockstep/coordinator/internal/api/httpx"
 	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
 	"github.com/lockstep/lockstep/internal/wire"
 )
 
 const defaultCompletionTokens = 16
 
-func (s *server) completions(x *exchange) error {
+func (s *server) completions(x *httpx.Exchange) error {
 	j, err := s.readJob(x)
 	if err != nil {
 		return err
@@ -26,39 +27,41 @@ func (s *server) completions(x *exchange) error {
 	s.readMaxTokens(j, j.body.Get("max_tokens").Or(j.body.Get("max_completion_tokens")), defaultCompletionTokens, leastTokens)
 	s.readPrompts(j)
 	j.showTags = s.constrain(j, &toolSet{}, j.body.Get("response_format"))
-	sequences, err := s.plan(j, true)
-	if err != nil {
+	if err := s.plan(j, true); err != nil {
 		return err
 	}
-	f := &textFormat{envelope: newEnvelope[textChoice]("cmpl-"+x.id, "text_completion", s.Names[0])}
-	if echo {
-		for i := range j.prompts {
-			f.echoes = append(f.echoes, s.echoOf(&j.prompts[i]))
+	j.sharesScores = j.sequence.PromptLogprobs != wire.NoLogprobs
+	for i := 0; echo && i < len(j.prompts); i++ {
+		j.shared[i].Echo = s.echoOf(&j.prompts[i])
+		j.expenses.reserve(int64(2*len(j.shared[i].Echo.Text)+8*len(j.prompts[i].ids)), "its echo")
+		if j.expenses.err != nil {
+			return j.expenses.err
 		}
 	}
-	return s.generate(x, j, sequences, f)
+	return s.generate(x, j, &textFormat{newEnvelope("cmpl-"+x.ID(), "text_completion", s.Names[0], s.reportingOf(j))})
 }
 
-// echo is a prompt as it comes before its completions.
-type echo struct {
-	text    string
-	runes   int
-	offsets []int // of each token, in characters
+// Echo is a prompt as it comes before its completions.
+type Echo struct {
+	Text  string
+	Runes int
+	// Offsets says where each token starts, in characters.
+	Offsets []int
 }
 
-func (s *server) echoOf(p *prompt) echo {
-	e := echo{text: p.text, offsets: make([]int, len(p.ids))}
+func (s *server) echoOf(p *prompt) *Echo {
+	e := &Echo{Text: p.text, Offsets: make([]int, len(p.ids))}
 	if s.Tokenizer == nil {
 		return e
 	}
 	if !p.isText || p.truncated {
-		e.text = s.Tokenizer.Decode(p.ids, false)
+		e.Text = s.Tokenizer.Decode(p.ids, false)
 	}
-	e.runes = utf8.RuneCountInString(e.text)
+	e.Runes = utf8.RuneCountInString(e.Text)
 	decoder := s.Tokenizer.NewDecoder(nil, false)
-	rest, offset := e.text, 0
+	rest, offset := e.Text, 0
 	for i, id := range p.ids {
-		e.offsets[i] = min(offset, e.runes)
+		e.Offsets[i] = min(offset, e.Runes)
 		piece := decoder.Add(id)
 		// A special token that the tokenizer added takes no room in the text.
 		if strings.HasPrefix(rest, piece) || !s.Tokenizer.IsSpecial(id) {
@@ -68,51 +71,22 @@ func (s *server) echoOf(p *prompt) echo {
 	return e
 }
 
-type textChoice struct {
-	Index    int           `json:"index"`
-	Text     string        `json:"text"`
-	Logprobs *textLogprobs `json:"logprobs"`
-	outcome
-	promptReport
-}
+type textFormat struct{ envelope }
 
-type textFormat struct {
-	envelope[textChoice]
-	echoes []echo // by prompt, if asked for
-}
+func (f *textFormat) sendChunk(x *httpx.Exchange, c *Choice) { x.Event("", f.chunk(c, f.render(c))) }
 
-func (f *textFormat) sendChunk(x *exchange, c *choice) { f.sendChoice(x, c, f.render(c)) }
+func (f *textFormat) whole(choices []Choice) any { return f.wrapWhole(f.chunkType, choices, f.render) }
 
-func (f *textFormat) whole(choices []choice) any {
-	for i := range choices {
-		f.Choices = append(f.Choices, f.render(&choices[i]))
+func (f *textFormat) render(c *Choice) httpx.Object {
+	text := c.Text(reply.Content)
+	withEcho := c.Prompt.Echo != nil && !c.HasBegun
+	if withEcho {
+		text = c.Prompt.Echo.Text + text
 	}
-	f.Usage = usageOf(choices)
-	return &f.envelope
-}
-
-func (f *textFormat) render(c *choice) textChoice {
-	out := textChoice{Index: c.index, Text: c.text(reply.Content), outcome: c.outcome(), promptReport: c.promptReport()}
-	var before echo
-	if f.echoes != nil {
-		before = f.echoes[c.index/c.job.n]
+	body := httpx.NewObject().With("index", c.Index).With("text", text).With("logprobs", f.textScores(c, withEcho))
+	body = f.withOutcome(body, c)
+	if c.HasBegun {
+		return body
 	}
-	echoing := f.echoes != nil && !c.begun
-	if echoing {
-		out.Text = before.text + out.Text
-	}
-	if c.sequence.Logprobs == wire.NoLogprobs {
-		return out
-	}
-	out.Logprobs = newTextLogprobs()
-	if echoing {
-		out.Logprobs.addUnscored(c, c.sequence.Prompt[0], 0)
-		for i, token := range c.promptScores {
-			out.Logprobs.add(c, token, before.offsets[i+1])
-		}
-	}
-	for i, token := range c.tokens {
-		out.Logprobs.add(c, token, before.runes+c.offsets[i])
-	}
-	return out
+	return f.withPrompt(body, c.Prompt)
 }

@@ -1,14 +1,15 @@
 package api
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api/field"
+	"github.com/lockstep/lockstep/coordinator/internal/api/httpx"
 	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
+	"github.com/lockstep/lockstep/coordinator/internal/budget"
 	"github.com/lockstep/lockstep/internal/text/chat"
 )
 
@@ -144,7 +145,7 @@ func readPastCall(id field.Value, function field.Object) pastCall {
 }
 
 // render applies the chat template. It returns nothing once the request has a mistake.
-func (s *server) render(ctx context.Context, c *conversation) string {
+func (s *server) render(e *expenses, c *conversation) string {
 	s.needTokenizer(c.source)
 	if s.Template == nil {
 		c.source.Refuse("needs a chat template, and this model has none; start the server with --chat-template, or use /v1/completions")
@@ -166,9 +167,14 @@ func (s *server) render(ctx context.Context, c *conversation) string {
 	}
 	var text string
 	var err error
-	if input.Messages, err = json.Marshal(messages); err == nil {
-		text, err = s.Template.Render(ctx, input)
-	}
+	size := c.source.Raw()
+	inputBytes := int64(len(tools)+len(input.Kwargs)) + httpx.EscapedLen(size)
+	e.spend(budget.Cost{Purpose: "rendering its messages", ScratchBytes: 4 * inputBytes, IsSlow: inputBytes > quickTextBytes}, func() {
+		if input.Messages, err = json.Marshal(messages); err == nil {
+			text, err = s.Template.Render(e.ctx, input)
+		}
+	})
+	e.reserve(int64(len(text)), "its prompt")
 	if err != nil {
 		c.source.Refuse("does not suit the chat template: %v", err)
 	}
@@ -186,11 +192,11 @@ func (c *conversation) leastBytes() (size int) {
 }
 
 // converse makes a conversation the job's prompt, and says how to read the reply.
-func (s *server) converse(ctx context.Context, j *job, c *conversation, format field.Value) {
+func (s *server) converse(j *job, c *conversation, format field.Value) {
 	if s.Tokenizer != nil && !j.truncates() {
 		s.refuseBySize(c.source, c.leastBytes())
 	}
-	text := s.render(ctx, c)
+	text := s.render(j.expenses, c)
 	constrained := s.constrain(j, &c.tools, format)
 	thinking := strings.HasSuffix(strings.TrimRight(text, " \n"), reply.ThinkOpen)
 	if thinking && constrained {

@@ -57,7 +57,7 @@ func NewDefaults(o Options) (d Defaults, err error) {
 	if err := d.readOverrides(o.GenerationOverrides); err != nil {
 		return d, fmt.Errorf("the sampling defaults (--override-generation-config, --temp and its kin): %w", err)
 	}
-	if d.kwargs, err = field.Parse([]byte(cmp.Or(o.ChatTemplateKwargs, "{}"))); err == nil {
+	if d.kwargs, err = field.Parse(cmp.Or(o.ChatTemplateKwargs, "{}")); err == nil {
 		refuseReservedKwargs(d.kwargs)
 		d.kwargs.Members(maxTemplateKwargs, func(string, field.Value) {}) // so that no request meets that limit
 		err = d.kwargs.Err()
@@ -69,7 +69,7 @@ func NewDefaults(o Options) (d Defaults, err error) {
 }
 
 func (d *Defaults) readOverrides(text string) error {
-	given, err := field.Parse([]byte(cmp.Or(text, "{}")))
+	given, err := field.Parse(cmp.Or(text, "{}"))
 	if err != nil {
 		return err
 	}

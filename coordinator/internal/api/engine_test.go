@@ -14,11 +14,14 @@ import (
 type engine struct {
 	script []int32    // what every sequence generates, until its limits end it
 	group  func() int // how many tokens a sequence gets in a step; nil is one
+	// delayFirst is how many steps the first choice of each prompt waits before it starts.
+	delayFirst int
 
 	unhealthy, refusal error
 	failAfter          int   // steps, after which Next returns failure
 	failure            error // errHang waits for the client to leave
-	hanging            chan struct{}
+	// hanging, if it has room, is told when Next begins to wait.
+	hanging chan struct{}
 
 	mu      sync.Mutex
 	streams []*stream
@@ -72,17 +75,21 @@ func (s *stream) Next(ctx context.Context) (events []request.Event, err error) {
 		if s.engine.failure != errHang { //nolint:errorlint // a marker, never wrapped
 			return nil, s.engine.failure
 		}
-		close(s.engine.hanging)
+		select {
+		case s.engine.hanging <- struct{}{}:
+		default:
+		}
 		<-ctx.Done()
 		return nil, ctx.Err()
 	}
 	s.steps++
 	for i := range s.request.Sequences {
-		if !s.ended[i] {
+		isDelayed := s.request.Sequences[i].Params.Choice == 0 && s.steps <= s.engine.delayFirst
+		if !s.ended[i] && !isDelayed {
 			events = append(events, s.step(i))
 		}
 	}
-	if events == nil {
+	if events == nil && !slices.Contains(s.ended, false) {
 		return nil, io.EOF
 	}
 	return events, nil
@@ -91,7 +98,7 @@ func (s *stream) Next(ctx context.Context) (events []request.Event, err error) {
 func (s *stream) step(i int) request.Event {
 	q, script := &s.request.Sequences[i], s.engine.script
 	event := request.Event{Index: i, CachedTokens: len(q.Prompt) / 2, AcceptedDrafts: 3, RejectedDrafts: 2}
-	if s.steps == 1 && q.PromptLogprobs != wire.NoLogprobs {
+	if s.sent[i] == 0 && q.PromptLogprobs != wire.NoLogprobs {
 		for _, id := range q.Prompt[1:] {
 			event.Prompt = append(event.Prompt, scored(id, q.PromptLogprobs))
 		}

@@ -1,44 +1,89 @@
 package api
 
-import "time"
+import (
+	"time"
 
-// envelope is an answer of the two completion routes, or one chunk of it.
-type envelope[Choice any] struct {
-	ID      string   `json:"id"`
-	Object  string   `json:"object"`
-	Created int64    `json:"created"`
-	Model   string   `json:"model"`
-	Choices []Choice `json:"choices"`
-	Usage   *usage   `json:"usage,omitempty"`
-	promptReport
+	"github.com/lockstep/lockstep/coordinator/internal/api/httpx"
+	"github.com/lockstep/lockstep/coordinator/internal/request"
+	"github.com/lockstep/lockstep/internal/wire"
+)
+
+const endOfEvents httpx.Verbatim = "[DONE]"
+
+// reporting is what a request to one of the two completion routes wants to be told.
+type reporting struct {
+	usageAtEnd, usageInChunks bool
+	tokenIDs                  bool
+	scorer
 }
 
-func newEnvelope[Choice any](id, object, model string) envelope[Choice] {
-	return envelope[Choice]{ID: id, Object: object, Created: time.Now().Unix(), Model: model, Choices: []Choice{}}
+// envelope writes what the answers and chunks of the two completion routes have in common.
+type envelope struct {
+	reporting
+	id, chunkType, model string
+	created              int64
 }
 
-// sendChoice sends a chunk about c. The envelope is reused, since this runs for every token.
-func (e *envelope[Choice]) sendChoice(x *exchange, c *choice, body Choice) {
-	e.Choices, e.Usage = append(e.Choices[:0], body), nil
-	if c.job.usageInChunks {
-		e.Usage = new(usage)
-		e.Usage.add(c, true)
+func newEnvelope(id, chunkType, model string, r reporting) envelope {
+	return envelope{reporting: r, id: id, chunkType: chunkType, model: model, created: time.Now().Unix()}
+}
+
+func (e *envelope) wrap(objectType string, choices httpx.List) httpx.Object {
+	return httpx.NewObject().With("id", e.id).With("object", objectType).With("created", e.created).With("model", e.model).With("choices", choices)
+}
+
+// chunk wraps what is new of one choice.
+func (e *envelope) chunk(c *Choice, body httpx.Object) httpx.Object {
+	chunk := e.wrap(e.chunkType, httpx.List{Len: 1, Item: func(int) any { return body }})
+	if e.usageInChunks {
+		return chunk.With("usage", usageOf(c.Usage()))
 	}
-	x.event("", e)
-	e.promptReport = promptReport{}
+	return chunk
 }
 
-func (e *envelope[Choice]) sendEnd(x *exchange, choices []choice) {
-	if choices[0].job.usageAtEnd {
-		e.Choices, e.Usage = e.Choices[:0], usageOf(choices)
-		x.event("", e)
+// wrapWhole renders each choice only when its turn to be written has come.
+func (e *envelope) wrapWhole(objectType string, choices []Choice, render func(*Choice) httpx.Object) httpx.Object {
+	list := httpx.List{Len: len(choices), Item: func(i int) any { return render(&choices[i]) }}
+	return e.wrap(objectType, list).With("usage", usageOf(TotalUsage(choices)))
+}
+
+func (e *envelope) sendEnd(x *httpx.Exchange, choices []Choice) {
+	if e.usageAtEnd {
+		x.Event("", e.wrap(e.chunkType, httpx.List{}).With("usage", usageOf(TotalUsage(choices))))
 	}
-	x.eventsDone()
+	x.Event("", endOfEvents)
 }
 
-func (e *envelope[Choice]) sendFailure(x *exchange, f failure) {
-	x.event("", failureBody{f})
-	x.eventsDone()
+func (e *envelope) sendFailure(x *httpx.Exchange, cause *httpx.Error) {
+	x.Event("", errorBody(cause))
+	x.Event("", endOfEvents)
+}
+
+// withOutcome adds the members with which the choices of both routes end.
+func (e *envelope) withOutcome(body httpx.Object, c *Choice) httpx.Object {
+	var finish any
+	switch {
+	case c.Finish == request.Stopped && c.Calls() > 0:
+		finish = "tool_calls"
+	case c.Finish != "":
+		finish = string(c.Finish)
+	}
+	body = body.With("finish_reason", finish).With("stop_reason", c.StopReason)
+	if e.tokenIDs {
+		return body.With("token_ids", httpx.List{Len: len(c.Tokens), Item: func(i int) any { return c.Tokens[i].ID }})
+	}
+	return body
+}
+
+// withPrompt adds what vLLM tells of the prompt: within each choice of a completion, and once for a chat.
+func (e *envelope) withPrompt(body httpx.Object, p *Prompt) httpx.Object {
+	if e.tokenIDs {
+		body = body.With("prompt_token_ids", httpx.List{Len: len(p.Tokens), Item: func(i int) any { return p.Tokens[i] }})
+	}
+	if e.promptLogprobs != wire.NoLogprobs {
+		body = body.With("prompt_logprobs", e.promptScores(p))
+	}
+	return body
 }
 
 type usage struct {
@@ -55,23 +100,11 @@ type usage struct {
 	} `json:"completion_tokens_details"`
 }
 
-// usageOf counts each prompt once, however many choices it has.
-func usageOf(choices []choice) *usage {
-	total := new(usage)
-	for i := range choices {
-		total.add(&choices[i], choices[i].sequence.Params.Choice == 0)
-	}
-	return total
-}
-
-func (u *usage) add(c *choice, withPrompt bool) {
-	if withPrompt {
-		u.PromptTokens += len(c.sequence.Prompt)
-		u.Prompt.Cached += c.cached
-	}
-	u.CompletionTokens += c.generated
-	u.TotalTokens = u.PromptTokens + u.CompletionTokens
-	u.Completion.Reasoning += c.reasoned
-	u.Completion.Accepted += c.accepted
-	u.Completion.Rejected += c.rejected
+func usageOf(counts Usage) *usage {
+	u := &usage{PromptTokens: counts.Prompt, CompletionTokens: counts.Generated, TotalTokens: counts.Prompt + counts.Generated}
+	u.Prompt.Cached = counts.Cached
+	u.Completion.Reasoning = counts.Reasoned
+	u.Completion.Accepted = counts.AcceptedDrafts
+	u.Completion.Rejected = counts.RejectedDrafts
+	return u
 }

@@ -1,14 +1,9 @@
 package api
 
 import (
-	"context"
-	"errors"
-	"fmt"
 	"net/http"
-	"time"
 
-	"github.com/lockstep/lockstep/coordinator/internal/api/field"
-	"github.com/lockstep/lockstep/coordinator/internal/request"
+	"github.com/lockstep/lockstep/coordinator/internal/api/httpx"
 	"github.com/lockstep/lockstep/internal/fault"
 )
 
@@ -19,15 +14,7 @@ type failure struct {
 	Param   *string      `json:"param"`
 	Code    int          `json:"code"`
 	Fault   *fault.Error `json:"fault,omitempty"`
-
-	retryAfter time.Duration
 }
-
-type failureBody struct {
-	Error failure `json:"error"`
-}
-
-func (f failure) Error() string { return f.Message }
 
 var failureTypes = map[int]string{
 	http.StatusBadRequest:            "BadRequestError",
@@ -42,47 +29,17 @@ var failureTypes = map[int]string{
 	http.StatusServiceUnavailable:    "ServiceUnavailableError",
 }
 
-// ErrorBody is the JSON with which every route reports an error.
-func ErrorBody(status int, err error) any { return failureBody{refusal(status, "%s", err)} }
-
-func refusal(status int, format string, args ...any) failure {
-	return failure{Message: fmt.Sprintf(format, args...)}.withStatus(status)
-}
-
-func (f failure) withStatus(status int) failure {
-	f.Code, f.Type = status, failureTypes[status]
-	if status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable {
-		f.retryAfter = max(f.retryAfter, time.Second)
+func failureOf(e *httpx.Error) *failure {
+	f := &failure{Message: e.Message, Type: failureTypes[e.Status], Code: e.Status, Fault: e.Fault}
+	if e.Field != "" {
+		f.Param = &e.Field
 	}
 	return f
 }
 
-func (f failure) about(param string) failure {
-	if param != "" {
-		f.Param = &param
-	}
-	return f
-}
+func errorBody(e *httpx.Error) any { return httpx.NewObject().With("error", failureOf(e)) }
 
-// failureOf is the one place that gives an error its status.
-func failureOf(err error) failure {
-	if f, ok := errors.AsType[failure](err); ok {
-		return f
-	}
-	f := failure{Message: err.Error()}
-	if mistake, ok := errors.AsType[*field.Error](err); ok {
-		return f.withStatus(http.StatusBadRequest).about(mistake.Param)
-	}
-	f.Fault, _ = errors.AsType[*fault.Error](err)
-	cause, unavailable := errors.AsType[*request.Unavailable](err)
-	if unavailable {
-		f.retryAfter = cause.RetryAfter
-	}
-	switch {
-	case unavailable && cause.Overloaded:
-		return f.withStatus(http.StatusTooManyRequests)
-	case f.retryAfter > 0, errors.Is(err, context.Canceled):
-		return f.withStatus(http.StatusServiceUnavailable)
-	}
-	return f.withStatus(http.StatusInternalServerError)
+// ErrorBody is the JSON with which the routes under /debug/ report an error.
+func ErrorBody(status int, err error) any {
+	return map[string]*failure{"error": failureOf(httpx.Errorf(status, "%s", err))}
 }

@@ -1,94 +1,92 @@
 package api
 
 import (
-	"errors"
-	"io"
+	"context"
 	"net/http"
-	"slices"
+	"strings"
 
-	"go.opentelemetry.io/otel/propagation"
-
+	"github.com/lockstep/lockstep/coordinator/internal/api/httpx"
+	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
+	"github.com/lockstep/lockstep/coordinator/internal/budget"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
+	"github.com/lockstep/lockstep/internal/wire"
 )
 
 // format is a route's way of writing an answer. A streamed answer takes each choice's unsent output
 // after every step, and a whole one takes the same output once, at the end.
 type format interface {
-	sendChunk(x *exchange, c *choice)
-	sendEnd(x *exchange, choices []choice)
-	sendFailure(x *exchange, f failure)
-	whole(choices []choice) any
+	sendChunk(x *httpx.Exchange, c *Choice)
+	sendEnd(x *httpx.Exchange, choices []Choice)
+	sendFailure(x *httpx.Exchange, e *httpx.Error)
+	whole(choices []Choice) any
 }
 
-var errUnfinished = errors.New("the engine ended the request before all of its choices had finished")
+type sender struct {
+	*httpx.Exchange
+	format format
+}
+
+func (s sender) Send(c *Choice) { s.format.sendChunk(s.Exchange, c) }
+
+// expenses charges a request for its work. It keeps the first refusal, and does no work after one.
+type expenses struct {
+	ctx     context.Context
+	account *budget.Account
+	cores   *budget.Cores
+	err     error
+}
+
+func (s *server) expensesOf(x *httpx.Exchange) *expenses {
+	return &expenses{ctx: x.Context(), account: x.Account, cores: s.Cores}
+}
+
+func (e *expenses) spend(cost budget.Cost, work func()) {
+	if e.err == nil {
+		e.err = e.cores.Spend(e.ctx, e.account, cost, func() error { work(); return nil })
+	}
+}
+
+func (e *expenses) reserve(bytes int64, purpose string) {
+	if e.err == nil {
+		e.err = e.account.Reserve(bytes, purpose)
+	}
+}
+
+func (j *job) keepsTokens() bool { return j.tokenIDs || j.sequence.Logprobs != wire.NoLogprobs }
 
 // generate runs a job's sequences to their end. A stream's headers wait for its first output,
 // so a request that fails in the queue still gets its status.
-func (s *server) generate(x *exchange, j *job, sequences []request.Sequence, f format) error {
-	ctx := propagation.TraceContext{}.Extract(x.req.Context(), propagation.HeaderCarrier(x.req.Header))
-	stream, err := s.Engine.Submit(ctx, &request.Request{ID: x.id, Priority: j.priority, CacheSalt: j.salt, Sequences: sequences})
+func (s *server) generate(x *httpx.Exchange, j *job, f format) error {
+	expected := j.expectedReplyBytes()
+	j.expenses.reserve(j.queuedBytes(s.Vocab)+j.promptScoreBytes()+expected, "its sequences and its reply")
+	if j.expenses.err != nil {
+		return j.expenses.err
+	}
+	j.meter = newReplyMeter(x.Account, expected, s.MaxModelLen)
+	j.vocabulary = s.vocabulary
+	j.stops = reply.NewStops(j.stopTexts, j.keepStop)
+	ctx := j.expenses.ctx
+	stream, err := s.Engine.Submit(ctx, &request.Request{ID: x.ID(), Priority: j.priority, CacheSalt: strings.Clone(j.salt), Sequences: j.sequences})
 	if err != nil {
 		return err
 	}
-	defer stream.Close()
-
-	choices := make([]choice, len(sequences))
-	for i := range choices {
-		choices[i] = newChoice(j, s.vocabulary, i, &sequences[i])
+	r := newRun(j, stream)
+	if j.stream {
+		err = r.stream(ctx, sender{x, f})
+	} else {
+		err = r.collect(ctx)
 	}
-	var changed []*choice
-	for running := len(choices); running > 0; {
-		if err := x.flush(); err != nil {
-			return err
-		}
-		events, err := stream.Next(ctx)
-		if err != nil {
-			return abort(x, f, err)
-		}
-		changed = apply(events, choices, stream, changed[:0])
-		for _, c := range changed {
-			if c.finish != "" {
-				running--
-			}
-			if j.stream {
-				f.sendChunk(x, c)
-				c.markSent()
-			}
-		}
+	stream.Close()
+	switch {
+	case err != nil && x.Answered():
+		f.sendFailure(x, httpx.ErrorOf(err))
+		_ = x.Flush() // The first error says more.
+		return err
+	case err != nil:
+		return err
+	case !j.stream:
+		return x.Send(http.StatusOK, f.whole(r.choices))
 	}
-	stream.Close() // the last write may be slow
-	if !j.stream {
-		return x.send(http.StatusOK, f.whole(choices))
-	}
-	f.sendEnd(x, choices)
-	return x.flush()
-}
-
-// apply gives events to their choices, and appends each of those to changed, once.
-func apply(events []request.Event, choices []choice, stream request.Stream, changed []*choice) []*choice {
-	for i := range events {
-		event := &events[i]
-		c := &choices[event.Index]
-		if c.finish != "" {
-			continue
-		}
-		if c.add(event); c.finish != "" && event.Finish == "" {
-			stream.Stop(c.index)
-		}
-		if !slices.Contains(changed, c) {
-			changed = append(changed, c)
-		}
-	}
-	return changed
-}
-
-func abort(x *exchange, f format, err error) error {
-	if errors.Is(err, io.EOF) {
-		err = errUnfinished
-	}
-	if x.answered {
-		f.sendFailure(x, failureOf(err))
-		_ = x.flush() // err says more
-	}
-	return err
+	f.sendEnd(x, r.choices)
+	return x.Flush()
 }

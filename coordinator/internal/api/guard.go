@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api/field"
+	"github.com/lockstep/lockstep/coordinator/internal/api/httpx"
 )
 
 // guard decides who may call: by key, and for browsers by the page's origin.
@@ -25,11 +26,11 @@ func newGuard(keys, origins []string) guard {
 	return g
 }
 
-func (g *guard) checkKey(x *exchange) error {
+func (g *guard) checkKey(x *httpx.Exchange) error {
 	if len(g.keys) == 0 {
 		return nil
 	}
-	scheme, key, _ := strings.Cut(x.req.Header.Get("Authorization"), " ")
+	scheme, key, _ := strings.Cut(x.Request.Header.Get("Authorization"), " ")
 	given := sha256.Sum256([]byte(strings.TrimSpace(key)))
 	matches := 0
 	for _, known := range g.keys {
@@ -38,25 +39,25 @@ func (g *guard) checkKey(x *exchange) error {
 	if matches == 1 && strings.EqualFold(scheme, "Bearer") {
 		return nil
 	}
-	x.w.Header().Set("WWW-Authenticate", "Bearer")
-	return refusal(http.StatusUnauthorized,
+	x.Writer.Header().Set("WWW-Authenticate", "Bearer")
+	return httpx.Errorf(http.StatusUnauthorized,
 		"the API key is missing or wrong; send the server's --api-key as the header Authorization: Bearer KEY")
 }
 
 // checkOrigin adds the CORS headers and answers a preflight. Withholding the headers is not enough to keep
 // other sites out, since a browser posts a form's kind of request without asking first.
-func (g *guard) checkOrigin(x *exchange) (preflight bool, err error) {
-	header, origin := x.w.Header(), x.req.Header.Get("Origin")
+func (g *guard) checkOrigin(x *httpx.Exchange) (preflight bool, err error) {
+	header, origin := x.Writer.Header(), x.Request.Header.Get("Origin")
 	if len(g.origins) > 0 {
 		header.Add("Vary", "Origin")
 	}
 	if origin == "" {
 		return false, nil
 	}
-	preflight = x.req.Method == http.MethodOptions
+	preflight = x.Request.Method == http.MethodOptions
 	if !slices.Contains(g.origins, origin) && !slices.Contains(g.origins, "*") {
-		if preflight || g.crossSite.Check(x.req) != nil {
-			return false, refusal(http.StatusForbidden,
+		if preflight || g.crossSite.Check(x.Request) != nil {
+			return false, httpx.Errorf(http.StatusForbidden,
 				"pages from %s may not call this server; add that origin to --allowed-origins", field.Shorten(origin))
 		}
 		return false, nil
@@ -65,9 +66,9 @@ func (g *guard) checkOrigin(x *exchange) (preflight bool, err error) {
 	header.Set("Access-Control-Expose-Headers", "X-Request-Id, Retry-After")
 	if preflight {
 		header.Set("Access-Control-Allow-Methods", "GET, POST")
-		header.Set("Access-Control-Allow-Headers", x.req.Header.Get("Access-Control-Request-Headers"))
+		header.Set("Access-Control-Allow-Headers", x.Request.Header.Get("Access-Control-Request-Headers"))
 		header.Set("Access-Control-Max-Age", "600")
-		x.w.WriteHeader(http.StatusNoContent)
+		x.Writer.WriteHeader(http.StatusNoContent)
 	}
 	return preflight, nil
 }

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"unicode/utf8"
 
+	"github.com/lockstep/lockstep/coordinator/internal/api/httpx"
 	"github.com/lockstep/lockstep/internal/wire"
 )
 
@@ -18,10 +19,18 @@ func finite(logprob float32) float32 {
 	return lowestLogprob
 }
 
+// scorer writes logprobs. Its lists are made as they are written, because their JSON is many times the size of the scores.
+type scorer struct {
+	bytesOf     func(id int32) []byte
+	tokensAsIDs bool
+	// These count the candidates to report, or are wire.NoLogprobs.
+	logprobs, promptLogprobs int
+}
+
 // tokenName spells a token that is not whole characters by its bytes, so that two such stay distinct as keys.
-func (c *choice) tokenName(id int32) string {
-	raw := c.vocabulary.bytes(id)
-	if c.job.tokensAsIDs || len(raw) == 0 {
+func (s *scorer) tokenName(id int32) string {
+	raw := s.bytesOf(id)
+	if s.tokensAsIDs || len(raw) == 0 {
 		return "token_id:" + strconv.Itoa(int(id))
 	}
 	if utf8.Valid(raw) {
@@ -39,76 +48,102 @@ func likeliest(token wire.Token, count int) []wire.Candidate {
 	return token.Top[:min(count, len(token.Top))]
 }
 
-// textLogprobs is the completions route's shape. An echoed prompt's first token has nulls.
-type textLogprobs struct {
-	TextOffset    []int                `json:"text_offset"`
-	Tokens        []string             `json:"tokens"`
-	TokenLogprobs []*float32           `json:"token_logprobs"`
-	TopLogprobs   []map[string]float32 `json:"top_logprobs"`
+// scoredText is the tokens of a completion, after those of its prompt if that is echoed.
+type scoredText struct {
+	choice *Choice
+	// echoed counts the prompt's tokens that come first.
+	echoed int
 }
 
-func newTextLogprobs() *textLogprobs {
-	return &textLogprobs{[]int{}, []string{}, []*float32{}, []map[string]float32{}}
+// at returns a token and its offset in the text. An echoed prompt's first token has no score.
+func (t scoredText) at(i int) (token wire.Token, offset int) {
+	p := t.choice.Prompt
+	if i >= t.echoed {
+		if p.Echo != nil {
+			offset = p.Echo.Runes
+		}
+		return t.choice.Tokens[i-t.echoed], offset + t.choice.Offsets[i-t.echoed]
+	}
+	if i == 0 {
+		return wire.Token{ID: p.Tokens[0]}, 0
+	}
+	return p.Scores[i-1], p.Echo.Offsets[i]
 }
 
-func (l *textLogprobs) addUnscored(c *choice, id int32, offset int) {
-	l.TextOffset, l.Tokens = append(l.TextOffset, offset), append(l.Tokens, c.tokenName(id))
-	l.TokenLogprobs, l.TopLogprobs = append(l.TokenLogprobs, nil), append(l.TopLogprobs, nil)
+func (t scoredText) column(value func(token wire.Token, offset int) any) httpx.List {
+	return httpx.List{Len: t.echoed + len(t.choice.Tokens), Item: func(i int) any { return value(t.at(i)) }}
 }
 
-func (l *textLogprobs) add(c *choice, token wire.Token, offset int) {
-	name, logprob := c.tokenName(token.ID), finite(token.Logprob)
-	top := map[string]float32{name: logprob}
-	for _, candidate := range likeliest(token, c.sequence.Logprobs) {
+// scores is a column that has null for the token without a score.
+func (t scoredText) scores(value func(wire.Token) any) httpx.List {
+	return httpx.List{Len: t.echoed + len(t.choice.Tokens), Item: func(i int) any {
+		if i == 0 && t.echoed > 0 {
+			return nil
+		}
+		token, _ := t.at(i)
+		return value(token)
+	}}
+}
+
+// textScores has the completions route's shape.
+func (s *scorer) textScores(c *Choice, withEcho bool) any {
+	if s.logprobs == wire.NoLogprobs {
+		return nil
+	}
+	text := scoredText{choice: c}
+	if withEcho {
+		text.echoed = 1 + len(c.Prompt.Scores)
+	}
+	return httpx.NewObject().
+		With("text_offset", text.column(func(_ wire.Token, offset int) any { return offset })).
+		With("tokens", text.column(func(token wire.Token, _ int) any { return s.tokenName(token.ID) })).
+		With("token_logprobs", text.scores(func(token wire.Token) any { return finite(token.Logprob) })).
+		With("top_logprobs", text.scores(s.topByName))
+}
+
+func (s *scorer) topByName(token wire.Token) any {
+	top := map[string]float32{s.tokenName(token.ID): finite(token.Logprob)}
+	for _, candidate := range likeliest(token, s.logprobs) {
 		// Two ids can spell the same text. The likelier one keeps the key.
-		other := c.tokenName(candidate.ID)
-		if known, ok := top[other]; !ok || candidate.Logprob > known {
-			top[other] = finite(candidate.Logprob)
+		name := s.tokenName(candidate.ID)
+		if known, ok := top[name]; !ok || candidate.Logprob > known {
+			top[name] = finite(candidate.Logprob)
 		}
 	}
-	l.TextOffset, l.Tokens = append(l.TextOffset, offset), append(l.Tokens, name)
-	l.TokenLogprobs, l.TopLogprobs = append(l.TokenLogprobs, &logprob), append(l.TopLogprobs, top)
-}
-
-type chatLogprobs struct {
-	Content []chatLogprob `json:"content"`
+	return top
 }
 
 type chatLogprob struct {
-	Token   string        `json:"token"`
-	Logprob float32       `json:"logprob"`
-	Bytes   []int         `json:"bytes"` // a []byte would be written as base64
-	Top     []chatLogprob `json:"top_logprobs,omitzero"`
+	Token   string  `json:"token"`
+	Logprob float32 `json:"logprob"`
+	// Bytes holds numbers, because a []byte would be written as base64.
+	Bytes []int         `json:"bytes"`
+	Top   []chatLogprob `json:"top_logprobs,omitzero"`
 }
 
-func (c *choice) chatLogprobs() *chatLogprobs {
-	if c.sequence.Logprobs == wire.NoLogprobs {
+// chatScores has the chat route's shape.
+func (s *scorer) chatScores(c *Choice) any {
+	if s.logprobs == wire.NoLogprobs {
 		return nil
 	}
-	content := make([]chatLogprob, len(c.tokens))
-	for i, token := range c.tokens {
-		content[i] = c.chatLogprob(token.ID, token.Logprob)
-		content[i].Top = make([]chatLogprob, len(token.Top))
+	return httpx.NewObject().With("content", httpx.List{Len: len(c.Tokens), Item: func(i int) any {
+		token := c.Tokens[i]
+		entry := s.chatLogprob(token.ID, token.Logprob)
+		entry.Top = make([]chatLogprob, len(token.Top))
 		for k, candidate := range token.Top {
-			content[i].Top[k] = c.chatLogprob(candidate.ID, candidate.Logprob)
+			entry.Top[k] = s.chatLogprob(candidate.ID, candidate.Logprob)
 		}
-	}
-	return &chatLogprobs{content}
+		return entry
+	}})
 }
 
-func (c *choice) chatLogprob(id int32, logprob float32) chatLogprob {
-	raw := c.vocabulary.bytes(id)
+func (s *scorer) chatLogprob(id int32, logprob float32) chatLogprob {
+	raw := s.bytesOf(id)
 	numbers := make([]int, len(raw))
 	for i, b := range raw {
 		numbers[i] = int(b)
 	}
-	return chatLogprob{Token: c.tokenName(id), Logprob: finite(logprob), Bytes: numbers}
-}
-
-// promptReport is what vLLM tells of the prompt: within each choice of a completion, and once for a chat.
-type promptReport struct {
-	PromptTokenIDs []int32                   `json:"prompt_token_ids,omitempty"`
-	PromptLogprobs []map[int32]promptLogprob `json:"prompt_logprobs,omitempty"`
+	return chatLogprob{Token: s.tokenName(id), Logprob: finite(logprob), Bytes: numbers}
 }
 
 type promptLogprob struct {
@@ -117,23 +152,17 @@ type promptLogprob struct {
 	Token   string  `json:"decoded_token"`
 }
 
-func (c *choice) promptReport() (report promptReport) {
-	if c.begun {
-		return report
-	}
-	if c.job.tokenIDs {
-		report.PromptTokenIDs = c.sequence.Prompt
-	}
-	if c.job.promptLogprobs == wire.NoLogprobs {
-		return report
-	}
-	report.PromptLogprobs = make([]map[int32]promptLogprob, 1, len(c.sequence.Prompt))
-	for _, token := range c.promptScores {
-		entry := map[int32]promptLogprob{token.ID: {finite(token.Logprob), token.Rank, c.tokenName(token.ID)}}
-		for i, candidate := range likeliest(token, c.job.promptLogprobs) {
-			entry[candidate.ID] = promptLogprob{finite(candidate.Logprob), int32(i + 1), c.tokenName(candidate.ID)}
+// promptScores has vLLM's shape, in which the first token has null.
+func (s *scorer) promptScores(p *Prompt) httpx.List {
+	return httpx.List{Len: 1 + len(p.Scores), Item: func(i int) any {
+		if i == 0 {
+			return nil
 		}
-		report.PromptLogprobs = append(report.PromptLogprobs, entry)
-	}
-	return report
+		token := p.Scores[i-1]
+		entry := map[int32]promptLogprob{token.ID: {finite(token.Logprob), token.Rank, s.tokenName(token.ID)}}
+		for k, candidate := range likeliest(token, s.promptLogprobs) {
+			entry[candidate.ID] = promptLogprob{finite(candidate.Logprob), int32(k + 1), s.tokenName(candidate.ID)}
+		}
+		return entry
+	}}
 }

@@ -1,12 +1,15 @@
 package api
 
 import (
+	"cmp"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api/field"
-	"github.com/lockstep/lockstep/coordinator/internal/request"
+	"github.com/lockstep/lockstep/coordinator/internal/budget"
+	"github.com/lockstep/lockstep/internal/wire"
 )
 
 // prompt is one prompt, given as text or as ids.
@@ -62,28 +65,47 @@ func (s *server) refuseLength(v field.Value, tokens string) {
 }
 
 // plan tokenizes the prompts and makes n sequences of each.
-func (s *server) plan(j *job, addSpecial bool) ([]request.Sequence, error) {
+func (s *server) plan(j *job, addSpecial bool) error {
 	addSpecial = j.body.Get("add_special_tokens").Bool(addSpecial)
 	keep := s.readTruncation(j)
-	var sequences []request.Sequence
-	for i := 0; i < len(j.prompts) && j.body.Err() == nil; i++ {
+	textBytes := 0
+	for _, p := range j.prompts {
+		textBytes += len(p.text)
+	}
+	for i := 0; i < len(j.prompts) && j.body.Err() == nil && j.expenses.err == nil; i++ {
 		p := &j.prompts[i]
 		if p.isText {
-			s.encode(p, addSpecial, j.truncates())
+			s.encode(j, p, addSpecial, textBytes > quickTextBytes)
 		}
 		if len(p.ids) > keep {
 			p.ids, p.truncated = p.ids[len(p.ids)-keep:], true
 		}
+		// The copy lets go of the tokens that were cut off.
+		p.ids = slices.Clone(p.ids)
+		j.expenses.reserve(promptTokenBytes*int64(len(p.ids)), "its prompts")
 		sequence := j.sequence
 		sequence.Prompt, sequence.MaxTokens = p.ids, s.fit(j, p)
 		if !j.seeded {
 			sequence.Params.Seed = s.newSeed()
 		}
+		j.shared = append(j.shared, Prompt{Tokens: p.ids, awaitsScores: sequence.PromptLogprobs != wire.NoLogprobs})
 		for sequence.Params.Choice = 0; sequence.Params.Choice < j.n; sequence.Params.Choice++ {
-			sequences = append(sequences, sequence)
+			j.sequences = append(j.sequences, sequence)
+			sequence.PromptLogprobs = wire.NoLogprobs
 		}
 	}
-	return sequences, j.body.Err()
+	return cmp.Or(j.expenses.err, j.body.Err())
+}
+
+// A text up to this size is rendered and tokenized in some tens of milliseconds.
+const quickTextBytes = 64 << 10
+
+func tokenizingCost(textBytes int, isSlow bool) budget.Cost {
+	cost := budget.Cost{Purpose: "tokenizing its prompt", IsSlow: isSlow}
+	if isSlow {
+		cost.ScratchBytes = 64 * int64(textBytes)
+	}
+	return cost
 }
 
 // newSeed is for a sequence whose request has none. With a seed of the server's, a run can be repeated.
@@ -109,14 +131,14 @@ func (s *server) readTruncation(j *job) int {
 	return keep
 }
 
-func (s *server) encode(p *prompt, addSpecial, anyLength bool) {
+func (s *server) encode(j *job, p *prompt, addSpecial, isSlow bool) {
 	if s.needTokenizer(p.source); s.Tokenizer == nil {
 		return
 	}
-	if !anyLength && (s.refuseBySize(p.source, len(p.text)) || s.refuseByStart(p)) {
+	if !j.truncates() && (s.refuseBySize(p.source, len(p.text)) || s.refuseByStart(j.expenses, p)) {
 		return
 	}
-	p.ids = s.Tokenizer.Encode(p.text, addSpecial)
+	j.expenses.spend(tokenizingCost(len(p.text), isSlow), func() { p.ids = s.Tokenizer.Encode(p.text, addSpecial) })
 	for _, id := range p.ids {
 		if int(id) >= s.Vocab {
 			p.source.Refuse("has the token %q, which is in the tokenizer but not in the model", s.vocabulary.bytes(id))
@@ -134,7 +156,7 @@ func (s *server) refuseBySize(v field.Value, size int) bool {
 }
 
 // refuseByStart refuses a huge text that has only short tokens, or whose start alone overfills the context.
-func (s *server) refuseByStart(p *prompt) bool {
+func (s *server) refuseByStart(e *expenses, p *prompt) bool {
 	const generousBytesPerToken, quickToTokenize = 12, 32 << 10
 	size := max(generousBytesPerToken*s.MaxModelLen, quickToTokenize)
 	if len(p.text) < 2*size {
@@ -142,7 +164,7 @@ func (s *server) refuseByStart(p *prompt) bool {
 	}
 	least := (len(p.text) - 1) / s.vocabulary.longestIn(p.text)
 	if least <= s.MaxModelLen {
-		least = len(s.Tokenizer.Encode(p.text[:size], false))
+		e.spend(tokenizingCost(size, true), func() { least = len(s.Tokenizer.Encode(p.text[:size], false)) })
 	}
 	if least > s.MaxModelLen {
 		s.refuseLength(p.source, "more than "+strconv.Itoa(least))

@@ -5,11 +5,12 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api/field"
+	"github.com/lockstep/lockstep/coordinator/internal/api/httpx"
 	"github.com/lockstep/lockstep/internal/wire"
 )
 
 // responses serves the Responses API without its stored state: a client sends the whole conversation each time.
-func (s *server) responses(x *exchange) error {
+func (s *server) responses(x *httpx.Exchange) error {
 	j, err := s.readJob(x)
 	if err != nil {
 		return err
@@ -17,13 +18,12 @@ func (s *server) responses(x *exchange) error {
 	j.refuseForResponses()
 	s.readMaxTokens(j, j.body.Get("max_output_tokens").Or(j.body.Get("max_tokens")), unlimited, 1)
 	c := readInput(j.body)
-	s.converse(x.req.Context(), j, c, j.body.Get("text").Object().Get("format"))
+	s.converse(j, c, j.body.Get("text").Object().Get("format"))
 	f := &responseFormat{response: s.newResponse(x, j)}
-	sequences, err := s.plan(j, false)
-	if err != nil {
+	if err := s.plan(j, false); err != nil {
 		return err
 	}
-	return s.generate(x, j, sequences, f)
+	return s.generate(x, j, f)
 }
 
 func (j *job) refuseForResponses() {
@@ -97,7 +97,7 @@ func (c *conversation) assistantTurn() *message {
 	return c.last()
 }
 
-func (s *server) newResponse(x *exchange, j *job) response {
+func (s *server) newResponse(x *httpx.Exchange, j *job) response {
 	repeat := func(name, fallback string) json.RawMessage {
 		if v := j.body.Get(name); v.Present() {
 			return json.RawMessage(v.Raw())
@@ -106,7 +106,7 @@ func (s *server) newResponse(x *exchange, j *job) response {
 	}
 	j.body.Get("metadata").Object()
 	return response{
-		ID: "resp_" + x.id, Object: "response", CreatedAt: time.Now().Unix(), Model: s.Names[0],
+		ID: "resp_" + x.ID(), Object: "response", CreatedAt: time.Now().Unix(), Model: s.Names[0],
 		Status: inProgress, Output: []*outputItem{},
 		Temperature: j.sequence.Params.Temperature, TopP: j.sequence.Params.TopP,
 		Instructions:      repeat("instructions", "null"),

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"strings"
 
+	"github.com/lockstep/lockstep/coordinator/internal/api/httpx"
 	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
 )
@@ -95,7 +96,7 @@ var textEvents = map[reply.Kind]string{
 // responseFormat builds the response item by item. A whole answer is a stream whose events go nowhere.
 type responseFormat struct {
 	response response
-	out      *exchange // nil unless streamed
+	out      *httpx.Exchange // nil unless streamed
 	events   int
 
 	open *outputItem // the item that is being written
@@ -103,13 +104,13 @@ type responseFormat struct {
 	text strings.Builder
 }
 
-func (f *responseFormat) sendChunk(x *exchange, c *choice) {
+func (f *responseFormat) sendChunk(x *httpx.Exchange, c *Choice) {
 	f.out = x
-	if !c.begun {
+	if !c.HasBegun {
 		f.emit(responseEvent{Type: "response.created", Response: &f.response})
 		f.emit(responseEvent{Type: "response.in_progress", Response: &f.response})
 	}
-	for _, part := range c.parts {
+	for _, part := range c.Parts {
 		if f.open == nil || part.Kind != f.kind {
 			f.closeItem(completed)
 			f.openItem(part)
@@ -123,17 +124,17 @@ func (f *responseFormat) sendChunk(x *exchange, c *choice) {
 	}
 }
 
-func (f *responseFormat) sendEnd(_ *exchange, choices []choice) {
+func (f *responseFormat) sendEnd(_ *httpx.Exchange, choices []Choice) {
 	r := &f.response
 	r.Status = completed
-	if choices[0].finish == request.Length {
+	if choices[0].Finish == request.Length {
 		r.Status, r.Incomplete = incomplete, map[string]string{"reason": "max_output_tokens"}
 	}
 	if len(r.Output) == 0 {
 		f.openItem(reply.Part{Kind: reply.Content})
 	}
 	f.closeItem(r.Status)
-	u := usageOf(choices)
+	u := usageOf(TotalUsage(choices))
 	r.Usage = &responseUsage{
 		InputTokens: u.PromptTokens, OutputTokens: u.CompletionTokens, TotalTokens: u.TotalTokens,
 		InputDetails:  map[string]int{"cached_tokens": u.Prompt.Cached, "cache_write_tokens": 0},
@@ -143,13 +144,13 @@ func (f *responseFormat) sendEnd(_ *exchange, choices []choice) {
 }
 
 // sendFailure also gives the event an error member, which is what makes OpenAI's clients raise.
-func (f *responseFormat) sendFailure(_ *exchange, cause failure) {
+func (f *responseFormat) sendFailure(_ *httpx.Exchange, cause *httpx.Error) {
 	f.closeItem(incomplete)
 	f.response.Status, f.response.Error = failed, map[string]string{"code": "server_error", "message": cause.Message}
-	f.emit(responseEvent{Type: "response.failed", Response: &f.response, Error: &cause})
+	f.emit(responseEvent{Type: "response.failed", Response: &f.response, Error: failureOf(cause)})
 }
 
-func (f *responseFormat) whole(choices []choice) any {
+func (f *responseFormat) whole(choices []Choice) any {
 	f.sendChunk(nil, &choices[0])
 	f.sendEnd(nil, choices)
 	return &f.response
@@ -161,11 +162,11 @@ func (f *responseFormat) openItem(first reply.Part) {
 	f.text.Reset()
 	switch first.Kind {
 	case reply.Content:
-		item.ID, item.Type, item.Role, item.Content = "msg_"+randomID(), "message", "assistant", []contentPart{}
+		item.ID, item.Type, item.Role, item.Content = "msg_"+httpx.RandomID(), "message", "assistant", []contentPart{}
 	case reply.Reasoning:
-		item.ID, item.Type, item.Summary, item.Content = "rs_"+randomID(), "reasoning", []struct{}{}, []contentPart{}
+		item.ID, item.Type, item.Summary, item.Content = "rs_"+httpx.RandomID(), "reasoning", []struct{}{}, []contentPart{}
 	default:
-		item.ID, item.Type, item.CallID = "fc_"+randomID(), "function_call", "call_"+randomID()
+		item.ID, item.Type, item.CallID = "fc_"+httpx.RandomID(), "function_call", "call_"+httpx.RandomID()
 		item.Name, item.Arguments, f.kind = first.Text, new(""), reply.Arguments
 	}
 	f.response.Output = append(f.response.Output, item)
@@ -225,6 +226,6 @@ func (f *responseFormat) emit(event responseEvent) {
 	if f.out != nil {
 		event.Sequence = f.events
 		f.events++
-		f.out.event(event.Type, &event)
+		f.out.Event(event.Type, &event)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api/field"
+	"github.com/lockstep/lockstep/coordinator/internal/api/httpx"
 	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
 	"github.com/lockstep/lockstep/internal/wire"
@@ -16,18 +17,25 @@ import (
 
 // job is a request as its fields describe it, whatever the route.
 type job struct {
-	body field.Object
+	body     field.Object
+	expenses *expenses
 
-	prompts  []prompt
-	n        int              // choices per prompt
-	sequence request.Sequence // what the sequences share
-	seeded   bool
-	priority int
-	salt     string
+	prompts      []prompt
+	n            int              // choices per prompt
+	sequence     request.Sequence // what the sequences share
+	sequences    []request.Sequence
+	shared       []Prompt
+	sharesScores bool
+	vocabulary   *vocabulary
+	meter        replyMeter
+	seeded       bool
+	priority     int
+	salt         string
 
 	maxTokensField field.Value
 	maxTokens      int // or unlimited
 
+	stopTexts   []string
 	stops       *reply.Stops
 	keepStop    bool
 	skipSpecial bool
@@ -43,8 +51,11 @@ type job struct {
 const unlimited = -1
 
 // readModelRequest reads a body that may name a model.
-func (s *server) readModelRequest(x *exchange) (field.Object, error) {
-	body, err := x.readBody()
+func (s *server) readModelRequest(x *httpx.Exchange) (body field.Object, err error) {
+	err = x.ReadJSON(func(text string) error {
+		body, err = field.Parse(text)
+		return err
+	})
 	if err != nil {
 		return body, err
 	}
@@ -54,18 +65,25 @@ func (s *server) readModelRequest(x *exchange) (field.Object, error) {
 	return body, body.Err()
 }
 
+func readLabel(v field.Value) string {
+	text := v.Text()
+	if v.Present() && !httpx.IsLabel(text) {
+		v.Refuse("must be 1 to %d bytes long, with no control characters", httpx.MaxLabelBytes)
+	}
+	return text
+}
+
 // readJob reads the fields that all generating routes share. It asks after the engine before the
 // route renders or tokenizes anything, so that a refusal under overload costs little.
-func (s *server) readJob(x *exchange) (*job, error) {
+func (s *server) readJob(x *httpx.Exchange) (*job, error) {
 	body, err := s.readModelRequest(x)
 	if err != nil {
 		return nil, err
 	}
-	if id := readLabel(body.Get("request_id")); isLabel(id) && x.req.Header.Get(requestIDHeader) == "" {
-		x.setID(id)
-	}
+	x.SuggestID(readLabel(body.Get("request_id")))
 	body.Fill(s.Defaults.fields, defaultable...)
 	j := &job{
+		expenses:       s.expensesOf(x),
 		body:           body,
 		n:              body.Get("n").Int(1, 1, maxChoices),
 		priority:       body.Get("priority").Int(0, math.MinInt32, math.MaxInt32),
@@ -161,7 +179,7 @@ func (s *server) readStops(j *job) {
 		s.needTokenizer(stop)
 	}
 	j.keepStop = j.body.Get("include_stop_str_in_output").Bool(false)
-	j.stops = reply.NewStops(texts, j.keepStop)
+	j.stopTexts = texts
 
 	ids := j.body.Get("stop_token_ids").Tokens(s.Vocab, maxStopTokens)
 	if !j.body.Get("ignore_eos").Bool(false) {
@@ -247,4 +265,8 @@ func (j *job) refuseHere(why string, names ...string) {
 			v.Refuse("is not supported on this route; %s", why)
 		}
 	}
+}
+
+func (s *server) reportingOf(j *job) reporting {
+	return reporting{j.usageAtEnd, j.usageInChunks, j.tokenIDs, scorer{s.vocabulary.bytes, j.tokensAsIDs, j.sequence.Logprobs, j.promptLogprobs}}
 }

@@ -203,7 +203,7 @@ func TestAClientThatLeavesClosesItsStreamAtOnce(t *testing.T) {
 	for _, streamed := range []bool{false, true} {
 		f := setup(t)
 		synctest.Test(t, func(t *testing.T) {
-			f.failAfter, f.failure, f.hanging = 1, errHang, make(chan struct{})
+			f.failAfter, f.failure, f.hanging = 1, errHang, make(chan struct{}, 1)
 			client := f.dial(t, fmt.Sprintf(`{"n":2,"stream":%t,%s}`, streamed, hello), 0)
 			go func() { _, _ = io.Copy(io.Discard, client) }()
 			<-f.hanging

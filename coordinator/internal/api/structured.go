@@ -1,12 +1,14 @@
 package api
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"sync"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api/field"
 	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
+	"github.com/lockstep/lockstep/coordinator/internal/budget"
 	"github.com/lockstep/lockstep/coordinator/internal/grammar"
 )
 
@@ -15,7 +17,7 @@ const maxChoiceStrings = 1 << 16
 // constrain gives the job the grammar that its fields ask for, if any. It reports whether that grammar
 // fixes the whole reply, rather than only the calls within free text.
 func (s *server) constrain(j *job, tools *toolSet, format field.Value) (whole bool) {
-	var c compiler
+	c := compiler{expenses: j.expenses}
 	c.readFormat(format.Object())
 	c.readStructuredOutputs(j.body)
 	g, whole := c.answer, c.answer != nil
@@ -38,7 +40,7 @@ func (s *server) constrain(j *job, tools *toolSet, format field.Value) (whole bo
 	if len(s.vocabulary.endTokens) == 0 {
 		c.source.Refuse("needs an end-of-sequence token, and this model has none")
 	}
-	if j.body.Err() == nil {
+	if j.body.Err() == nil && j.expenses.err == nil {
 		j.sequence.Grammar = new(s.vocabulary.forMasks().Start(g))
 	}
 	return whole
@@ -46,9 +48,11 @@ func (s *server) constrain(j *job, tools *toolSet, format field.Value) (whole bo
 
 // compiler builds one request's grammars.
 type compiler struct {
-	source field.Value      // the field that asked for one
-	answer *grammar.Grammar // of a reply that is not a call
-	size   int              // bytes of schemas and patterns so far
+	expenses *expenses
+	spent    grammar.Effort
+	source   field.Value      // the field that asked for one
+	answer   *grammar.Grammar // of a reply that is not a call
+	size     int              // bytes of schemas and patterns so far
 }
 
 func (c *compiler) readFormat(format field.Object) {
@@ -90,14 +94,15 @@ func (c *compiler) readStructuredOutputs(body field.Object) {
 func (c *compiler) form(name string, v field.Value) *grammar.Grammar {
 	switch {
 	case name == "regex":
-		return c.compile(v, func() (*grammar.Grammar, error) { return grammar.Regex(v.Text()) })
+		return c.compile(v, func(e grammar.Effort) (*grammar.Grammar, grammar.Effort, error) { return e.Regex(v.Text()) })
 	case name == "choice":
-		return c.compile(v, func() (*grammar.Grammar, error) {
+		return c.compile(v, func(grammar.Effort) (*grammar.Grammar, grammar.Effort, error) {
 			var choices []string
 			for _, item := range v.List(maxChoiceStrings) {
 				choices = append(choices, item.Required().Text())
 			}
-			return grammar.Choice(choices)
+			g, err := grammar.Choice(choices)
+			return g, grammar.Effort(len(v.Raw())), err
 		})
 	case v.IsString():
 		return c.schema(v, v.Text())
@@ -113,20 +118,34 @@ func (c *compiler) setAnswer(v field.Value, g *grammar.Grammar) {
 }
 
 func (c *compiler) schema(v field.Value, source string) *grammar.Grammar {
-	return c.compile(v, func() (*grammar.Grammar, error) { return grammar.JSONSchema([]byte(source)) })
+	return c.compile(v, func(e grammar.Effort) (*grammar.Grammar, grammar.Effort, error) { return e.JSONSchema(source) })
 }
 
 // compile never returns nil: once the request has a mistake, it returns a stand-in that is never used.
-func (c *compiler) compile(v field.Value, build func() (*grammar.Grammar, error)) *grammar.Grammar {
+func (c *compiler) compile(v field.Value, build func(grammar.Effort) (*grammar.Grammar, grammar.Effort, error)) *grammar.Grammar {
 	if c.size += len(v.Raw()); c.size > grammar.MaxSchemaBytes {
 		v.Refuse("takes the request's schemas over the limit of %d KiB", grammar.MaxSchemaBytes>>10)
 	}
-	if v.Err() == nil {
-		g, err := build()
-		if err == nil {
+	for _, effort := range []grammar.Effort{grammar.Light, grammar.Full / 4, grammar.Full} {
+		if v.Err() != nil || c.expenses.err != nil {
+			break
+		}
+		cost := budget.Cost{Purpose: "compiling its grammar"}
+		if c.size > 16<<10 || c.spent+effort > 4*grammar.Light {
+			cost.IsSlow, cost.ScratchBytes = true, effort.Bytes(len(v.Raw()))
+		}
+		var g *grammar.Grammar
+		var spent grammar.Effort
+		var err error
+		c.expenses.spend(cost, func() { g, spent, err = build(effort) })
+		c.spent += spent
+		if g != nil {
+			c.expenses.reserve(spent.Bytes(0), "its grammar")
 			return g
 		}
-		v.Refuse("cannot be enforced: %v", err)
+		if err != nil && !errors.Is(err, grammar.ErrNeedsMore) {
+			v.Refuse("cannot be enforced: %v", err)
+		}
 	}
 	return grammar.Literal("")
 }

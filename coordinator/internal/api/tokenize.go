@@ -2,27 +2,23 @@ package api
 
 import (
 	"net/http"
+
+	"github.com/lockstep/lockstep/coordinator/internal/api/httpx"
 )
 
-type tokenized struct {
-	Count       int      `json:"count"`
-	MaxModelLen int      `json:"max_model_len"`
-	Tokens      []int32  `json:"tokens"`
-	Pieces      []string `json:"token_strs"`
-}
-
-func (s *server) tokenize(x *exchange) error {
+func (s *server) tokenize(x *httpx.Exchange) error {
 	body, err := s.readModelRequest(x)
 	if err != nil {
 		return err
 	}
+	e := s.expensesOf(x)
 	var text string
 	prompt, isChat := body.Get("prompt"), body.Get("messages").Present()
 	switch {
 	case isChat && prompt.Present():
 		prompt.Refuse("cannot come with messages; send one of them")
 	case isChat:
-		text = s.render(x.req.Context(), readChat(body))
+		text = s.render(e, readChat(body))
 	default:
 		text = prompt.Required().Text()
 		s.needTokenizer(prompt)
@@ -32,18 +28,21 @@ func (s *server) tokenize(x *exchange) error {
 	if err := body.Err(); err != nil {
 		return err
 	}
-	ids := append([]int32{}, s.Tokenizer.Encode(text, addSpecial)...)
-	answer := tokenized{Count: len(ids), MaxModelLen: s.MaxModelLen, Tokens: ids}
-	if withPieces {
-		answer.Pieces = make([]string, len(ids))
-		for i, id := range ids {
-			answer.Pieces[i] = s.Tokenizer.Piece(id)
-		}
+	var ids []int32
+	e.spend(tokenizingCost(len(text), len(text) > quickTextBytes), func() { ids = s.Tokenizer.Encode(text, addSpecial) })
+	e.reserve(4*int64(cap(ids)), "its reply")
+	if e.err != nil {
+		return e.err
 	}
-	return x.send(http.StatusOK, answer)
+	var pieces any
+	if withPieces {
+		pieces = httpx.List{Len: len(ids), Item: func(i int) any { return s.Tokenizer.Piece(ids[i]) }}
+	}
+	tokens := httpx.List{Len: len(ids), Item: func(i int) any { return ids[i] }}
+	return x.Send(http.StatusOK, httpx.NewObject().With("count", len(ids)).With("max_model_len", s.MaxModelLen).With("tokens", tokens).With("token_strs", pieces))
 }
 
-func (s *server) detokenize(x *exchange) error {
+func (s *server) detokenize(x *httpx.Exchange) error {
 	body, err := s.readModelRequest(x)
 	if err != nil {
 		return err
@@ -54,5 +53,12 @@ func (s *server) detokenize(x *exchange) error {
 	if err := body.Err(); err != nil {
 		return err
 	}
-	return x.send(http.StatusOK, map[string]string{"prompt": s.Tokenizer.Decode(ids, false)})
+	var size int64
+	for _, id := range ids {
+		size += int64(len(s.Tokenizer.Bytes(id)))
+	}
+	if err := x.Account.Reserve(2*size, "its reply"); err != nil {
+		return err
+	}
+	return x.Send(http.StatusOK, httpx.NewObject().With("prompt", s.Tokenizer.Decode(ids, false)))
 }

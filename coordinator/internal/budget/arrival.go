@@ -71,6 +71,16 @@ func (a *Arrival) add(bytes int64) (evicted []*Arrival, err error) {
 	return evicted, nil
 }
 
+// Release gives back a part of what was added.
+func (a *Arrival) Release(bytes int64) {
+	a.budget.mu.Lock()
+	defer a.budget.mu.Unlock()
+	if a.place != nil {
+		a.held -= bytes
+		a.budget.arriving -= bytes
+	}
+}
+
 // Close gives everything back. It may be called again.
 func (a *Arrival) Close() {
 	a.budget.mu.Lock()

@@ -3,7 +3,6 @@
 package field
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -27,6 +26,9 @@ type Error struct {
 
 func (e *Error) Error() string { return e.Message }
 
+// InvalidField makes the error a client's mistake, with a status of 400.
+func (e *Error) InvalidField() string { return e.Param }
+
 // Object is a JSON object within a request.
 type Object struct {
 	Value
@@ -34,18 +36,17 @@ type Object struct {
 }
 
 // Parse checks that a body is one JSON object.
-func Parse(body []byte) (Object, error) {
-	body = bytes.TrimPrefix(body, []byte("\ufeff"))
-	if !utf8.Valid(body) {
+func Parse(body string) (Object, error) {
+	text := strings.TrimPrefix(body, "\ufeff")
+	if !utf8.ValidString(text) {
 		return Object{}, &Error{Message: "the body is not valid UTF-8; send JSON in that encoding"}
 	}
-	text := string(body)
 	if at := tooDeepAt(text); at >= 0 {
 		name := memberAt(text, at)
 		return Object{}, &Error{name, fmt.Sprintf("%s nests deeper than the limit of %d levels", describe(name), MaxDepth)}
 	}
 	if !gjson.Valid(text) {
-		return Object{}, syntaxError(body)
+		return Object{}, syntaxError([]byte(text))
 	}
 	root := Value{json: gjson.Parse(text), first: new(error)}
 	if !root.json.IsObject() {

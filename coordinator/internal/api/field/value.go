@@ -180,6 +180,9 @@ func (v Value) List(limit int) (items []Value) {
 
 // Tokens reads a list of at most limit ids from a vocabulary of the given size.
 func (v Value) Tokens(vocab, limit int) (ids []int32) {
+	if v.IsNumberList() {
+		ids = make([]int32, 0, min(v.Len(), limit))
+	}
 	v.eachItem(limit, func(i int, item gjson.Result) {
 		id, ok := whole(item)
 		if !ok || id < 0 || id >= int64(vocab) {
