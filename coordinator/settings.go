@@ -128,7 +128,7 @@ func (c *Config) dispatchSettings(m *served.Model, kv deploy.KV, policy *spec.Po
 		Topology: c.topology(),
 		Model: dispatch.Model{
 			Vocab: m.Config.Vocab, Context: kv.Longest, PageBytes: m.WholePageBytes,
-			PerPosition: m.AttentionCost(), HasDraftModel: m.HasDraftModel(),
+			PerPosition: m.AttentionCost(), PerScore: m.Config.ScoreCost(), HasDraftModel: m.HasDraftModel(),
 		},
 		MaxSequences: c.MaxSequences, MaxStepTokens: c.MaxStepTokens, KeepPages: kv.KeepPages, PrefixCache: !c.DisablePrefixCache,
 		ShiftThreshold: -1, PrefillThreshold: c.PrefillThreshold,

@@ -108,7 +108,24 @@ func checkRope(c Config) error {
 // AttentionCost is the cost of attending to one position, as a fraction of the cost of a token's matrices.
 // A token that skips the late layers saves on both alike, and a window only makes it an overestimate.
 func (s Spec) AttentionCost() float64 {
-	c, inner := s.Config, 0
+	c := s.Config
+	attention := float64(2 * c.Heads * c.HeadDim)
+	if s.Quantization != "" && s.Quantization != "fp8" || c.DType.Quantized() && c.DType != F8_E4M3 {
+		attention *= 3 // it is computed in floats, where the matrices are in integers
+	}
+	return attention / c.layerProducts()
+}
+
+// ScoreCost is the cost of one position's logits and their logprobs, as a fraction of the cost of a token's matrices.
+func (c Config) ScoreCost() float64 {
+	// Normalizing and ranking one logit takes about as long as this many products of a matrix.
+	const productsPerLogit = 256
+	return float64(c.Vocab) * float64(c.Hidden+productsPerLogit) / (float64(c.Layers) * c.layerProducts())
+}
+
+// layerProducts counts the multiplications of one token by an average layer's matrices.
+func (c Config) layerProducts() float64 {
+	inner := 0
 	for layer := range c.Layers {
 		if c.HasExperts(layer) {
 			inner += c.ActiveExperts * c.ExpertMLP
@@ -116,12 +133,7 @@ func (s Spec) AttentionCost() float64 {
 			inner += c.MLP
 		}
 	}
-	matrices := float64(c.Hidden) * float64((2*c.Heads+2*c.KVHeads)*c.HeadDim+3*inner/c.Layers)
-	attention := float64(2 * c.Heads * c.HeadDim)
-	if s.Quantization != "" && s.Quantization != "fp8" || c.DType.Quantized() && c.DType != F8_E4M3 {
-		attention *= 3 // it is computed in floats, where the matrices are in integers
-	}
-	return attention / matrices
+	return float64(c.Hidden) * float64((2*c.Heads+2*c.KVHeads)*c.HeadDim+3*inner/c.Layers)
 }
 
 // Owned is what the rank computes in a tensor-parallel step.

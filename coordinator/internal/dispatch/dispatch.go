@@ -40,9 +40,9 @@ type Model struct {
 	Vocab, Context int
 	// PageBytes is the size of a whole page, as it is stored.
 	PageBytes int
-	// PerPosition is as in sched.Budget.
-	PerPosition   float64
-	HasDraftModel bool
+	// PerPosition and PerScore are as in sched.Budget.
+	PerPosition, PerScore float64
+	HasDraftModel         bool
 }
 
 func (m Model) isOutsideVocabulary(id int32) bool { return id < 0 || int(id) >= m.Vocab }

@@ -67,6 +67,7 @@ func (r *replica) startEpoch(e GroupReady) {
 	r.pace.MaxTokens = s.MaxStepTokens
 	r.pace.Stages = e.Layout.Stages
 	r.pace.PerPosition = s.Model.PerPosition
+	r.pace.PerScore = s.Model.PerScore
 }
 
 // canTakeStep allows one step for each stage, and in a pipeline one more that waits for the first.

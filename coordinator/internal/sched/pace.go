@@ -22,9 +22,10 @@ const (
 
 // Pace turns the measured cost of steps into the next step's budget.
 type Pace struct {
-	MaxTokens   int
-	Stages      int
-	PerPosition float64 // as in Budget
+	MaxTokens int
+	Stages    int
+	// PerPosition and PerScore are as in Budget.
+	PerPosition, PerScore float64
 
 	secondsPerWork float64
 }
@@ -34,7 +35,7 @@ func (p *Pace) Observe(step *Step, took time.Duration) {
 	if step.Tokens < minMeasuredTokens {
 		return
 	}
-	measured := took.Seconds() / step.Work(p.PerPosition)
+	measured := took.Seconds() / (step.Work(p.PerPosition) + p.PerScore*float64(step.scores))
 	if p.secondsPerWork == 0 {
 		p.secondsPerWork = measured
 	}
@@ -50,7 +51,10 @@ func (p *Pace) Cost(start, n int) (cost time.Duration, measured bool) {
 // Budget is that of the scheduler's next step.
 func (p *Pace) Budget(s *Scheduler) Budget {
 	streams, backlog := s.Backlog()
-	b := Budget{Tokens: p.MaxTokens, Streams: p.MaxTokens, StreamWork: unmeasuredStreamWork, Work: unmeasuredWork, PerPosition: p.PerPosition}
+	b := Budget{
+		Tokens: p.MaxTokens, Streams: p.MaxTokens, StreamWork: unmeasuredStreamWork, Work: unmeasuredWork,
+		PerPosition: p.PerPosition, PerScore: p.PerScore,
+	}
 	if p.secondsPerWork > 0 {
 		aim := prefillStep
 		if streams > 0 {

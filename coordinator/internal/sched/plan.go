@@ -17,6 +17,8 @@ type Budget struct {
 	// Work is what all other tokens may cost, except drafts.
 	Work        float64
 	PerPosition float64
+	// PerScore is what a prompt's token costs more if its logprobs are wanted, since the others need no logits.
+	PerScore float64
 
 	// Loads is how many stored pages the step may load.
 	Loads int
@@ -162,6 +164,7 @@ func (p *planner) addChunk(q *Sequence, n int) bool {
 	p.step.Sequences = append(p.step.Sequences, q)
 	p.step.Tokens += n
 	p.step.Rows += chunk.Rows()
+	p.step.scores += len(chunk.Given)
 	p.left.Tokens -= n
 	p.drawBytes += chunk.Draws * q.drawBytes()
 	for page := q.planned / arch.PageTokens; p.cfg.PrefixCache && page < (q.planned+n)/arch.PageTokens; page++ {
@@ -196,10 +199,14 @@ func (p *planner) addDraft(chunk int) {
 
 func (b *stepBuilder) hasRoom() bool { return b.left.Tokens > 0 && (b.left.Work >= 1 || !b.hasPrefill) }
 
-// affordable is how many tokens from a position the work left pays for.
-func (b *stepBuilder) affordable(start int) int {
+// affordable is how many of a sequence's next tokens the work left pays for.
+func (b *stepBuilder) affordable(q *Sequence) int {
+	var scoring float64
+	if _, ok := q.unscored(); ok {
+		scoring = b.left.PerScore
+	}
 	left, most := max(0, b.left.Work), float64(b.left.Tokens)
-	atFirst := min(left/work(start, 1, b.left.PerPosition), most)
-	onAverage := min(left/work(start+int(atFirst/2), 1, b.left.PerPosition), most)
+	atFirst := min(left/(scoring+work(q.planned, 1, b.left.PerPosition)), most)
+	onAverage := min(left/(scoring+work(q.planned+int(atFirst/2), 1, b.left.PerPosition)), most)
 	return min(max(minChunk, int(onAverage)), b.left.Tokens)
 }

@@ -136,6 +136,23 @@ func TestBudgetFollowsMeasuredCost(t *testing.T) {
 	}
 }
 
+func TestScoringAPromptIsPaidFromTheBudget(t *testing.T) {
+	s, pace := New(Config{MaxSequences: 8, Pages: 1000}), Pace{MaxTokens: 2048, Stages: 1, PerScore: 3}
+	add(s, 1, 1, 5000, 0).spec.PromptLogprobs = 1
+	step := s.Plan(pace.Budget(s))
+	if step.Tokens != unmeasuredWork/4 {
+		t.Errorf("a step has %d scored tokens, want a quarter of %d", step.Tokens, unmeasuredWork)
+	}
+	pace.Observe(step, unmeasuredWork*2*time.Millisecond)
+	s.Commit(step, make([]wire.Token, step.Rows))
+	add(s, 2, 1, 5000, 0)
+	step = s.Plan(pace.Budget(s))
+	// The plain prompt gets what the scored one leaves, and each of its tokens costs a quarter as much.
+	if work := step.Tokens + 3*step.Chunks[0].Rows(); len(step.Chunks) != 2 || work != 300 {
+		t.Errorf("at 2 ms a plain token, %d chunks do the work of %d, want 2 and 300", len(step.Chunks), work)
+	}
+}
+
 // failAt runs a sequence until it ends or is found guilty. A step fails if it computes a position for which fails is true.
 func failAt(t *testing.T, length int, fails func(from, to, failures int) bool) (guilty bool, failures int) {
 	cfg := Config{MaxSequences: 8, Pages: 1000}

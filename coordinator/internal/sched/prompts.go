@@ -123,12 +123,14 @@ func (p *planner) advance(q *Sequence, othersWant bool) {
 	if q.IsIsolated() {
 		return
 	}
-	start, room := q.planned, p.affordable(q.planned)
+	start, scores := q.planned, p.step.scores
+	room := p.affordable(q)
 	if othersWant && q.gap() > 2*room {
 		room -= room / 4
 	}
 	if p.addChunk(q, min(q.gap(), room)) {
 		p.left.Work -= work(start, q.planned-start, p.left.PerPosition)
+		p.left.Work -= p.left.PerScore * float64(p.step.scores-scores)
 		p.hasPrefill = true
 		p.hasReplay = p.hasReplay || q.Generated() > 0
 	}

@@ -16,6 +16,8 @@ type Step struct {
 	contexts  []context
 	Tokens    int
 	Rows      int
+	// scores counts the rows that score a prompt's tokens.
+	scores int
 
 	// Started lists the sequences that left the queue for this step.
 	Started   []*Sequence
@@ -47,7 +49,7 @@ func (step *Step) FullChunks() []wire.Chunk {
 // IsEmpty reports whether the ranks would have nothing to do.
 func (step *Step) IsEmpty() bool { return len(step.Chunks)+len(step.Saves)+len(step.Loads) == 0 }
 
-// Work is what a step costs in the units of Budget.
+// Work is what a step costs in the units of Budget, apart from scoring prompts.
 func (step *Step) Work(perPosition float64) (total float64) {
 	for i := range step.Chunks {
 		total += work(step.Chunks[i].Start, len(step.Chunks[i].Tokens), perPosition)
