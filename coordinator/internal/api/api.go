@@ -1,22 +1,20 @@
-// Package api serves the OpenAI-compatible HTTP routes. It turns text into tokens for a request.Engine and
-// tokens back into text, all in the request's own goroutine.
+// Package api serves the HTTP routes. It has their table, and the checks of a caller's key and origin.
 //
-// A route reads its fields into a job (sampling.go, prompt.go, conversation.go), and generate.go runs the job.
-// The route's format then shapes the answer, streamed or whole.
+// The rest is in its subpackages. A protocol, such as openai, decodes a body (with field) into a typed request.
+// Package generate runs that on the engine, and respond passes its output to the protocol's format. Package httpx
+// reads and writes the connection. A further protocol needs its decoders and formats, and a list of routes in New.
 package api
 
 import (
 	"cmp"
+	"errors"
 	"log/slog"
 	"net/http"
 	"slices"
-	"strings"
-	"sync/atomic"
-	"time"
 
-	"github.com/lockstep/lockstep/coordinator/internal/api/field"
+	"github.com/lockstep/lockstep/coordinator/internal/api/generate"
 	"github.com/lockstep/lockstep/coordinator/internal/api/httpx"
-	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
+	"github.com/lockstep/lockstep/coordinator/internal/api/openai"
 	"github.com/lockstep/lockstep/coordinator/internal/budget"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
@@ -26,140 +24,100 @@ import (
 
 // Config describes the model that is served and who may use it.
 type Config struct {
-	Engine    request.Engine
-	Memory    *budget.Budget
-	Cores     *budget.Cores
-	Tokenizer *tokenizer.Tokenizer // without one, only token-id prompts work and text is empty
-	Template  *chat.Template       // without one, chat is refused
+	Engine request.Engine
+	Memory *budget.Budget
+	Cores  *budget.Cores
+	// Without a Tokenizer, only prompts of token ids work, and text is empty.
+	Tokenizer *tokenizer.Tokenizer
+	// Without a Template, chat is refused.
+	Template *chat.Template
 
-	Names       []string // at least one; replies use the first
-	Root        string   // where the model came from
+	// Names has at least one. Replies use the first.
+	Names []string
+	// Root says where the model came from.
+	Root        string
 	MaxModelLen int
-	Longest     func() int // tokens of a sequence that memory holds, if that can be below MaxModelLen
-	Vocab       int
-	Generation  checkpoint.Generation
-	Defaults    Defaults
+	// Longest returns how many tokens of a sequence the memory holds. If it is nil, that is MaxModelLen.
+	Longest    func() int
+	Vocab      int
+	Generation checkpoint.Generation
+	Defaults   Defaults
 
-	APIKeys        []string // none leaves every route open
-	AllowedOrigins []string // whose pages a browser may let call; "*" is any
+	// APIKeys lists the keys that are accepted. If it is empty, no key is required.
+	APIKeys []string
+	// AllowedOrigins lists the sites whose pages a browser may let call. The origin "*" is any.
+	AllowedOrigins []string
 
 	Version string
 	Log     *slog.Logger
 
-	// Each of these may be nil.
-	Metrics http.Handler // at /metrics
-	Debug   http.Handler // under /debug/, behind the key
-	Page    http.Handler // at exactly /
-}
-
-type server struct {
-	Config
-	started    int64
-	guard      guard
-	dialect    dialect
-	vocabulary *vocabulary
-	unseeded   atomic.Uint64 // sequences that were given a seed
+	// These are served at /metrics, under /debug/ and at exactly /. Each may be nil.
+	Metrics, Debug, Page http.Handler
 }
 
 // New returns the handler of every route.
 func New(cfg Config) http.Handler {
 	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
-	cfg.Defaults.maxLogprobs = cmp.Or(cfg.Defaults.maxLogprobs, defaultLogprobs)
-	if most := cfg.Defaults.maxNewTokens; most > 0 {
-		cfg.Generation.MaxNewTokens = &most
-	}
 	if cfg.Longest == nil {
 		cfg.Longest = func() int { return cfg.MaxModelLen }
 	}
-	s := &server{
-		Config:     cfg,
-		started:    time.Now().Unix(),
-		guard:      newGuard(cfg.APIKeys, cfg.AllowedOrigins),
-		dialect:    dialectOf(cfg.Template, cfg.Defaults.calls),
-		vocabulary: newVocabulary(cfg),
+	options := cfg.Defaults.options
+	// NewDefaults has checked the overrides.
+	defaults, _ := openai.ReadDefaults(options.GenerationOverrides, generate.DefaultRequest(cfg.Generation))
+	if defaults.MaxNewTokens == 0 && cfg.Generation.MaxNewTokens != nil {
+		defaults.MaxNewTokens = *cfg.Generation.MaxNewTokens
 	}
-	if chosen := cfg.Defaults.calls; chosen != reply.NoCalls && chosen != s.dialect.calls {
-		cfg.Log.Warn("--tool-call-parser has no effect: the chat template knows no tools, so they are described to the model in the hermes format")
-	}
-	mux := http.NewServeMux()
-	for _, r := range s.routes() {
-		mux.HandleFunc(r.pattern, func(w http.ResponseWriter, req *http.Request) { s.serve(r, w, req) })
-	}
-	return mux
-}
+	generator := generate.New(generate.Config{
+		Engine: cfg.Engine, Cores: cfg.Cores, Tokenizer: cfg.Tokenizer, Template: cfg.Template, Log: cfg.Log,
+		Vocab: cfg.Vocab, MaxModelLen: cfg.MaxModelLen, Longest: cfg.Longest, EndTokens: cfg.Generation.EOS,
+		MaxNewTokens: defaults.MaxNewTokens, Seed: options.Seed, Variables: cfg.Defaults.variables,
+		CallFormat: callFormats[options.ToolCallParser], KeepsThinking: options.ReasoningParser == "none",
+	})
+	openAI := openai.New(openai.Config{
+		Generator: generator, Names: cfg.Names, Root: cfg.Root, Defaults: defaults,
+		Vocab: cfg.Vocab, MaxModelLen: cfg.MaxModelLen, MaxLogprobs: cmp.Or(options.MaxLogprobs, defaultLogprobs),
+	})
 
-type route struct {
-	pattern string
-	methods []string // nil is any
-	open    bool     // needs no key
-	handle  func(*httpx.Exchange) error
-}
-
-func (s *server) routes() []route {
 	get, post := []string{http.MethodGet, http.MethodHead}, []string{http.MethodPost}
-	return []route{
-		{"/v1/completions", post, false, s.completions},
-		{"/v1/chat/completions", post, false, s.chatCompletions},
-		{"/v1/responses", post, false, s.responses},
-		{"/v1/models", get, false, s.models},
-		{"/v1/models/{name...}", get, false, s.model},
-		{"/tokenize", post, false, s.tokenize},
-		{"/detokenize", post, false, s.detokenize},
-		{"/health", get, true, s.health},
-		{"/ping", slices.Concat(get, post), true, s.health},
-		{"/version", get, true, s.version},
-		{"/metrics", get, true, mounted(s.Metrics)},
-		{"/debug/", get, false, mounted(s.Debug)},
-		{"/{$}", get, true, mounted(s.Page)},
-		{"/", nil, true, unknownRoute},
-	}
+	r := &router{guard: newGuard(cfg.APIKeys, cfg.AllowedOrigins), memory: cfg.Memory, cores: cfg.Cores, log: cfg.Log}
+	r.add(openAI, []route{
+		{"/v1/completions", post, withKey, openAI.Completions},
+		{"/v1/chat/completions", post, withKey, openAI.Chat},
+		{"/v1/responses", post, withKey, openAI.Responses},
+		{"/v1/models", get, withKey, openAI.Models},
+		{"/v1/models/{name...}", get, withKey, openAI.Model},
+		{"/tokenize", post, withKey, openAI.Tokenize},
+		{"/detokenize", post, withKey, openAI.Detokenize},
+	})
+	// The server's own routes take their key and report their errors as OpenAI's do.
+	r.add(openAI, []route{
+		{"/health", get, open, health(cfg.Engine)},
+		{"/ping", slices.Concat(get, post), open, health(cfg.Engine)},
+		{"/version", get, open, version(cfg.Version)},
+		{"/metrics", get, open, mounted(cfg.Metrics)},
+		{"/debug/", get, withKey, mounted(cfg.Debug)},
+		{"/{$}", get, open, mounted(cfg.Page)},
+		{"/", nil, open, unknownRoute},
+	})
+	return &r.mux
 }
 
-func (s *server) serve(r route, w http.ResponseWriter, req *http.Request) {
-	x := httpx.New(w, req, s.Memory, s.Cores)
-	defer x.Close()
-	start := time.Now()
-	status := 0
-	if err := s.dispatch(r, x); err != nil {
-		failed := httpx.ErrorOf(err)
-		status = failed.Status
-		x.Fail(failed, errorBody(failed))
-	}
-	// Neither the path nor the error's message is logged: both may hold the client's text.
-	s.Log.LogAttrs(req.Context(), slog.LevelDebug, "request",
-		slog.String("id", x.ID()), slog.String("route", r.pattern),
-		slog.Int("error", status), slog.Duration("took", time.Since(start)))
-}
+// ErrorBody is the JSON with which a handler under /debug/ reports an error.
+func ErrorBody(status int, err error) any { return openai.ErrorBody(httpx.Errorf(status, "%s", err)) }
 
-func (s *server) dispatch(r route, x *httpx.Exchange) error {
-	if preflight, err := s.guard.checkOrigin(x); preflight || err != nil {
-		return err
-	}
-	if !r.open {
-		if err := s.guard.checkKey(x); err != nil {
-			return err
-		}
-	}
-	if r.methods != nil && !slices.Contains(r.methods, x.Request.Method) {
-		x.Writer.Header().Set("Allow", strings.Join(r.methods, ", "))
-		return httpx.Errorf(http.StatusMethodNotAllowed, "%s takes %s, not %s",
-			field.Shorten(x.Request.URL.Path), r.methods[0], field.Shorten(x.Request.Method))
-	}
-	return r.handle(x)
-}
-
-func mounted(handler http.Handler) func(*httpx.Exchange) error {
-	if handler == nil {
-		return unknownRoute
-	}
+// health does not fail for a full queue, or a supervisor would restart a server for being busy.
+func health(engine request.Engine) func(*httpx.Exchange) error {
 	return func(x *httpx.Exchange) error {
-		handler.ServeHTTP(x.Writer, x.Request)
-		return nil
+		err := engine.Health()
+		if cause, ok := errors.AsType[*request.Unavailable](err); err == nil || ok && cause.Overloaded {
+			return x.Send(http.StatusOK, map[string]string{"status": "ok"})
+		}
+		failed := httpx.ErrorOf(err)
+		failed.Status = http.StatusServiceUnavailable
+		return failed
 	}
 }
 
-func unknownRoute(x *httpx.Exchange) error {
-	return httpx.Errorf(http.StatusNotFound,
-		"there is no route %s; text comes from /v1/chat/completions, /v1/completions and /v1/responses",
-		field.Shorten(x.Request.URL.Path))
+func version(name string) func(*httpx.Exchange) error {
+	return func(x *httpx.Exchange) error { return x.Send(http.StatusOK, map[string]string{"version": name}) }
 }

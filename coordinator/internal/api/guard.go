@@ -5,7 +5,6 @@ import (
 	"crypto/subtle"
 	"net/http"
 	"slices"
-	"strings"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api/field"
 	"github.com/lockstep/lockstep/coordinator/internal/api/httpx"
@@ -13,7 +12,8 @@ import (
 
 // guard decides who may call: by key, and for browsers by the page's origin.
 type guard struct {
-	keys      [][sha256.Size]byte // hashed, so that comparing them reveals not even a length
+	// The keys are hashed, so that comparing them reveals not even a length.
+	keys      [][sha256.Size]byte
 	origins   []string
 	crossSite *http.CrossOriginProtection
 }
@@ -26,22 +26,21 @@ func newGuard(keys, origins []string) guard {
 	return g
 }
 
-func (g *guard) checkKey(x *httpx.Exchange) error {
+func (g *guard) checkKey(p protocol, x *httpx.Exchange) error {
 	if len(g.keys) == 0 {
 		return nil
 	}
-	scheme, key, _ := strings.Cut(x.Request.Header.Get("Authorization"), " ")
-	given := sha256.Sum256([]byte(strings.TrimSpace(key)))
+	key, hasKey := p.Key(x.Request.Header)
+	given := sha256.Sum256([]byte(key))
 	matches := 0
 	for _, known := range g.keys {
 		matches |= subtle.ConstantTimeCompare(given[:], known[:])
 	}
-	if matches == 1 && strings.EqualFold(scheme, "Bearer") {
+	if matches == 1 && hasKey {
 		return nil
 	}
-	x.Writer.Header().Set("WWW-Authenticate", "Bearer")
-	return httpx.Errorf(http.StatusUnauthorized,
-		"the API key is missing or wrong; send the server's --api-key as the header Authorization: Bearer KEY")
+	how := p.DemandKey(x.Writer.Header())
+	return httpx.Errorf(http.StatusUnauthorized, "the API key is missing or wrong; send the server's --api-key as %s", how)
 }
 
 // checkOrigin adds the CORS headers and answers a preflight. Withholding the headers is not enough to keep

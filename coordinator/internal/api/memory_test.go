@@ -137,7 +137,7 @@ func TestCostlyWorkWaitsForItsTurnAndSmallRequestsDoNot(t *testing.T) {
 }
 
 func TestHugePromptsAtOnceAreTokenizedWithinTheBudget(t *testing.T) {
-	f := setup(t, withMemory(128<<20))
+	f := setup(t, withMemory(80<<20))
 	body := `{"truncate_prompt_tokens":8,"prompt":"` + strings.Repeat("a", 300_000) + `"}`
 	var clients sync.WaitGroup
 	for range 10 {
@@ -306,5 +306,29 @@ func TestTheRequestIDIsBounded(t *testing.T) {
 	expectStatus(t, f.do(http.MethodPost, chats, "{"+hello+"}", "X-Request-Id", long), 200)
 	if id := f.last().request.ID; len(id) != 32 {
 		t.Errorf("the request was given the id %q", id)
+	}
+}
+
+func TestARunningRequestLetsGoOfItsBody(t *testing.T) {
+	padding := `"padding":"` + strings.Repeat("a", 4<<20) + `","request_id":"r","cache_salt":"s","stop":["z"],`
+	for _, c := range []struct{ path, members string }{
+		{completions, `"prompt":"a","echo":true,"guided_choice":["yes","no"]`},
+		{completions, `"prompt":"a","guided_regex":"yes|no"`},
+		{chats, hello + "," + tools + `,"tool_choice":"required"`},
+		{responses, `"input":"a","instructions":"b","metadata":{"c":"d"},` + flatTools},
+	} {
+		f := setup(t, withMemory(256<<20))
+		body := "{" + padding + c.members + "}"
+		// The first request builds the vocabulary for masks.
+		f.post(completions, `"prompt":"a","guided_regex":"a"`)
+		f.failure = errHang
+		synctest.Test(t, func(t *testing.T) {
+			before := liveBytes()
+			f.start(t, c.path, body)
+			if live, held := liveBytes()-before, f.Memory.Usage().InUse; f.submitted() != 2 || live > 2<<20 || held > 1<<20 {
+				t.Errorf("%s keeps %d live bytes, and is charged %d", c.members, live, held)
+			}
+		})
+		runtime.KeepAlive(body)
 	}
 }

@@ -63,15 +63,6 @@ func IsObject(text string) bool {
 // Get returns a member, which may be absent. Of two with one name, the last counts.
 func (o Object) Get(name string) Value { return o.member(name, o.members[name]) }
 
-// Fill gives each named member that is absent or null the value that it has in defaults.
-func (o Object) Fill(defaults Object, names ...string) {
-	for _, name := range names {
-		if value, ok := defaults.members[name]; ok && !o.Get(name).Present() {
-			o.members[name] = value
-		}
-	}
-}
-
 // tooDeepAt returns the offset at which text passes MaxDepth, or -1. It runs before any parser that recurses.
 func tooDeepAt(text string) int {
 	depth := 0

@@ -178,6 +178,12 @@ func (v Value) List(limit int) (items []Value) {
 	return items
 }
 
+// Texts reads a list of at most limit strings.
+func (v Value) Texts(limit int) (texts []string) {
+	v.eachItem(limit, func(i int, item gjson.Result) { texts = append(texts, v.item(i, item).Required().Text()) })
+	return texts
+}
+
 // Tokens reads a list of at most limit ids from a vocabulary of the given size.
 func (v Value) Tokens(vocab, limit int) (ids []int32) {
 	if v.IsNumberList() {

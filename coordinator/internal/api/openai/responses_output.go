@@ -1,9 +1,10 @@
-package api
+package openai
 
 import (
 	"encoding/json"
 	"strings"
 
+	"github.com/lockstep/lockstep/coordinator/internal/api/generate"
 	"github.com/lockstep/lockstep/coordinator/internal/api/httpx"
 	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
@@ -96,15 +97,17 @@ var textEvents = map[reply.Kind]string{
 // responseFormat builds the response item by item. A whole answer is a stream whose events go nowhere.
 type responseFormat struct {
 	response response
-	out      *httpx.Exchange // nil unless streamed
-	events   int
+	// out is nil unless the answer is streamed.
+	out    *httpx.Exchange
+	events int
 
-	open *outputItem // the item that is being written
-	kind reply.Kind  // of its text
+	// open is the item that is being written, and kind is that of its text.
+	open *outputItem
+	kind reply.Kind
 	text strings.Builder
 }
 
-func (f *responseFormat) sendChunk(x *httpx.Exchange, c *Choice) {
+func (f *responseFormat) SendChunk(x *httpx.Exchange, c *generate.Choice) {
 	f.out = x
 	if !c.HasBegun {
 		f.emit(responseEvent{Type: "response.created", Response: &f.response})
@@ -124,17 +127,18 @@ func (f *responseFormat) sendChunk(x *httpx.Exchange, c *Choice) {
 	}
 }
 
-func (f *responseFormat) sendEnd(_ *httpx.Exchange, choices []Choice) {
+func (f *responseFormat) SendEnd(_ *httpx.Exchange, choices []generate.Choice) {
 	r := &f.response
 	r.Status = completed
 	if choices[0].Finish == request.Length {
-		r.Status, r.Incomplete = incomplete, map[string]string{"reason": "max_output_tokens"}
+		r.Status = incomplete
+		r.Incomplete = map[string]string{"reason": "max_output_tokens"}
 	}
 	if len(r.Output) == 0 {
 		f.openItem(reply.Part{Kind: reply.Content})
 	}
 	f.closeItem(r.Status)
-	u := usageOf(TotalUsage(choices))
+	u := usageOf(generate.TotalUsage(choices))
 	r.Usage = &responseUsage{
 		InputTokens: u.PromptTokens, OutputTokens: u.CompletionTokens, TotalTokens: u.TotalTokens,
 		InputDetails:  map[string]int{"cached_tokens": u.Prompt.Cached, "cache_write_tokens": 0},
@@ -143,32 +147,35 @@ func (f *responseFormat) sendEnd(_ *httpx.Exchange, choices []Choice) {
 	f.emit(responseEvent{Type: "response." + r.Status, Response: r})
 }
 
-// sendFailure also gives the event an error member, which is what makes OpenAI's clients raise.
-func (f *responseFormat) sendFailure(_ *httpx.Exchange, cause *httpx.Error) {
+// SendFailure also gives the event an error member, which is what makes OpenAI's clients raise.
+func (f *responseFormat) SendFailure(_ *httpx.Exchange, cause *httpx.Error) {
 	f.closeItem(incomplete)
-	f.response.Status, f.response.Error = failed, map[string]string{"code": "server_error", "message": cause.Message}
+	f.response.Status = failed
+	f.response.Error = map[string]string{"code": "server_error", "message": cause.Message}
 	f.emit(responseEvent{Type: "response.failed", Response: &f.response, Error: failureOf(cause)})
 }
 
-func (f *responseFormat) whole(choices []Choice) any {
-	f.sendChunk(nil, &choices[0])
-	f.sendEnd(nil, choices)
+func (f *responseFormat) Whole(choices []generate.Choice) any {
+	f.SendChunk(nil, &choices[0])
+	f.SendEnd(nil, choices)
 	return &f.response
 }
 
 func (f *responseFormat) openItem(first reply.Part) {
-	item := &outputItem{Status: inProgress}
-	f.open, f.kind = item, first.Kind
-	f.text.Reset()
+	var item *outputItem
+	f.kind = first.Kind
 	switch first.Kind {
 	case reply.Content:
-		item.ID, item.Type, item.Role, item.Content = "msg_"+httpx.RandomID(), "message", "assistant", []contentPart{}
+		item = &outputItem{ID: "msg_" + httpx.RandomID(), Type: "message", Role: "assistant", Content: []contentPart{}}
 	case reply.Reasoning:
-		item.ID, item.Type, item.Summary, item.Content = "rs_"+httpx.RandomID(), "reasoning", []struct{}{}, []contentPart{}
+		item = &outputItem{ID: "rs_" + httpx.RandomID(), Type: "reasoning", Summary: []struct{}{}, Content: []contentPart{}}
 	default:
-		item.ID, item.Type, item.CallID = "fc_"+httpx.RandomID(), "function_call", "call_"+httpx.RandomID()
-		item.Name, item.Arguments, f.kind = first.Text, new(""), reply.Arguments
+		item = &outputItem{ID: "fc_" + httpx.RandomID(), Type: "function_call", CallID: "call_" + httpx.RandomID(), Name: first.Text, Arguments: new("")}
+		f.kind = reply.Arguments
 	}
+	item.Status = inProgress
+	f.open = item
+	f.text.Reset()
 	f.response.Output = append(f.response.Output, item)
 	f.emitItem("response.output_item.added")
 	if f.kind != reply.Arguments {
@@ -182,10 +189,13 @@ func (f *responseFormat) closeItem(status string) {
 	}
 	text, done := f.text.String(), f.textEvent(".done")
 	if f.kind == reply.Arguments {
-		f.open.Arguments, done.Arguments, done.Name = &text, &text, f.open.Name
+		f.open.Arguments = &text
+		done.Arguments = &text
+		done.Name = f.open.Name
 		f.emit(done)
 	} else {
-		f.open.Content, done.Text = []contentPart{f.part()}, &text
+		f.open.Content = []contentPart{f.part()}
+		done.Text = &text
 		f.emit(done)
 		f.emitPart("response.content_part.done")
 	}

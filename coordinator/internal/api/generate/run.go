@@ -1,4 +1,4 @@
-package api
+package generate
 
 import (
 	"context"
@@ -8,14 +8,6 @@ import (
 )
 
 var errUnfinished = errors.New("the engine ended the request before all of its choices had finished")
-
-// Sender writes a streamed answer.
-type Sender interface {
-	// Send queues a choice's unsent output.
-	Send(c *Choice)
-	// Flush writes what is queued.
-	Flush() error
-}
 
 // run is a job that the engine has taken.
 type run struct {
@@ -30,8 +22,8 @@ type run struct {
 	isChanged []bool
 }
 
-func newRun(j *job, stream request.Stream) *run {
-	r := &run{choices: newChoices(j), running: len(j.sequences), meter: j.meter, isChanged: make([]bool, len(j.sequences))}
+func newRun(j *Job, stream request.Stream) *run {
+	r := &run{choices: newChoices(j), running: len(j.request.Sequences), meter: j.meter, isChanged: make([]bool, len(j.request.Sequences))}
 	r.backlog = backlog{stream: stream, meter: &r.meter}
 	return r
 }
@@ -49,7 +41,7 @@ func (r *run) collect(ctx context.Context) error {
 	return nil
 }
 
-// stream sends each choice's output after every step. The last of it is left for the caller to flush.
+// stream sends each choice's output after every step. It does not flush the last of it.
 func (r *run) stream(ctx context.Context, out Sender) error {
 	var sentBytes int64
 	send := func() error {

@@ -1,4 +1,4 @@
-package api
+package generate
 
 import (
 	"slices"
@@ -10,18 +10,23 @@ import (
 	"github.com/lockstep/lockstep/internal/text/tokenizer"
 )
 
-// vocabulary is what the routes derive from the tokenizer.
+// vocabulary is what is derived from the tokenizer.
 type vocabulary struct {
-	tokenizer *tokenizer.Tokenizer // may be nil
+	// tokenizer is nil if the model has none.
+	tokenizer *tokenizer.Tokenizer
+	// size is the model's, which may differ from the tokenizer's.
+	size      int
 	endTokens []int32
-	tags      map[int32]string // special tokens that count as text, since a reply.Splitter must see them
-	longest   int              // bytes in the longest token
-
-	forMasks func() *grammar.Vocabulary // built on first use
+	// tags are the special tokens that count as text, since a reply.Splitter must see them.
+	tags map[int32]string
+	// longest is the number of bytes in the longest token.
+	longest int
+	// forMasks builds its result on first use.
+	forMasks func() *grammar.Vocabulary
 }
 
-func newVocabulary(cfg Config) *vocabulary {
-	v := &vocabulary{tokenizer: cfg.Tokenizer, endTokens: cfg.Generation.EOS, tags: map[int32]string{}}
+func newVocabulary(cfg *Config) *vocabulary {
+	v := &vocabulary{tokenizer: cfg.Tokenizer, size: cfg.Vocab, endTokens: cfg.EndTokens, tags: map[int32]string{}}
 	if v.tokenizer == nil {
 		return v
 	}
@@ -38,6 +43,14 @@ func newVocabulary(cfg Config) *vocabulary {
 	}
 	v.forMasks = sync.OnceValue(func() *grammar.Vocabulary { return grammar.NewVocabulary(cfg.Vocab, v.textBytes, v.endTokens) })
 	return v
+}
+
+// need refuses a field that cannot do without a tokenizer, if there is none.
+func (v *vocabulary) need(f Field) error {
+	if v.tokenizer == nil {
+		return f.errorf("needs a tokenizer, and this model has none; send token ids as the prompt of /v1/completions")
+	}
+	return nil
 }
 
 // bytes is what a token stands for, if that is known.
@@ -73,4 +86,11 @@ func (v *vocabulary) textBytes(id int32) []byte {
 		return []byte(v.tags[id])
 	}
 	return v.tokenizer.Bytes(id)
+}
+
+func (v *vocabulary) decodedBytes(ids []int32) (size int) {
+	for _, id := range ids {
+		size += len(v.bytes(id))
+	}
+	return size
 }

@@ -1,4 +1,4 @@
-package api
+package openai
 
 import (
 	"net/http"
@@ -37,9 +37,5 @@ func failureOf(e *httpx.Error) *failure {
 	return f
 }
 
-func errorBody(e *httpx.Error) any { return httpx.NewObject().With("error", failureOf(e)) }
-
-// ErrorBody is the JSON with which the routes under /debug/ report an error.
-func ErrorBody(status int, err error) any {
-	return map[string]*failure{"error": failureOf(httpx.Errorf(status, "%s", err))}
-}
+// ErrorBody is the JSON that reports an error.
+func ErrorBody(e *httpx.Error) any { return map[string]*failure{"error": failureOf(e)} }

@@ -1,4 +1,4 @@
-package api
+package generate
 
 import (
 	"slices"
@@ -13,19 +13,6 @@ import (
 
 // A choice keeps up to this many parts or tokens as they came. Beyond it, they are merged or their room is freed.
 const looseItems = 16
-
-// Prompt is what the choices of one prompt share.
-type Prompt struct {
-	Tokens []int32
-	// Scores has an entry for each token after the first, if the request asked for them.
-	Scores []wire.Token
-	// Echo is nil unless the request asked for it.
-	Echo *Echo
-
-	awaitsScores bool
-	// cached counts the tokens that the choice which scored the prompt found computed.
-	cached int
-}
 
 // Choice turns one sequence's tokens into text. It works a token at a time, so that nothing
 // a client sees depends on how the engine grouped them.
@@ -47,7 +34,7 @@ type Choice struct {
 	// Offsets says where each of those tokens starts in the text, in characters.
 	Offsets []int
 
-	job      *job
+	job      *Job
 	sequence *request.Sequence
 	// decoder is nil without a tokenizer.
 	decoder  *tokenizer.Decoder
@@ -87,16 +74,17 @@ func TotalUsage(choices []Choice) (total Usage) {
 	return total
 }
 
-func newChoices(j *job) []Choice {
-	choices := make([]Choice, len(j.sequences))
+func newChoices(j *Job) []Choice {
+	choices := make([]Choice, len(j.request.Sequences))
+	perPrompt := len(choices) / len(j.prompts)
 	for i := range choices {
 		c := &choices[i]
 		*c = Choice{
-			Index: i, Prompt: &j.shared[i/j.n], job: j, sequence: &j.sequences[i],
+			Index: i, Prompt: &j.prompts[i/perPrompt], job: j, sequence: &j.request.Sequences[i],
 			stopper: j.stops.NewStopper(), splitter: reply.NewSplitter(&j.syntax),
 		}
 		if t := j.vocabulary.tokenizer; t != nil {
-			c.decoder = t.NewDecoder(c.Prompt.Tokens, j.skipSpecial)
+			c.decoder = t.NewDecoder(c.Prompt.Tokens, j.output.SkipsSpecialTokens)
 		}
 	}
 	return choices
@@ -106,7 +94,8 @@ func newChoices(j *job) []Choice {
 func (c *Choice) Usage() Usage {
 	u := c.usage
 	u.Prompt = len(c.Prompt.Tokens)
-	if c.job.sharesScores {
+	// Each choice of a completion reports the prompt's scores, and so also what was cached when they were computed.
+	if c.job.output.PromptLogprobs != wire.NoLogprobs && !c.job.isConversation {
 		u.Cached = c.Prompt.cached
 	}
 	return u
@@ -156,13 +145,13 @@ func (c *Choice) add(event *request.Event) (grownBytes int64) {
 
 func (c *Choice) addToken(token wire.Token) {
 	c.usage.Generated++
-	if c.job.keepsTokens() {
+	if c.job.output.keepsTokens() {
 		c.Tokens = append(c.Tokens, token)
 		c.Offsets = append(c.Offsets, c.runes)
 		c.unsentBytes += scoreBytes(len(token.Top))
 	}
 	_, stops := slices.BinarySearch(c.sequence.StopTokens, token.ID)
-	if !stops || c.job.keepStop {
+	if !stops || c.job.output.KeepsStopText {
 		wasThinking := c.splitter.Thinking()
 		c.addText(c.decode(token.ID))
 		if wasThinking || c.splitter.Thinking() {
@@ -182,7 +171,7 @@ func (c *Choice) decode(id int32) string {
 		return ""
 	}
 	text := c.decoder.Add(id)
-	if c.job.skipSpecial && c.job.showTags {
+	if c.job.output.SkipsSpecialTokens && c.job.showsTags {
 		text += c.job.vocabulary.tags[id]
 	}
 	return text
@@ -234,12 +223,15 @@ func (c *Choice) compact() {
 	c.merged = len(c.Parts)
 }
 
-// markSent forgets the unsent output, and returns the memory that it took.
+// markSent forgets the unsent output, and returns the memory that this frees.
 func (c *Choice) markSent() (freedBytes int64) {
 	c.HasBegun = true
 	c.Parts = emptied(c.Parts)
 	c.Tokens = emptied(c.Tokens)
 	c.Offsets = emptied(c.Offsets)
+	if c.job.output.IsRepeated {
+		return 0
+	}
 	freedBytes = c.unsentBytes
 	c.unsentBytes = 0
 	return freedBytes

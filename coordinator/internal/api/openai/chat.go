@@ -1,34 +1,28 @@
-package api
+package openai
 
 import (
 	"strings"
 
+	"github.com/lockstep/lockstep/coordinator/internal/api/generate"
 	"github.com/lockstep/lockstep/coordinator/internal/api/httpx"
 	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
+	"github.com/lockstep/lockstep/coordinator/internal/api/respond"
 )
 
-func (s *server) chatCompletions(x *httpx.Exchange) error {
-	j, err := s.readJob(x)
-	if err != nil {
-		return err
-	}
-	j.refuseHere("use /v1/completions", "echo")
-	s.readMaxTokens(j, j.body.Get("max_completion_tokens").Or(j.body.Get("max_tokens")), unlimited, 1)
-	top := j.body.Get("top_logprobs")
-	if count := top.Int(0, 0, s.Defaults.maxLogprobs); j.body.Get("logprobs").Bool(false) {
-		j.sequence.Logprobs = count
+func decodeChat(d *decoder) (respond.Format, error) {
+	body := d.body
+	refuseHere(body, "use /v1/completions", "echo")
+	d.readMaxTokens(body.Get("max_completion_tokens").Or(body.Get("max_tokens")), generate.AsManyAsFit, 1)
+	top := body.Get("top_logprobs")
+	count := top.Int(0, 0, d.config.MaxLogprobs)
+	if body.Get("logprobs").Bool(false) {
+		d.request.Output.Logprobs = count
 	} else if count > 0 {
 		top.Refuse("needs logprobs to be true")
 	}
-	f := &chatFormat{
-		envelope:       newEnvelope("chatcmpl-"+x.ID(), "chat.completion.chunk", s.Names[0], s.reportingOf(j)),
-		sendsReasoning: j.body.Get("include_reasoning").Bool(true),
-	}
-	s.converse(j, readChat(j.body), j.body.Get("response_format"))
-	if err := s.plan(j, false); err != nil {
-		return err
-	}
-	return s.generate(x, j, f)
+	sendsReasoning := body.Get("include_reasoning").Bool(true)
+	d.setConversation(readMessages(body), readTools(body), body.Get("response_format"))
+	return &chatFormat{d.envelope("chatcmpl-", "chat.completion.chunk"), sendsReasoning}, nil
 }
 
 type chatMessage struct {
@@ -39,7 +33,8 @@ type chatMessage struct {
 }
 
 type toolCall struct {
-	Index    *int   `json:"index,omitempty"` // in deltas
+	// Index is only in chunks.
+	Index    *int   `json:"index,omitempty"`
 	ID       string `json:"id,omitempty"`
 	Type     string `json:"type,omitempty"`
 	Function struct {
@@ -61,7 +56,7 @@ type chatFormat struct {
 	sendsReasoning bool
 }
 
-func (f *chatFormat) sendChunk(x *httpx.Exchange, c *Choice) {
+func (f *chatFormat) SendChunk(x *httpx.Exchange, c *generate.Choice) {
 	if !c.HasBegun {
 		f.sendRole(x, c)
 	}
@@ -72,7 +67,7 @@ func (f *chatFormat) sendChunk(x *httpx.Exchange, c *Choice) {
 	x.Event("", f.chunk(c, f.render(c, "delta", (*chatDelta)(delta))))
 }
 
-func (f *chatFormat) sendRole(x *httpx.Exchange, c *Choice) {
+func (f *chatFormat) sendRole(x *httpx.Exchange, c *generate.Choice) {
 	body := httpx.NewObject().With("index", c.Index).With("delta", &chatDelta{Role: "assistant", Content: new("")})
 	chunk := f.chunk(c, body.With("logprobs", nil).With("finish_reason", nil).With("stop_reason", nil))
 	if c.Index == 0 {
@@ -81,8 +76,8 @@ func (f *chatFormat) sendRole(x *httpx.Exchange, c *Choice) {
 	x.Event("", chunk)
 }
 
-func (f *chatFormat) whole(choices []Choice) any {
-	answer := f.wrapWhole("chat.completion", choices, func(c *Choice) httpx.Object {
+func (f *chatFormat) Whole(choices []generate.Choice) any {
+	answer := f.wrapWhole("chat.completion", choices, func(c *generate.Choice) httpx.Object {
 		message := f.message(c)
 		message.Role = "assistant"
 		return f.render(c, "message", message)
@@ -90,13 +85,13 @@ func (f *chatFormat) whole(choices []Choice) any {
 	return f.withPrompt(answer, choices[0].Prompt)
 }
 
-func (f *chatFormat) render(c *Choice, name string, message any) httpx.Object {
+func (f *chatFormat) render(c *generate.Choice, name string, message any) httpx.Object {
 	body := httpx.NewObject().With("index", c.Index).With(name, message).With("logprobs", f.chatScores(c))
 	return f.withOutcome(body, c)
 }
 
 // message holds a choice's unsent output. Its content is null only beside calls or reasoning.
-func (f *chatFormat) message(c *Choice) *chatMessage {
+func (f *chatFormat) message(c *generate.Choice) *chatMessage {
 	m := &chatMessage{ToolCalls: toolCallsOf(c.Parts)}
 	if f.sendsReasoning {
 		m.Reasoning = c.Text(reply.Reasoning)

@@ -1,4 +1,4 @@
-package api
+package generate
 
 import (
 	"github.com/lockstep/lockstep/coordinator/internal/budget"
@@ -8,6 +8,7 @@ import (
 
 // These are the live bytes that the parts of a request take, in this package and in the engine together.
 const (
+	tokenIDBytes = 4
 	// A prompt's token has its id and its share of a page's key. All choices share them.
 	promptTokenBytes = 8
 	sequenceBytes    = 1536
@@ -47,45 +48,50 @@ func backlogBytes(event *request.Event) int64 {
 	return size
 }
 
-// queuedBytes is the memory of a job from when it is submitted, without its prompts' tokens and its reply.
-func (j *job) queuedBytes(vocab int) int64 {
-	each := int64(sequenceBytes + stopPlaceBytes*len(j.stopTexts))
-	if j.sequence.Grammar != nil {
-		// One mask is in use while the next is made.
-		each += int64(grammarStateBytes + 2*vocab/8)
-	}
-	size := each*int64(len(j.sequences)) + biasBytes*int64(len(j.sequence.Params.Bias))
-	for _, text := range j.stopTexts {
+// admit reserves what a request takes from when it is submitted, beside its prompts' tokens.
+func admit(account *budget.Account, r *Request, sequences []request.Sequence, cfg *Config) (replyMeter, error) {
+	const leastAssuredBytes = 256 << 10
+	expected := expectedReplyBytes(r, sequences)
+	err := account.Reserve(queuedBytes(r, sequences, cfg.Vocab)+expected, "its sequences and its reply")
+	assured := expected + leastAssuredBytes + usualTokenBytes*int64(cfg.MaxModelLen)
+	return replyMeter{account: account, paid: expected, assured: assured}, err
+}
+
+// queuedBytes is the memory of a request's sequences and of its prompts' scores.
+func queuedBytes(r *Request, sequences []request.Sequence, vocab int) int64 {
+	size := biasBytes*int64(len(r.Params.Bias)) + tokenIDBytes*int64(len(r.StopTokens)) + int64(len(r.CacheSalt))
+	for _, text := range r.StopTexts {
 		size += stopByteBytes * int64(len(text))
 	}
-	if j.keepsTokens() || j.sequence.PromptLogprobs != wire.NoLogprobs || len(j.sequences) > 1 {
+	for i := range sequences {
+		q := &sequences[i]
+		size += sequenceBytes + stopPlaceBytes*int64(len(r.StopTexts))
+		if q.Grammar != nil {
+			// One mask is in use while the next is made.
+			size += grammarStateBytes + 2*int64(vocab)/8
+		}
+		if q.PromptLogprobs != wire.NoLogprobs {
+			size += int64(len(q.Prompt)) * scoreBytes(q.PromptLogprobs)
+		}
+	}
+	if r.Output.keepsTokens() || r.Output.PromptLogprobs != wire.NoLogprobs || len(sequences) > 1 {
 		size += answerBufferBytes
 	}
 	return size
 }
 
-// promptScoreBytes is the memory of the prompts' logprobs, which a prompt's choices share.
-func (j *job) promptScoreBytes() (size int64) {
-	for i := range j.sequences {
-		if q := &j.sequences[i]; q.PromptLogprobs != wire.NoLogprobs {
-			size += int64(len(q.Prompt)) * scoreBytes(q.PromptLogprobs)
-		}
-	}
-	return size
-}
-
-// expectedReplyBytes is what is reserved for the generated tokens before the job starts. Most replies end long before
+// expectedReplyBytes is what is reserved for the generated tokens before a job starts. Most replies end long before
 // their limit, so only a whole answer that keeps every token, up to a limit of the client's, is counted in full.
-func (j *job) expectedReplyBytes() (size int64) {
-	keepsAll := j.keepsTokens() && !j.stream
-	for i := range j.sequences {
-		tokens := int64(j.sequences[i].MaxTokens)
-		if !keepsAll || j.maxTokens == unlimited {
+func expectedReplyBytes(r *Request, sequences []request.Sequence) (size int64) {
+	keepsAll := r.Output.keepsTokens() && !r.Output.IsStreamed
+	for i := range sequences {
+		tokens := int64(sequences[i].MaxTokens)
+		if !keepsAll || r.Fields.MaxTokens == "" {
 			tokens = min(tokens, usualReplyTokens)
 		}
 		size += tokens * usualTokenBytes
 		if keepsAll {
-			size += tokens * scoreBytes(j.sequence.Logprobs)
+			size += tokens * scoreBytes(r.Output.Logprobs)
 		}
 	}
 	return size
@@ -98,12 +104,6 @@ type replyMeter struct {
 	used, paid int64
 	// Up to assured, the reply grows even if the budget is full, so an ordinary answer that has begun always ends.
 	assured int64
-}
-
-// newReplyMeter takes over bytes that the account has reserved.
-func newReplyMeter(account *budget.Account, reserved int64, maxModelLen int) replyMeter {
-	const leastAssuredBytes = 256 << 10
-	return replyMeter{account: account, paid: reserved, assured: reserved + leastAssuredBytes + usualTokenBytes*int64(maxModelLen)}
 }
 
 // add returns a refusal if the reply has outgrown what is assured, and there is no room for it.

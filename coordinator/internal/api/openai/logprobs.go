@@ -1,10 +1,11 @@
-package api
+package openai
 
 import (
 	"fmt"
 	"strconv"
 	"unicode/utf8"
 
+	"github.com/lockstep/lockstep/coordinator/internal/api/generate"
 	"github.com/lockstep/lockstep/coordinator/internal/api/httpx"
 	"github.com/lockstep/lockstep/internal/wire"
 )
@@ -50,7 +51,7 @@ func likeliest(token wire.Token, count int) []wire.Candidate {
 
 // scoredText is the tokens of a completion, after those of its prompt if that is echoed.
 type scoredText struct {
-	choice *Choice
+	choice *generate.Choice
 	// echoed counts the prompt's tokens that come first.
 	echoed int
 }
@@ -86,7 +87,7 @@ func (t scoredText) scores(value func(wire.Token) any) httpx.List {
 }
 
 // textScores has the completions route's shape.
-func (s *scorer) textScores(c *Choice, withEcho bool) any {
+func (s *scorer) textScores(c *generate.Choice, withEcho bool) any {
 	if s.logprobs == wire.NoLogprobs {
 		return nil
 	}
@@ -122,7 +123,7 @@ type chatLogprob struct {
 }
 
 // chatScores has the chat route's shape.
-func (s *scorer) chatScores(c *Choice) any {
+func (s *scorer) chatScores(c *generate.Choice) any {
 	if s.logprobs == wire.NoLogprobs {
 		return nil
 	}
@@ -153,7 +154,7 @@ type promptLogprob struct {
 }
 
 // promptScores has vLLM's shape, in which the first token has null.
-func (s *scorer) promptScores(p *Prompt) httpx.List {
+func (s *scorer) promptScores(p *generate.Prompt) httpx.List {
 	return httpx.List{Len: 1 + len(p.Scores), Item: func(i int) any {
 		if i == 0 {
 			return nil

@@ -1,4 +1,4 @@
-package api
+package generate
 
 import (
 	"encoding/json"
@@ -10,9 +10,11 @@ import (
 
 // dialect is what a chat template knows, judged from its source.
 type dialect struct {
-	calls      reply.CallFormat
-	knowsTools bool // if not, tools and their history are written into the messages, in the Hermes format
-	developer  bool // it has that role; elsewhere a developer speaks as the system
+	calls reply.CallFormat
+	// If the template knows no tools, they and their history are written into the messages, in the Hermes format.
+	knowsTools bool
+	// If the template has no such role, a developer speaks as the system.
+	hasDeveloper bool
 }
 
 func dialectOf(template *chat.Template, chosen reply.CallFormat) dialect {
@@ -20,35 +22,38 @@ func dialectOf(template *chat.Template, chosen reply.CallFormat) dialect {
 		return dialect{}
 	}
 	has := func(text string) bool { return strings.Contains(template.Source(), text) }
-	d := dialect{calls: reply.Hermes, developer: has(`'developer'`) || has(`"developer"`)}
+	d := dialect{calls: reply.Hermes, hasDeveloper: has(`'developer'`) || has(`"developer"`)}
 	switch {
-	case !has("tool_calls") || has("[TOOL_CALLS]") || has("<function="): // no parser reads those two formats
+	case !has("tool_calls") || has("[TOOL_CALLS]") || has("<function="):
+		// No parser reads those two formats.
 	case chosen != reply.NoCalls:
-		d.calls, d.knowsTools = chosen, true
+		d.calls = chosen
+		d.knowsTools = true
 	case has(reply.CallOpen):
 		d.knowsTools = true
 	case has("<|start_header_id|>") && has("parameters"):
-		d.calls, d.knowsTools = reply.Llama, true
+		d.calls = reply.Llama
+		d.knowsTools = true
 	}
 	return d
 }
 
 // translate returns the messages and tools as the template needs them. With tool_choice none it gets no tools.
-func (d dialect) translate(c *conversation) (messages []message, tools json.RawMessage) {
-	for _, m := range c.messages {
-		if m.Role == "developer" && !d.developer {
+func (d dialect) translate(c *Conversation) (messages []Message, tools json.RawMessage) {
+	for _, m := range c.Messages {
+		if m.Role == "developer" && !d.hasDeveloper {
 			m.Role = "system"
 		}
 		// Llama's template refuses a message with several calls.
 		for ; d.calls == reply.Llama && len(m.Calls) > 1; m.Calls = m.Calls[1:] {
-			messages = append(messages, message{Role: m.Role, Calls: m.Calls[:1]})
+			messages = append(messages, Message{Role: m.Role, Calls: m.Calls[:1]})
 		}
 		messages = append(messages, m)
 	}
 	var definitions []string
-	if c.tools.choice != noTool {
-		for _, t := range c.tools.all {
-			definitions = append(definitions, t.definition)
+	if c.Tools.Choice != NoTool {
+		for _, t := range c.Tools.All {
+			definitions = append(definitions, t.Definition)
 		}
 	}
 	if !d.knowsTools {
@@ -69,17 +74,19 @@ func callFrame(format reply.CallFormat, name string) (before, after, between str
 }
 
 // spellOutCalls writes calls into their message's text, and each run of results into one user message.
-func spellOutCalls(messages []message) (plain []message) {
+func spellOutCalls(messages []Message) (plain []Message) {
 	var results []string
 	for i, m := range messages {
 		if m.Role == "tool" {
 			results = append(results, "<tool_response>\n"+m.Content+"\n</tool_response>")
 			if i+1 == len(messages) || messages[i+1].Role != "tool" {
-				plain, results = append(plain, message{Role: "user", Content: strings.Join(results, "\n")}), nil
+				plain = append(plain, Message{Role: "user", Content: strings.Join(results, "\n")})
+				results = nil
 			}
 			continue
 		}
-		if m.Role == "user" && i > 0 && messages[i-1].Role == "tool" { // some templates refuse two user turns in a row
+		if m.Role == "user" && i > 0 && messages[i-1].Role == "tool" {
+			// Some templates refuse two user turns in a row.
 			plain[len(plain)-1].Content += "\n" + m.Content
 			continue
 		}
@@ -91,7 +98,8 @@ func spellOutCalls(messages []message) (plain []message) {
 			before, after, _ := callFrame(reply.Hermes, call.Function.Name)
 			lines = append(lines, before+string(call.Function.Arguments)+after)
 		}
-		m.Content, m.Calls = strings.Join(lines, "\n"), nil
+		m.Content = strings.Join(lines, "\n")
+		m.Calls = nil
 		plain = append(plain, m)
 	}
 	return plain
@@ -104,7 +112,7 @@ const toolInstructions = `To call one, write its name and arguments as JSON, lik
 The result comes back in <tool_response> tags. If no function is needed, just answer.`
 
 // describeTools adds the tools to the system message, one to a line.
-func describeTools(messages []message, definitions []string) []message {
+func describeTools(messages []Message, definitions []string) []Message {
 	if definitions == nil {
 		return messages
 	}
@@ -114,7 +122,7 @@ func describeTools(messages []message, definitions []string) []message {
 	}
 	description := string(text) + "</tools>\n" + toolInstructions
 	if len(messages) == 0 || messages[0].Role != "system" {
-		return append([]message{{Role: "system", Content: description}}, messages...)
+		return append([]Message{{Role: "system", Content: description}}, messages...)
 	}
 	messages[0].Content += "\n\n" + description
 	return messages
@@ -136,7 +144,7 @@ func appendSpaced(out []byte, source string) []byte {
 				}
 			}
 			var text string
-			_ = json.Unmarshal([]byte(source[start:i+1]), &text) // the source is valid
+			_ = json.Unmarshal([]byte(source[start:i+1]), &text) // The source is valid.
 			out = append(out, quote(text)...)
 		default:
 			out = append(out, b)

@@ -1,7 +1,7 @@
-package api
+package openai
 
 import (
-	"time"
+	"github.com/lockstep/lockstep/coordinator/internal/api/generate"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api/httpx"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
@@ -24,16 +24,12 @@ type envelope struct {
 	created              int64
 }
 
-func newEnvelope(id, chunkType, model string, r reporting) envelope {
-	return envelope{reporting: r, id: id, chunkType: chunkType, model: model, created: time.Now().Unix()}
-}
-
 func (e *envelope) wrap(objectType string, choices httpx.List) httpx.Object {
 	return httpx.NewObject().With("id", e.id).With("object", objectType).With("created", e.created).With("model", e.model).With("choices", choices)
 }
 
 // chunk wraps what is new of one choice.
-func (e *envelope) chunk(c *Choice, body httpx.Object) httpx.Object {
+func (e *envelope) chunk(c *generate.Choice, body httpx.Object) httpx.Object {
 	chunk := e.wrap(e.chunkType, httpx.List{Len: 1, Item: func(int) any { return body }})
 	if e.usageInChunks {
 		return chunk.With("usage", usageOf(c.Usage()))
@@ -42,25 +38,25 @@ func (e *envelope) chunk(c *Choice, body httpx.Object) httpx.Object {
 }
 
 // wrapWhole renders each choice only when its turn to be written has come.
-func (e *envelope) wrapWhole(objectType string, choices []Choice, render func(*Choice) httpx.Object) httpx.Object {
+func (e *envelope) wrapWhole(objectType string, choices []generate.Choice, render func(*generate.Choice) httpx.Object) httpx.Object {
 	list := httpx.List{Len: len(choices), Item: func(i int) any { return render(&choices[i]) }}
-	return e.wrap(objectType, list).With("usage", usageOf(TotalUsage(choices)))
+	return e.wrap(objectType, list).With("usage", usageOf(generate.TotalUsage(choices)))
 }
 
-func (e *envelope) sendEnd(x *httpx.Exchange, choices []Choice) {
+func (e *envelope) SendEnd(x *httpx.Exchange, choices []generate.Choice) {
 	if e.usageAtEnd {
-		x.Event("", e.wrap(e.chunkType, httpx.List{}).With("usage", usageOf(TotalUsage(choices))))
+		x.Event("", e.wrap(e.chunkType, httpx.List{}).With("usage", usageOf(generate.TotalUsage(choices))))
 	}
 	x.Event("", endOfEvents)
 }
 
-func (e *envelope) sendFailure(x *httpx.Exchange, cause *httpx.Error) {
-	x.Event("", errorBody(cause))
+func (e *envelope) SendFailure(x *httpx.Exchange, cause *httpx.Error) {
+	x.Event("", ErrorBody(cause))
 	x.Event("", endOfEvents)
 }
 
 // withOutcome adds the members with which the choices of both routes end.
-func (e *envelope) withOutcome(body httpx.Object, c *Choice) httpx.Object {
+func (e *envelope) withOutcome(body httpx.Object, c *generate.Choice) httpx.Object {
 	var finish any
 	switch {
 	case c.Finish == request.Stopped && c.Calls() > 0:
@@ -76,14 +72,18 @@ func (e *envelope) withOutcome(body httpx.Object, c *Choice) httpx.Object {
 }
 
 // withPrompt adds what vLLM tells of the prompt: within each choice of a completion, and once for a chat.
-func (e *envelope) withPrompt(body httpx.Object, p *Prompt) httpx.Object {
+func (e *envelope) withPrompt(body httpx.Object, p *generate.Prompt) httpx.Object {
 	if e.tokenIDs {
-		body = body.With("prompt_token_ids", httpx.List{Len: len(p.Tokens), Item: func(i int) any { return p.Tokens[i] }})
+		body = body.With("prompt_token_ids", listOfIDs(p.Tokens))
 	}
 	if e.promptLogprobs != wire.NoLogprobs {
 		body = body.With("prompt_logprobs", e.promptScores(p))
 	}
 	return body
+}
+
+func listOfIDs(ids []int32) httpx.List {
+	return httpx.List{Len: len(ids), Item: func(i int) any { return ids[i] }}
 }
 
 type usage struct {
@@ -100,7 +100,7 @@ type usage struct {
 	} `json:"completion_tokens_details"`
 }
 
-func usageOf(counts Usage) *usage {
+func usageOf(counts generate.Usage) *usage {
 	u := &usage{PromptTokens: counts.Prompt, CompletionTokens: counts.Generated, TotalTokens: counts.Prompt + counts.Generated}
 	u.Prompt.Cached = counts.Cached
 	u.Completion.Reasoning = counts.Reasoned

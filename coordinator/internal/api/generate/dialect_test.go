@@ -1,4 +1,4 @@
-package api
+package generate
 
 import (
 	"testing"
@@ -20,7 +20,7 @@ func TestATemplateWhoseCallsNoParserReadsIsNotGivenTools(t *testing.T) {
 }
 
 func TestSpelledOutResultsJoinTheUsersNextTurn(t *testing.T) {
-	got := spellOutCalls([]message{{Role: "tool", Content: "one"}, {Role: "user", Content: "Go on"}})
+	got := spellOutCalls([]Message{{Role: "tool", Content: "one"}, {Role: "user", Content: "Go on"}})
 	if want := "<tool_response>\none\n</tool_response>\nGo on"; len(got) != 1 || got[0].Role != "user" || got[0].Content != want {
 		t.Errorf("got %+v", got)
 	}

@@ -1,0 +1,51 @@
+// Package respond joins an HTTP exchange to the generator, for any protocol.
+package respond
+
+import (
+	"net/http"
+
+	"github.com/lockstep/lockstep/coordinator/internal/api/generate"
+	"github.com/lockstep/lockstep/coordinator/internal/api/httpx"
+)
+
+// Format is a route's way of writing an answer. A streamed answer takes each choice's unsent output
+// after every step, and a whole one takes the same output once, at the end.
+type Format interface {
+	SendChunk(x *httpx.Exchange, c *generate.Choice)
+	SendEnd(x *httpx.Exchange, choices []generate.Choice)
+	// SendFailure ends a stream that has begun.
+	SendFailure(x *httpx.Exchange, cause *httpx.Error)
+	Whole(choices []generate.Choice) any
+}
+
+// Generate runs a request and writes its answer. The format must keep no string from the request's body.
+// A stream's headers wait for its first output, so a request that fails in the queue still gets its status.
+func Generate(x *httpx.Exchange, g *generate.Generator, r *generate.Request, f Format) error {
+	ctx := x.Context()
+	r.ID = x.ID()
+	job, err := g.Prepare(ctx, x.Account, r)
+	if err != nil {
+		return err
+	}
+	x.ReleaseBody()
+	choices, err := job.Run(ctx, sender{x, f})
+	switch {
+	case err != nil && x.Answered():
+		f.SendFailure(x, httpx.ErrorOf(err))
+		_ = x.Flush() // The first error says more.
+		return err
+	case err != nil:
+		return err
+	case !job.IsStreamed():
+		return x.Send(http.StatusOK, f.Whole(choices))
+	}
+	f.SendEnd(x, choices)
+	return x.Flush()
+}
+
+type sender struct {
+	*httpx.Exchange
+	format Format
+}
+
+func (s sender) Send(c *generate.Choice) { s.format.SendChunk(s.Exchange, c) }
