@@ -74,6 +74,7 @@ func run(ctx context.Context, cfg *Config) error {
 	// Reading the tokenizer's file has left much garbage.
 	debug.FreeOSMemory()
 	host.ReleaseProgram()
+	m.HashInBackground(ctx)
 	w := e.loop.world
 	awaitJournal(ctx, w.journal)
 	memory := budget.New(kv.RequestBytes)

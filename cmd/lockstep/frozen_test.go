@@ -111,8 +111,8 @@ var declarations = []struct{ kind, folder, marker, pattern string }{
 	{"variable", "", "", `"(LOCKSTEP_\w+)"`},
 }
 
-// privateVariable matches the variables that only tests set, or only a server for its own workers.
-var privateVariable = regexp.MustCompile(`^LOCKSTEP_(TEST_|KNOWN_WEIGHTS$)`)
+// privateVariable matches the variables that only tests set.
+var privateVariable = regexp.MustCompile(`^LOCKSTEP_TEST_`)
 
 func spelledNames(sources []source) (names []string) {
 	for _, declared := range declarations {

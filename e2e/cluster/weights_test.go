@@ -6,7 +6,9 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -142,7 +144,9 @@ func TestChangedWeightsPoisonNoStore(t *testing.T) {
 
 	// The next server must not take the changed file for the one whose checksum was noted.
 	s = rig.Serve(t, model, flags)
-	s.InTurn(tinyRequests...)
+	if reflect.DeepEqual(s.InTurn(tinyRequests...)[3].Output, tinyReference(t)[3].Output) {
+		t.Fatal("the changed weights give the same answer, so they could poison nothing")
+	}
 	rig.Signal(t, s.PID, syscall.SIGTERM)
 	s.Wait()
 
@@ -192,6 +196,10 @@ func TestChangedWeightsAreNotSent(t *testing.T) {
 	overwrite(t, weightsOf(model))
 	worker := join(t, s, "--cache-dir "+cache)
 	contains(t, worker.Await("the coordinator cannot send its weights.*")[0], weightsOf(model)+" has changed")
+	rig.Eventually(t, rig.Patience, "/health names the file", func() bool {
+		_, health := s.Get("/health")
+		return strings.Contains(health, weightsOf(model))
+	})
 	if kept, _ := filepath.Glob(filepath.Join(cache, "weights", "*", "*")); len(kept) > 0 {
 		t.Errorf("the worker has kept %d regions", len(kept))
 	}

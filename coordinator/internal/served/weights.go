@@ -9,16 +9,30 @@ import (
 	"github.com/lockstep/lockstep/internal/wire"
 )
 
-// identify returns the names of some weights. A private server does not wait for their hash, and names them by their
-// stamp. It still hashes them behind its start, because that alone can show later that a touched file is unchanged.
+// identify returns the names of some weights. A private server does not wait for their hash, and names them by their stamp.
 func identify(ctx context.Context, files *checkpoint.Files, private bool) (digest, stamp string, err error) {
-	if !private {
-		digest, err = files.Digest(ctx, checkpoint.Hashing{})
-		return digest, files.Stamp(), err
+	if private {
+		return files.Stamp(), files.Stamp(), files.Settle(ctx)
 	}
-	// Closing the files ends this. If it fails, whoever needs the digest later gets the error.
-	go func() { _, _ = files.Digest(ctx, checkpoint.Hashing{InBackground: true}) }()
-	return files.Stamp(), files.Stamp(), files.Settle(ctx)
+	digest, err = files.Digest(ctx, checkpoint.Hashing{})
+	return digest, files.Stamp(), err
+}
+
+// HashInBackground hashes the weights that go by their stamp, until it is done or they are closed.
+// Only that hash can show later that a file which was touched is unchanged.
+func (m *Model) HashInBackground(ctx context.Context) {
+	all := []checkpoint.Weights{m.weightsNamed(m.Digest)}
+	if m.Drafter != nil {
+		all = append(all, m.Drafter.files)
+	}
+	go func() {
+		for _, weights := range all {
+			if weights != nil {
+				// If this fails, whoever needs the digest later gets the error.
+				_, _ = weights.Files().Digest(ctx, checkpoint.Hashing{InBackground: true})
+			}
+		}
+	}()
 }
 
 // NameFor translates the digest of a worker's own copy of the weights into the name that this server has for them.
