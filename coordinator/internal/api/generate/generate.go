@@ -78,7 +78,7 @@ func (g *Generator) Prepare(ctx context.Context, account *budget.Account, r *Req
 		return nil, err
 	}
 	p := &prompter{
-		payer: payer{ctx, account, g.config.Cores}, vocabulary: g.vocabulary, request: r,
+		payer: payer{ctx, account, g.config.Cores}, vocabulary: g.vocabulary, request: r, newSeed: g.newSeed,
 		maxModelLen: g.config.MaxModelLen, longest: g.config.Longest(), maxNewTokens: g.config.MaxNewTokens,
 	}
 	c := &compiler{payer: p.payer, vocabulary: g.vocabulary, callFormat: g.renderer.dialect.calls}
@@ -94,7 +94,7 @@ func (g *Generator) Prepare(ctx context.Context, account *budget.Account, r *Req
 	if err != nil {
 		return nil, err
 	}
-	j.request = request.Request{ID: r.ID, Priority: r.Priority, CacheSalt: strings.Clone(r.CacheSalt), Sequences: g.sequences(r, shared, j.prompts)}
+	j.request = request.Request{ID: r.ID, Priority: r.Priority, CacheSalt: strings.Clone(r.CacheSalt), Sequences: sequencesOf(r, shared, j.prompts)}
 	if j.meter, err = admit(account, r, j.request.Sequences, &g.config); err != nil {
 		return nil, err
 	}
@@ -159,16 +159,14 @@ func (g *Generator) prepareConversation(j *Job, p *prompter, c *compiler) (*gram
 	return state, err
 }
 
-// sequences lists the choices prompt by prompt. They share a prompt's tokens, and only the first has them scored.
-func (g *Generator) sequences(r *Request, q request.Sequence, prompts []Prompt) []request.Sequence {
+// sequencesOf lists the choices prompt by prompt. They share a prompt's tokens, and only the first has them scored.
+func sequencesOf(r *Request, q request.Sequence, prompts []Prompt) []request.Sequence {
 	sequences := make([]request.Sequence, 0, len(prompts)*r.Choices)
 	for _, prompt := range prompts {
 		q.Prompt = prompt.Tokens
 		q.MaxTokens = prompt.maxTokens
 		q.PromptLogprobs = r.Output.PromptLogprobs
-		if !r.IsSeeded {
-			q.Params.Seed = g.newSeed()
-		}
+		q.Params.Seed = prompt.seed
 		for choice := range r.Choices {
 			q.Params.Choice = choice
 			sequences = append(sequences, q)

@@ -19,6 +19,7 @@ type Prompt struct {
 	// Echo is nil unless the request asked for it.
 	Echo *Echo
 
+	seed uint64
 	// maxTokens is how many tokens may follow it.
 	maxTokens    int
 	awaitsScores bool
@@ -39,6 +40,7 @@ type prompter struct {
 	payer
 	vocabulary *vocabulary
 	request    *Request
+	newSeed    func() uint64
 
 	maxModelLen int
 	// longest is how many tokens of a sequence the memory holds.
@@ -50,6 +52,9 @@ type prompter struct {
 
 func (p *prompter) prompts(sources []Source) ([]Prompt, error) {
 	for _, source := range sources {
+		if p.request.KeepLast == 0 && len(source.Tokens) > p.maxModelLen {
+			return nil, p.tooLong(source.Field, strconv.Itoa(len(source.Tokens)))
+		}
 		p.textBytes += len(source.Text)
 	}
 	prompts := make([]Prompt, len(sources))
@@ -63,6 +68,10 @@ func (p *prompter) prompts(sources []Source) ([]Prompt, error) {
 }
 
 func (p *prompter) prompt(source Source) (prompt Prompt, err error) {
+	prompt.seed = p.request.Params.Seed
+	if !p.request.IsSeeded {
+		prompt.seed = p.newSeed()
+	}
 	tokens := source.Tokens
 	if source.IsText {
 		if tokens, err = p.encode(source); err != nil {
