@@ -59,7 +59,8 @@ type Input interface {
 	Rows() int
 }
 
-// Cache holds pages of keys and values. They enter and leave it in the stored format, which is the same for all devices.
+// Cache holds pages of keys and values. They enter and leave it in order with the operations, and in the stored
+// format, which is the same for all devices.
 type Cache interface {
 	// Export appends a page to dst, layer after layer.
 	Export(dst []byte, page int32) ([]byte, error)
@@ -69,6 +70,7 @@ type Cache interface {
 
 // Buffer is memory for float32 values.
 type Buffer interface {
-	// Reserve makes room for so many values, which are then arbitrary. A buffer never shrinks.
+	// Reserve makes room for so many values, which are then arbitrary. It takes effect in order with the operations,
+	// so those before it still see the old values. A buffer never shrinks.
 	Reserve(values int)
 }

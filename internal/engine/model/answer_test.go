@@ -297,3 +297,28 @@ func TestAWarmStepAllocatesNothing(t *testing.T) {
 		}
 	}
 }
+
+// alone drops what a rank sends, which leaves the logits meaningless but the path through the step the same.
+func TestAWarmStepOfARankWithPeersAllocatesNothing(t *testing.T) {
+	for name, config := range configs() {
+		for _, l := range []layout.Layout{{Stages: 1, Tensor: 3, Sequence: 1}, {Stages: 2, Tensor: 2, Sequence: 2}} {
+			if l.Check(config.Shape()) != nil {
+				continue
+			}
+			for _, rank := range []int{0, l.Sampler()} {
+				m := load(t, arch.Spec{Config: config, Layout: l, Rank: rank, Pages: 2}, seeded{config}, 1)
+				batch := &Batch{Chunks: []Chunk{{Tokens: randomTokens(config, 0, 20), Pages: pageRun(0, 20), Logits: 2}}}
+				allocations := testing.AllocsPerRun(3, func() {
+					for _, batch.Ulysses = range [...]bool{false, true} {
+						if err := m.Forward(alone{}, batch); err != nil {
+							t.Fatal(err)
+						}
+					}
+				})
+				if allocations != 0 {
+					t.Errorf("%s, rank %d of %s: two warm steps allocate %v times", name, rank, l, allocations)
+				}
+			}
+		}
+	}
+}
