@@ -38,8 +38,8 @@ func (o *operand) reset(w device.Weights, tokens int) {
 	views := w.(*weights).views
 	o.views = len(views)
 	o.tokens = tokens
-	for i, view := range views {
-		o.inputs[i].Reset(view, tokens)
+	for i := range views {
+		o.inputs[i].Reset(&views[i], tokens)
 	}
 }
 
@@ -117,9 +117,10 @@ func (l *linear) multiply(dst []float32, w device.Weights, in *operand) {
 	if in.tokens == 0 {
 		return
 	}
-	for i, view := range w.(*weights).views {
-		l.multiplier.multiply(dst, w.Width(), view, &in.inputs[i])
-		dst = dst[view.Width():]
+	views := w.(*weights).views
+	for i := range views {
+		l.multiplier.multiply(dst, w.Width(), &views[i], &in.inputs[i])
+		dst = dst[views[i].Width():]
 	}
 }
 
@@ -132,7 +133,7 @@ func (l *linear) activate(in *operand, mlp *device.MLP) *operand {
 	views := mlp.Up.(*weights).views
 	if mlp.Activation != device.SplitSwiGLU {
 		gated := mlp.Activation == device.InterleavedSwiGLU
-		l.multiplier.activate(&l.activated.inputs[0], views[0], &in.inputs[0], valuesOf(mlp.Biases[0]), gated)
+		l.multiplier.activate(&l.activated.inputs[0], &views[0], &in.inputs[0], valuesOf(mlp.Biases[0]), gated)
 		return &l.activated
 	}
 	l.gateAndUp.reset(in.tokens, mlp.Up.Width())

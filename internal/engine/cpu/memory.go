@@ -15,12 +15,13 @@ func (m memory) Matrix(dtype arch.DType, rows int, cols layout.Span) device.Matr
 
 func (m memory) Weights(views ...device.View) device.Weights {
 	w := &weights{}
+	w.views = w.storage[:0]
 	for _, described := range views {
 		view := described.Matrix.(*Matrix).Rows(described.Rows...)
 		if described.Slices != nil {
 			view = view.Sliced(described.Slices.Subtrees, described.Slices.Edge)
 		}
-		w.views = append(w.views, view)
+		w.views = append(w.views, *view)
 		w.width += view.Width()
 	}
 	return w
@@ -36,8 +37,11 @@ func (m memory) Close() { m.arena.Close() }
 
 // weights is views whose outputs lie side by side.
 type weights struct {
-	views []*View
+	views []View
 	width int
+	// storage keeps the views next to this struct. A decode step evicts all of a layer's descriptions from the core's
+	// cache before it comes round again, so each further pointer would cost a miss.
+	storage [device.MaxViews]View
 }
 
 func (w *weights) Width() int { return w.width }

@@ -40,10 +40,10 @@ func (a *lateAttention) forward(s *step, x device.Tensor, in shared, out *select
 // projection turns this rank's rows into this rank's heads, and caches the keys and values among them.
 type projection struct {
 	layer int
-	norm  *device.Norm
+	norm  device.Norm
 	// shards has, for each sequence shard, the weights of the heads that the shard attends with.
 	shards []device.Weights
-	heads  *device.Heads
+	heads  device.Heads
 }
 
 // forward takes this rank's own part of the rows, and returns its heads for all of them.
@@ -52,7 +52,7 @@ func (p *projection) forward(s *step, x, angles device.Tensor, rows *selection) 
 		return device.Tensor{}, err
 	}
 	own := p.shards[s.mode.shard]
-	h := s.dev.Prepare(x, p.norm, own)
+	h := s.dev.Prepare(x, &p.norm, own)
 	heads := s.scratch.Tensor(rows.count, own.Width())
 	projected := s.list(len(p.shards))
 	for shard, w := range p.shards {
@@ -69,14 +69,14 @@ func (p *projection) forward(s *step, x, angles device.Tensor, rows *selection) 
 	if err := s.group.Enter(p.layer, fault.Attention); err != nil {
 		return device.Tensor{}, err
 	}
-	s.dev.RotateAndCache(heads, p.heads, angles, rows.slots)
+	s.dev.RotateAndCache(heads, &p.heads, angles, rows.slots)
 	return heads, nil
 }
 
 // attentionOutput is output(attend(queries)), over keys and values that are already cached.
 type attentionOutput struct {
 	layer     int
-	attention *device.Attention
+	attention device.Attention
 	// widths has the number of values in each sequence shard's query heads.
 	widths  []int
 	weights device.Weights
@@ -86,7 +86,7 @@ type attentionOutput struct {
 
 func (o *attentionOutput) forward(s *step, queries device.Tensor, rows *selection) (partial, error) {
 	attended := s.scratch.Tensor(rows.count, o.widths[s.mode.shard])
-	s.dev.Attend(attended, queries, o.attention, rows.runs)
+	s.dev.Attend(attended, queries, &o.attention, rows.runs)
 	heads, err := s.swapHeadsForTokens(o.layer, attended, o.widths, rows)
 	if err != nil {
 		return partial{}, err

@@ -14,7 +14,7 @@ type mode struct {
 	shards []peer
 	// shard is this rank's place among them.
 	shard  int
-	layers []*layer
+	layers []layer
 }
 
 // peer is a rank of the same stage and what it computes.
@@ -47,10 +47,13 @@ func newMode(spec arch.Spec, w *weights.Set, cache device.Cache, ulysses bool) *
 	}
 	b := layerBuilder{
 		config: spec.Config, weights: w, cache: cache, shards: m.shards,
-		owned: spec.Owned(), share: shareOf(shape, spec.Rank),
+		owned: spec.Owned(), share: shareOf(shape, spec.Rank), groups: queryGroups(spec.Config, spec.Owned()),
 		attentionSum: newReduction(shape.Heads, partners, spec.Rank, func(p peer) layout.Span { return p.Heads }),
 		mlpSum:       newReduction(shape.MLPSlices, partners, spec.Rank, func(p peer) layout.Span { return p.MLPSlices }),
 		expertSum:    newReduction(shape.Experts, partners, spec.Rank, func(p peer) layout.Span { return p.Experts }),
+	}
+	for _, shard := range m.shards {
+		b.widths = append(b.widths, shard.Heads.Len()*arch.Padded(spec.Config.HeadDim))
 	}
 	for number := b.owned.Layers.From; number < b.owned.Layers.To; number++ {
 		m.layers = append(m.layers, b.layer(number))
@@ -67,13 +70,16 @@ type layerBuilder struct {
 	// The rank attends with the owned heads, and computes its share of every sum.
 	owned, share                    layout.Share
 	attentionSum, mlpSum, expertSum *reduction
+	// All layers share these lists, which attentionOutput and device.Attention describe.
+	widths []int
+	groups []layout.Span
 }
 
-func (b *layerBuilder) layer(number int) *layer {
+func (b *layerBuilder) layer(number int) layer {
 	described := b.config.Layer(number)
 	w := b.weights.Layers[number-b.owned.Layers.From]
 	late := described.Mixer == arch.LateAttention
-	return &layer{
+	return layer{
 		number:      number,
 		mixer:       b.mixer(number, described, w.Attention),
 		feedForward: b.feedForward(described, w.FeedForward),
@@ -85,24 +91,21 @@ func (b *layerBuilder) layer(number int) *layer {
 func (b *layerBuilder) mixer(number int, described arch.Layer, w *weights.Attention) mixer {
 	cacheLayer := number - b.owned.Layers.From
 	project := func(p *weights.Projection, norm *device.Norm, queries, keys int) projection {
-		heads := &device.Heads{
+		heads := device.Heads{
 			Queries: queries, Keys: keys, Bias: p.Bias, QueryNorm: w.QueryNorm, KeyNorm: w.KeyNorm, Cache: b.cache, Layer: cacheLayer,
 		}
 		var shards []device.Weights
 		for _, shard := range b.shards {
 			shards = append(shards, b.weights.Heads(p, shard.Share))
 		}
-		return projection{layer: number, norm: norm, shards: shards, heads: heads}
+		return projection{layer: number, norm: *norm, shards: shards, heads: heads}
 	}
 	output := attentionOutput{
 		layer: number,
-		attention: &device.Attention{
-			Cache: b.cache, Layer: cacheLayer, HeadDim: b.config.HeadDim, Groups: b.groups(), Window: described.Window,
+		attention: device.Attention{
+			Cache: b.cache, Layer: cacheLayer, HeadDim: b.config.HeadDim, Groups: b.groups, Window: described.Window,
 		},
-		weights: b.weights.Output(w, b.share), bias: w.OutputBias, sum: b.attentionSum,
-	}
-	for _, shard := range b.shards {
-		output.widths = append(output.widths, shard.Heads.Len()*arch.Padded(b.config.HeadDim))
+		weights: b.weights.Output(w, b.share), bias: w.OutputBias, widths: b.widths, sum: b.attentionSum,
 	}
 	queries, keys := b.owned.Heads.Len(), b.owned.KVHeads.Len()
 	if described.Mixer == arch.LateAttention {
@@ -111,19 +114,19 @@ func (b *layerBuilder) mixer(number int, described arch.Layer, w *weights.Attent
 	return &attention{qkv: project(w.QKV, w.Norm, queries, keys), output: output}
 }
 
-// groups lists the owned query heads of each owned KV head, counted from the first owned one.
-func (b *layerBuilder) groups() (groups []layout.Span) {
-	heads, size := b.owned.Heads, b.config.Heads/b.config.KVHeads
-	for kvHead := b.owned.KVHeads.From; kvHead < b.owned.KVHeads.To; kvHead++ {
+func (b *layerBuilder) feedForward(described arch.Layer, w *weights.FeedForward) feedForward {
+	if described.FeedForward == arch.MixtureOfExperts {
+		return &mixtureOfExperts{norm: *w.Norm, experts: b.weights.Experts(w, b.share), sum: b.expertSum}
+	}
+	return &denseMLP{norm: *w.Norm, mlp: b.weights.MLP(w, b.share), bias: w.DownBias, sum: b.mlpSum}
+}
+
+// queryGroups lists the owned query heads of each owned KV head, counted from the first owned one.
+func queryGroups(c arch.Config, owned layout.Share) (groups []layout.Span) {
+	heads, size := owned.Heads, c.Heads/c.KVHeads
+	for kvHead := owned.KVHeads.From; kvHead < owned.KVHeads.To; kvHead++ {
 		group := layout.Span{From: max(kvHead*size, heads.From), To: min((kvHead+1)*size, heads.To)}
 		groups = append(groups, group.Plus(-heads.From))
 	}
 	return groups
-}
-
-func (b *layerBuilder) feedForward(described arch.Layer, w *weights.FeedForward) feedForward {
-	if described.FeedForward == arch.MixtureOfExperts {
-		return &mixtureOfExperts{norm: w.Norm, experts: b.weights.Experts(w, b.share), sum: b.expertSum}
-	}
-	return &denseMLP{norm: w.Norm, mlp: b.weights.MLP(w, b.share), bias: w.DownBias, sum: b.mlpSum}
 }

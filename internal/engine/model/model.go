@@ -90,7 +90,8 @@ func (m *Model) Forward(g Group, b *Batch) error {
 		return err
 	}
 	angles := s.angles(m.weights.Rope)
-	for _, l := range mode.layers {
+	for i := range mode.layers {
+		l := &mode.layers[i]
 		if l.number == m.spec.Config.EarlyLayers() {
 			early = x
 			x = s.keepWanted(x)

@@ -100,19 +100,18 @@ func (w *Set) Output(a *Attention, share layout.Share) device.Weights {
 }
 
 // MLP is a share's slices of a layer's one MLP. Its down projection gives a sum for each of their subtrees.
-func (w *Set) MLP(f *FeedForward, share layout.Share) *device.MLP {
+func (w *Set) MLP(f *FeedForward, share layout.Share) device.MLP {
 	c := w.config
 	edge := func(slice int) int { return c.MLPRun(layout.Span{From: w.held.MLPSlices.From, To: slice}).Len() }
 	inner := layout.Span{From: arch.Padded(edge(share.MLPSlices.From)), To: arch.Padded(edge(share.MLPSlices.To))}
 	slices := &device.Slices{Subtrees: layout.Subtrees(c.Shape().MLPSlices, share.MLPSlices), Edge: edge}
-	m := w.viewMLP(f.mlp, inner, slices)
-	return &m
+	return w.viewMLP(f.mlp, inner, slices)
 }
 
 // Experts is the router of a layer and a share's experts.
-func (w *Set) Experts(f *FeedForward, share layout.Share) *device.Experts {
+func (w *Set) Experts(f *FeedForward, share layout.Share) device.Experts {
 	c := w.config
-	e := &device.Experts{
+	e := device.Experts{
 		Router: w.memory.Weights(allRows(f.router, c.Experts)),
 		Count:  c.Experts, Active: c.ActiveExperts, NormalizeRouting: c.NormalizeRouting,
 		Owned: share.Experts, Subtrees: layout.Subtrees(c.Experts, share.Experts),
