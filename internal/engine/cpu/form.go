@@ -127,26 +127,14 @@ func (f *form) factorsAt() int {
 // integer reports whether the form's products are of integers, and so need quantized activations.
 func (f *form) integer() bool { return f.bits > 0 && !f.e4m3 }
 
-// StoredForm finds a stored type by the name that GGUF or safetensors gives it.
-func StoredForm(name string) (Form, bool) {
-	for f := range FP8 {
-		if forms[f].name == name {
-			return f, true
-		}
-	}
-	return 0, false
-}
-
 // FormOf is the form that holds a type, which must be FP8 or one of arch.DTypes.
 func FormOf(dtype arch.DType) Form {
-	if dtype == arch.FP8 {
-		return FP8
+	for form := range formCount {
+		if forms[form].name == string(dtype) {
+			return form
+		}
 	}
-	form, ok := StoredForm(string(dtype))
-	if !ok {
-		panic("cpu: no form holds weights of type " + string(dtype))
-	}
-	return form
+	panic("cpu: no form holds weights of type " + string(dtype))
 }
 
 var le = binary.LittleEndian

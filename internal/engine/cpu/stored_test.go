@@ -9,6 +9,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
@@ -38,8 +39,8 @@ func TestStoredBlocksAreHeldExactlyWhereverTheyAreCut(t *testing.T) {
 	for form := Q8; form < FP8; form++ {
 		f := &forms[form]
 		t.Run(f.name, func(t *testing.T) {
-			if found, ok := StoredForm(f.name); !ok || found != form {
-				t.Errorf("the name finds form %d, %v", found, ok)
+			if found := FormOf(arch.DType(f.name)); found != form {
+				t.Errorf("the name finds form %d", found)
 			}
 			row, want := r.Rows[f.name], make([]float32, r.Weights)
 			Widen(want, form, row.Stored)
