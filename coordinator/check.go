@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -12,6 +11,7 @@ import (
 	"github.com/lockstep/lockstep/coordinator/internal/budget"
 	"github.com/lockstep/lockstep/coordinator/internal/cluster"
 	"github.com/lockstep/lockstep/coordinator/internal/deploy"
+	"github.com/lockstep/lockstep/internal/host"
 	"github.com/lockstep/lockstep/kvcache"
 )
 
@@ -35,11 +35,7 @@ func (c *Config) complete() error {
 		c.ServedNames = []string{c.Model}
 	}
 	if c.StallDir == "" {
-		base, err := os.UserCacheDir()
-		if err != nil {
-			base = os.TempDir()
-		}
-		c.StallDir = filepath.Join(base, "lockstep", "stalls")
+		c.StallDir = filepath.Join(host.CacheDirOrTemp(), "stalls")
 	}
 	if err := c.check(); err != nil {
 		return err

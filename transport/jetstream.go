@@ -8,6 +8,8 @@ import (
 
 	"github.com/gofrs/flock"
 	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/lockstep/lockstep/internal/host"
 )
 
 // EnableJetStream turns JetStream on, if it is not on already. Its data is in lockstep/jetstream/CLUSTER
@@ -24,11 +26,11 @@ func (s *Server) EnableJetStream(cluster string) error {
 	if !s.nats.Running() {
 		return server.ErrServerNotRunning
 	}
-	base, err := os.UserCacheDir()
+	base, err := host.CacheDir()
 	if err != nil {
 		return fmt.Errorf("JetStream has no folder: %w", err)
 	}
-	dir := filepath.Join(base, "lockstep", "jetstream", cluster)
+	dir := filepath.Join(base, "jetstream", cluster)
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return fmt.Errorf("JetStream has no folder: %w", err)
 	}

@@ -12,7 +12,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"runtime"
 	"time"
 
@@ -136,11 +135,7 @@ func (w *worker) open(ctx context.Context) error {
 
 func (w *worker) openWeights(ctx context.Context) (err error) {
 	if w.CacheDir == "" {
-		base, err := os.UserCacheDir()
-		if err != nil {
-			base = os.TempDir()
-		}
-		w.CacheDir = filepath.Join(base, "lockstep")
+		w.CacheDir = host.CacheDirOrTemp()
 	}
 	// A child is given the coordinator's own path. It compares the files with each assignment, which takes no hashing.
 	if w.cfg.Model == "" || w.cfg.ChildID != "" {

@@ -18,11 +18,14 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench"
-	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/openai"
 	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/report"
 	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/workload"
+	"github.com/lockstep/lockstep/cmd/lockstep/internal/client"
 	"github.com/lockstep/lockstep/cmd/lockstep/internal/terminal"
+	"github.com/lockstep/lockstep/internal/files/userfile"
 )
+
+const maxReportBytes = 4 << 30
 
 // benchFlags holds the flags that need more than copying into the Config.
 type benchFlags struct {
@@ -140,7 +143,7 @@ func (f *benchFlags) obtainReport(cmd *cobra.Command) (*report.Report, error) {
 			err = fmt.Errorf("--from sends no requests, so --%s has no effect; leave one out", flag.Name)
 		}
 	})
-	data, readErr := os.ReadFile(f.from)
+	data, readErr := userfile.ReadText(f.from, maxReportBytes)
 	if err = cmp.Or(err, readErr); err != nil {
 		return nil, err
 	}
@@ -207,7 +210,7 @@ func (f *benchFlags) readTargets() error {
 
 func (f *benchFlags) readWorkload() (err error) {
 	c := &f.config
-	routes := map[string]string{"": openai.Completions, "completions": openai.Completions, "chat": openai.Chat}
+	routes := map[string]string{"": client.Completions, "completions": client.Completions, "chat": client.Chat}
 	if c.Route = routes[f.endpoint]; c.Route == "" {
 		return fmt.Errorf("--endpoint is %q; it must be completions or chat", f.endpoint)
 	}
@@ -230,7 +233,7 @@ func (f *benchFlags) readWorkload() (err error) {
 		if file.HasMessages() && f.endpoint == "completions" {
 			return errors.New("the workload has messages, which need --endpoint chat")
 		} else if file.HasMessages() {
-			c.Route = openai.Chat
+			c.Route = client.Chat
 		}
 	}
 	return f.refuse("is for a Mooncake trace, and this workload is text", "length-scale", "trace-speed")

@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/openai"
+	"github.com/lockstep/lockstep/cmd/lockstep/internal/client"
 	"github.com/lockstep/lockstep/cmd/lockstep/internal/terminal"
 )
 
@@ -50,7 +50,7 @@ func newChatCommand() *cobra.Command {
 				chat.Fields[field(name)] = json.Number(value)
 			}
 		}
-		if chat.Client, err = openai.New(*url, cmp.Or(*key, os.Getenv("LOCKSTEP_API_KEY")), nil); err != nil {
+		if chat.Client, err = client.New(*url, cmp.Or(*key, os.Getenv("LOCKSTEP_API_KEY")), nil); err != nil {
 			return err
 		}
 		defer chat.Client.Close()

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/openai"
+	"github.com/lockstep/lockstep/cmd/lockstep/internal/client"
 	"github.com/lockstep/lockstep/cmd/lockstep/internal/trace"
 	"github.com/lockstep/lockstep/internal/report"
 )
@@ -34,7 +34,7 @@ func (f *sourceFlags) open(cmd *cobra.Command, args []string) (saved []report.St
 		saved, err = trace.ReadReports(args[0], cmd.InOrStdin())
 		return saved, server, err
 	}
-	server.Client, err = openai.New(f.url, cmp.Or(f.key, os.Getenv("LOCKSTEP_API_KEY")), nil)
+	server.Client, err = client.New(f.url, cmp.Or(f.key, os.Getenv("LOCKSTEP_API_KEY")), nil)
 	return nil, server, err
 }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"slices"
 	"strings"
 
@@ -73,11 +72,10 @@ func (m *Model) loadText(ctx context.Context, s TextSettings) (t Text, err error
 	}
 	source := s.ChatTemplate
 	if !strings.Contains(source, "{") {
-		file, err := os.ReadFile(source)
+		source, err = chat.ReadFile(source)
 		if err != nil {
 			return t, fmt.Errorf("--chat-template is neither a template nor a readable file: %w", err)
 		}
-		source = strings.TrimPrefix(string(file), "\ufeff")
 	}
 	if t.Template, err = chat.Parse(source, path); err != nil {
 		return t, fmt.Errorf("--chat-template: %w", err)

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/lockstep/lockstep/internal/host"
 	"github.com/lockstep/lockstep/internal/report"
 )
 
@@ -56,12 +57,7 @@ func (a *Archive) path(s *report.Stall) string { return filepath.Join(a.dir, fil
 func (a *Archive) Save(s *report.Stall) {
 	text, err := json.Marshal(s)
 	if err == nil {
-		err = os.MkdirAll(a.dir, 0o700)
-	}
-	if partial := a.path(s) + ".partial"; err == nil {
-		if err = os.WriteFile(partial, text, 0o600); err == nil {
-			err = os.Rename(partial, a.path(s))
-		}
+		err = host.ReplaceFile(a.path(s), text)
 	}
 	if err != nil {
 		a.log.Warn("the stall report is only in /debug/stalls; choose a writable --stall-dir", "error", err)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/gguf"
+	"github.com/lockstep/lockstep/internal/files/userfile"
 )
 
 // ConfigFile is the name of the file that describes a model's shape.
@@ -109,7 +110,7 @@ func ReadConfig(model string) (arch.Config, error) {
 func readConfig(dir string) (arch.Config, architecture, error) {
 	path := filepath.Join(dir, ConfigFile)
 	var id identity
-	if err := readJSON(path, &id); errors.Is(err, fs.ErrNotExist) {
+	if err := userfile.ReadJSON(path, &id); errors.Is(err, fs.ErrNotExist) {
 		return arch.Config{}, architecture{}, fmt.Errorf("%s has no %s: give the folder that holds a model's %[2]s and weights", dir, ConfigFile)
 	} else if err != nil {
 		return arch.Config{}, architecture{}, err
@@ -119,7 +120,7 @@ func readConfig(dir string) (arch.Config, architecture, error) {
 		return arch.Config{}, family, fmt.Errorf("%s: %w", path, err)
 	}
 	settings := family.settings()
-	if err := readJSON(path, settings); err != nil {
+	if err := userfile.ReadJSON(path, settings); err != nil {
 		return arch.Config{}, family, err
 	}
 	config, err := settings.config()

@@ -136,7 +136,7 @@ type memo struct {
 }
 
 func memoOf(name string, info fs.FileInfo) memo {
-	cache, err := os.UserCacheDir()
+	cache, err := host.CacheDir()
 	if err != nil {
 		return memo{}
 	}
@@ -147,7 +147,7 @@ func memoOf(name string, info fs.FileInfo) memo {
 		return memo{}
 	}
 	return memo{
-		path:        filepath.Join(cache, "lockstep", "digests", hashText(name)),
+		path:        filepath.Join(cache, "digests", hashText(name)),
 		heading:     fmt.Sprintf("version 1\nsize %d\nmodified %d\nsha256 ", info.Size(), info.ModTime().UnixNano()),
 		fileChanged: host.ChangeTime(info),
 	}

@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/lockstep/lockstep/internal/files/gguf"
+	"github.com/lockstep/lockstep/internal/files/userfile"
 )
 
 // GenerationFile is the name of the optional file that holds a model's sampling defaults.
@@ -41,7 +42,7 @@ func readGeneration(dir string) (Generation, error) {
 		EOS tokenIDs `json:"eos_token_id"`
 	}
 	path := filepath.Join(dir, GenerationFile)
-	for _, err := range []error{readJSON(path, &g, &own), readJSON(filepath.Join(dir, ConfigFile), &model)} {
+	for _, err := range []error{userfile.ReadJSON(path, &g, &own), userfile.ReadJSON(filepath.Join(dir, ConfigFile), &model)} {
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return Generation{}, err
 		}

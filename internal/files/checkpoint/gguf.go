@@ -12,8 +12,8 @@ import (
 	"strings"
 
 	"github.com/lockstep/lockstep/internal/arch"
-	"github.com/lockstep/lockstep/internal/files/badfile"
 	"github.com/lockstep/lockstep/internal/files/gguf"
+	"github.com/lockstep/lockstep/internal/files/userfile"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
@@ -105,7 +105,7 @@ func (m *ggufModel) open(parts []*gguf.File, weights bool) (err error) {
 	}
 	for i, part := range parts {
 		if part.Size < ends[i] {
-			return fmt.Errorf("%s %w", part.Name(), badfile.Truncated(part.Size, ends[i]))
+			return fmt.Errorf("%s %w", part.Name(), userfile.Truncated(part.Size, ends[i]))
 		}
 	}
 	return first.Explain(m.readDivisors())
@@ -128,11 +128,11 @@ func (m *ggufModel) addTensors(part *gguf.File) (end int64, _ error) {
 		block := int64(dtype.BlockWeights())
 		switch _, twice := m.stored[t.Name]; {
 		case twice:
-			return 0, badfile.Damaged(fmt.Sprintf("the model has the tensor %q twice", t.Name))
+			return 0, userfile.Damaged(fmt.Sprintf("the model has the tensor %q twice", t.Name))
 		case len(t.Shape) == 0 || t.Shape[len(t.Shape)-1]%block != 0:
-			return 0, badfile.Damaged(fmt.Sprintf("the rows of %q, of the shape %v, are not whole blocks of %s", t.Name, t.Shape, dtype))
+			return 0, userfile.Damaged(fmt.Sprintf("the rows of %q, of the shape %v, are not whole blocks of %s", t.Name, t.Shape, dtype))
 		case t.Offset < end:
-			return 0, badfile.Damaged(fmt.Sprintf("%q starts before the tensor before it ends", t.Name))
+			return 0, userfile.Damaged(fmt.Sprintf("%q starts before the tensor before it ends", t.Name))
 		}
 		end = t.Offset + elements/block*int64(blockBytes)
 		m.stored[t.Name] = stored{entry{dtype, t.Shape, [2]int64{t.Offset, end}}, t.Name, part.File}

@@ -4,7 +4,7 @@ import (
 	"io"
 
 	"github.com/lockstep/lockstep/internal/arch"
-	"github.com/lockstep/lockstep/internal/files/badfile"
+	"github.com/lockstep/lockstep/internal/files/userfile"
 )
 
 // What follows is for weights that are not the decoder's, whose tensors go by their own names.
@@ -33,7 +33,7 @@ func ParseSafetensors(file *io.SectionReader) (map[string]Named, error) {
 // Impostor recognises what a failed download leaves in place of a file.
 // It gives the rest of a sentence about that file, or nothing.
 func Impostor(file io.ReaderAt) string {
-	start := make([]byte, badfile.StartBytes)
+	start := make([]byte, userfile.StartBytes)
 	n, _ := file.ReadAt(start, 0) // a file that cannot be read is as good as empty
-	return badfile.Impostor(start[:n])
+	return userfile.Impostor(start[:n])
 }

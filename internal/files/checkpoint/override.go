@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/files/userfile"
 )
 
 // overridable are the keys of config.json that can change while the weights stay what they are.
@@ -21,7 +22,7 @@ func Override(c arch.Config, object string) (arch.Config, error) {
 	var s llamaSettings
 	for _, target := range []any{&keys, &s} {
 		if err := json.Unmarshal([]byte(cmp.Or(object, "{}")), target); err != nil {
-			return c, errors.New(explainJSON([]byte(object), err))
+			return c, errors.New(userfile.ExplainJSON([]byte(object), err))
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(keys)) {

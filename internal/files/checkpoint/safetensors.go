@@ -15,8 +15,11 @@ import (
 	"slices"
 
 	"github.com/lockstep/lockstep/internal/arch"
-	"github.com/lockstep/lockstep/internal/files/badfile"
+	"github.com/lockstep/lockstep/internal/files/userfile"
 )
+
+// maxHeaderBytes is the format's own limit.
+const maxHeaderBytes = 100_000_000
 
 // The names under which a model's weights are stored: one file, or an index of shards.
 const (
@@ -33,7 +36,7 @@ func WeightFiles(dir string) ([]string, error) {
 		Files map[string]string `json:"weight_map"`
 	}
 	path := filepath.Join(dir, IndexFile)
-	if err := readJSON(path, &index); errors.Is(err, fs.ErrNotExist) {
+	if err := userfile.ReadJSON(path, &index); errors.Is(err, fs.ErrNotExist) {
 		return nil, noWeights(dir)
 	} else if err != nil {
 		return nil, err
@@ -109,23 +112,23 @@ const lengthBytes = 8
 // parseHeader reads the header of a safetensors file and checks it against the file's size.
 // An error continues a sentence that starts with the file's name.
 func parseHeader(file io.ReaderAt, size int64) (map[string]entry, error) {
-	start := make([]byte, min(size, badfile.StartBytes))
+	start := make([]byte, min(size, userfile.StartBytes))
 	if n, err := file.ReadAt(start, 0); n < len(start) {
 		return nil, fmt.Errorf("cannot be read: %w", err)
 	}
-	if problem := badfile.Impostor(start); problem != "" {
+	if problem := userfile.Impostor(start); problem != "" {
 		return nil, errors.New(problem)
 	}
 	if size <= lengthBytes {
-		return nil, badfile.Truncated(size, lengthBytes+2)
+		return nil, userfile.Truncated(size, lengthBytes+2)
 	}
 	length := binary.LittleEndian.Uint64(start)
-	if length > maxJSONBytes || !bytes.HasPrefix(start[lengthBytes:], []byte("{")) {
+	if length > maxHeaderBytes || !bytes.HasPrefix(start[lengthBytes:], []byte("{")) {
 		return nil, errors.New("is not a safetensors file: download it again, or save the model with transformers' save_pretrained")
 	}
 	data := lengthBytes + int64(length)
 	if data > size {
-		return nil, badfile.Truncated(size, data)
+		return nil, userfile.Truncated(size, data)
 	}
 	text := make([]byte, length)
 	if n, err := file.ReadAt(text, lengthBytes); n < len(text) {
@@ -133,17 +136,17 @@ func parseHeader(file io.ReaderAt, size int64) (map[string]entry, error) {
 	}
 	var header map[string]json.RawMessage
 	if json.Unmarshal(text, &header) != nil {
-		return nil, badfile.Damaged("its header is not valid JSON")
+		return nil, userfile.Damaged("its header is not valid JSON")
 	}
 	delete(header, "__metadata__")
 	entries := make(map[string]entry, len(header))
 	for _, name := range slices.Sorted(maps.Keys(header)) {
 		var e entry
 		if json.Unmarshal(header[name], &e) != nil || e.Offsets[0] < 0 || e.Offsets[1] < e.Offsets[0] || e.Offsets[1] > 1<<60 {
-			return nil, badfile.Damaged(fmt.Sprintf("the header's entry for %.100q is not valid", name))
+			return nil, userfile.Damaged(fmt.Sprintf("the header's entry for %.100q is not valid", name))
 		}
 		if e.elementBytes() > 0 && !e.fillsOffsets() {
-			return nil, badfile.Damaged(fmt.Sprintf("the %d bytes of %.100q do not match its shape", e.Offsets[1]-e.Offsets[0], name))
+			return nil, userfile.Damaged(fmt.Sprintf("the %d bytes of %.100q do not match its shape", e.Offsets[1]-e.Offsets[0], name))
 		}
 		e.Offsets = [2]int64{data + e.Offsets[0], data + e.Offsets[1]}
 		entries[name] = e
@@ -159,15 +162,15 @@ func checkTiling(entries map[string]entry, end, size int64) error {
 	}
 	for _, name := range slices.SortedFunc(maps.Keys(entries), inFileOrder) {
 		if entries[name].Offsets[0] != end {
-			return badfile.Damaged(fmt.Sprintf("%.100q does not start where the tensor before it ends", name))
+			return userfile.Damaged(fmt.Sprintf("%.100q does not start where the tensor before it ends", name))
 		}
 		end = entries[name].Offsets[1]
 	}
 	switch {
 	case size < end:
-		return badfile.Truncated(size, end)
+		return userfile.Truncated(size, end)
 	case size > end:
-		return badfile.Damaged(fmt.Sprintf("it has %d bytes after its last tensor", size-end))
+		return userfile.Damaged(fmt.Sprintf("it has %d bytes after its last tensor", size-end))
 	}
 	return nil
 }

@@ -1,10 +1,9 @@
 package checkpoint
 
 import (
-	"bytes"
-	"encoding/json"
-	"os"
 	"path/filepath"
+
+	"github.com/lockstep/lockstep/internal/files/userfile"
 )
 
 // TorchFile is the name under which Arctic's trainer stores a speculator's weights.
@@ -15,6 +14,6 @@ func IsSpeculator(dir string) bool {
 	var config struct {
 		ModelType string `json:"model_type"`
 	}
-	text, _ := os.ReadFile(filepath.Join(dir, ConfigFile)) // whoever opens the folder reports it
-	return json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &config) == nil && config.ModelType == "mlp_speculator"
+	err := userfile.ReadJSON(filepath.Join(dir, ConfigFile), &config) // Whoever opens the folder reports an error.
+	return err == nil && config.ModelType == "mlp_speculator"
 }

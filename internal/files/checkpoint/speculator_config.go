@@ -5,13 +5,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
+	"io/fs"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/files/userfile"
 )
 
 // speculatorSettings is the config.json of Arctic's trainer, or of IBM's.
@@ -50,9 +51,11 @@ func (w *widths) UnmarshalJSON(text []byte) error {
 // ReadSpeculatorConfig reads only dir's config.json.
 func ReadSpeculatorConfig(dir string) (arch.Speculator, error) {
 	path := filepath.Join(dir, ConfigFile)
-	text, err := os.ReadFile(path)
-	if err != nil {
+	var text json.RawMessage
+	if err := userfile.ReadJSON(path, &text); errors.Is(err, fs.ErrNotExist) {
 		return arch.Speculator{}, fmt.Errorf("%w: name a speculator's folder", err)
+	} else if err != nil {
+		return arch.Speculator{}, err
 	}
 	c, err := parseSpeculator(text)
 	if err != nil {

@@ -11,7 +11,7 @@ import (
 	"io"
 	"math/bits"
 
-	"github.com/lockstep/lockstep/internal/files/badfile"
+	"github.com/lockstep/lockstep/internal/files/userfile"
 )
 
 // Header is all that comes before a file's tensor data. It is for one goroutine.
@@ -76,7 +76,7 @@ func Parse(file io.ReaderAt, size int64) (*Header, error) {
 	h.Data = (s.offset + alignment - 1) / alignment * alignment
 	for i := range h.Tensors {
 		if h.Tensors[i].Offset%alignment != 0 {
-			return nil, badfile.Damaged(fmt.Sprintf("the tensor %q is not aligned", h.Tensors[i].Name))
+			return nil, userfile.Damaged(fmt.Sprintf("the tensor %q is not aligned", h.Tensors[i].Name))
 		}
 		h.Tensors[i].Offset += h.Data
 	}
@@ -92,16 +92,16 @@ type scanner struct {
 
 func (s *scanner) fail(format string, args ...any) {
 	if s.err == nil {
-		s.err = badfile.Damaged(fmt.Sprintf(format, args...))
+		s.err = userfile.Damaged(fmt.Sprintf(format, args...))
 	}
 }
 
 func (s *scanner) preamble() error {
-	start, err := s.in.Peek(int(min(s.size, badfile.StartBytes)))
+	start, err := s.in.Peek(int(min(s.size, userfile.StartBytes)))
 	if err != nil {
 		return fmt.Errorf("cannot be read: %w", err)
 	}
-	if problem := badfile.Impostor(start); problem != "" {
+	if problem := userfile.Impostor(start); problem != "" {
 		return errors.New(problem)
 	}
 	switch found := string(start[:min(len(start), len(magic))]); found {
@@ -129,7 +129,7 @@ func (s *scanner) has(n uint64) bool {
 	case n > uint64(maxHeaderBytes-s.offset):
 		s.fail("a size before byte %d would make its header larger than %d MiB", s.offset, maxHeaderBytes>>20)
 	case n > uint64(s.size-s.offset):
-		s.err = badfile.Truncated(s.size, s.offset+int64(n))
+		s.err = userfile.Truncated(s.size, s.offset+int64(n))
 	}
 	return s.err == nil
 }

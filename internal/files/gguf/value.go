@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/lockstep/lockstep/internal/files/badfile"
+	"github.com/lockstep/lockstep/internal/files/userfile"
 )
 
 // kind is the type of a value, or of an array's items.
@@ -117,7 +117,7 @@ func (h *Header) Float(key string, fallback float64) float64 {
 	case !ok:
 		return fallback
 	case math.IsNaN(number) || math.IsInf(number, 0):
-		h.fail(badfile.Damaged(fmt.Sprintf("its %s is %v", key, number)))
+		h.fail(userfile.Damaged(fmt.Sprintf("its %s is %v", key, number)))
 		return fallback
 	case v.kind == kindFloat32:
 		number, _ = strconv.ParseFloat(strconv.FormatFloat(number, 'g', -1, 32), 64) // it was just formatted
@@ -155,7 +155,7 @@ func (h *Header) Texts(key string) iter.Seq[string] {
 		for rest := h.read(v); len(rest) >= 8; {
 			size := binary.LittleEndian.Uint64([]byte(rest[:8]))
 			if rest = rest[8:]; size > uint64(len(rest)) {
-				h.fail(badfile.Damaged("it changed while it was read"))
+				h.fail(userfile.Damaged("it changed while it was read"))
 				return
 			}
 			if !yield(rest[:size]) {

@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/lockstep/lockstep/internal/files/userfile"
 )
 
 // environment is the settings that all of the hub's clients share.
@@ -42,7 +44,7 @@ func readEnvironment(options Options) (environment, error) {
 	if cacheDir == "" {
 		return environment{}, errors.New("there is no home folder to keep models in: set HF_HOME to a folder")
 	}
-	saved, _ := os.ReadFile(tokenPath) // most users have none
+	saved, _ := userfile.ReadText(tokenPath, 1<<20) // Most users have none.
 	offline := strings.ToUpper(cmp.Or(os.Getenv("HF_HUB_OFFLINE"), os.Getenv("TRANSFORMERS_OFFLINE")))
 	env := environment{
 		cacheDir: cacheDir,

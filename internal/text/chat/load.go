@@ -7,11 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"strings"
 
 	"github.com/lockstep/lockstep/internal/files/gguf"
+	"github.com/lockstep/lockstep/internal/files/userfile"
 	"github.com/lockstep/lockstep/internal/text/jinja"
 	"github.com/lockstep/lockstep/internal/text/tokenizer"
 )
@@ -32,7 +32,11 @@ const (
 	toolsName = "tool_use"
 )
 
-const byteOrderMark = "\uFEFF"
+// ReadFile returns the source of a template from a file.
+func ReadFile(path string) (string, error) {
+	text, err := userfile.ReadText(path, jinja.MaxSourceBytes)
+	return string(text), err
+}
 
 // Load reads the template of a GGUF file, or of a model folder: chat_template.jinja, or else the one in tokenizer_config.json.
 func Load(model string) (*Template, error) {
@@ -71,7 +75,8 @@ func Parse(source, model string) (*Template, error) {
 func (t *Template) Source() string { return t.source }
 
 func compile(source string) (*jinja.Template, error) {
-	compiled, err := jinja.Parse(strings.TrimPrefix(source, byteOrderMark))
+	// A template that was pasted into a config or a GGUF file may have brought its own file's byte order mark along.
+	compiled, err := jinja.Parse(strings.TrimPrefix(source, "\uFEFF"))
 	if err != nil {
 		return nil, fmt.Errorf("chat template: %w", err)
 	}
@@ -98,9 +103,9 @@ func templateFiles(dir string) (map[string]string, error) {
 		plainName: "chat_template.jinja",
 		toolsName: "additional_chat_templates/tool_use.jinja",
 	} {
-		data, err := os.ReadFile(filepath.Join(dir, path))
+		source, err := ReadFile(filepath.Join(dir, path))
 		if err == nil {
-			sources[name] = string(data)
+			sources[name] = source
 		} else if !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
@@ -110,17 +115,13 @@ func templateFiles(dir string) (map[string]string, error) {
 
 func configTemplates(dir string) (map[string]string, error) {
 	path := filepath.Join(dir, "tokenizer_config.json")
-	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, ErrNoTemplate
-	} else if err != nil {
-		return nil, err
-	}
 	var config struct {
 		Template json.RawMessage `json:"chat_template"`
 	}
-	if err := json.Unmarshal([]byte(strings.TrimPrefix(string(data), byteOrderMark)), &config); err != nil {
-		return nil, fmt.Errorf("%s is damaged (%w): download it again", path, err)
+	if err := userfile.ReadJSON(path, &config); errors.Is(err, fs.ErrNotExist) {
+		return nil, ErrNoTemplate
+	} else if err != nil {
+		return nil, err
 	}
 	var single string
 	if config.Template == nil || json.Unmarshal(config.Template, &single) == nil {

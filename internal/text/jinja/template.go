@@ -16,16 +16,16 @@ import (
 	"fmt"
 )
 
-// maxSourceBytes bounds the work of parsing. Published templates have some tens of KiB.
-const maxSourceBytes = 1 << 20
+// MaxSourceBytes bounds the work of parsing. Published templates have some tens of KiB.
+const MaxSourceBytes = 1 << 20
 
 // Template is immutable, and safe for concurrent use.
 type Template struct{ body statement }
 
 // Parse compiles a template.
 func Parse(source string) (t *Template, err error) {
-	if len(source) > maxSourceBytes {
-		return nil, fmt.Errorf("it has %d bytes, over the limit of %d MiB", len(source), maxSourceBytes>>20)
+	if len(source) > MaxSourceBytes {
+		return nil, fmt.Errorf("it has %d bytes, over the limit of %d MiB", len(source), MaxSourceBytes>>20)
 	}
 	defer catch(&err)
 	p := parser{tokens: lex(source)}

@@ -1,18 +1,17 @@
 package tokenizer
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/lockstep/lockstep/internal/files/gguf"
+	"github.com/lockstep/lockstep/internal/files/userfile"
 )
 
 // config is what transformers lays over tokenizer.json. It ignores add_bos_token and add_eos_token when that file
@@ -145,21 +144,8 @@ func (c *config) override(f *file) {
 	}
 }
 
-func readJSON(path string, targets ...any) error {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	for _, target := range targets {
-		if err := json.Unmarshal(bytes.TrimPrefix(data, []byte("\uFEFF")), target); err != nil {
-			return fmt.Errorf("%s is damaged (%w): download it again", path, err)
-		}
-	}
-	return nil
-}
-
 func readOptional(path string, targets ...any) error {
-	if err := readJSON(path, targets...); !errors.Is(err, fs.ErrNotExist) {
+	if err := userfile.ReadJSON(path, targets...); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil

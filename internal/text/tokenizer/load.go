@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/lockstep/lockstep/internal/files/gguf"
+	"github.com/lockstep/lockstep/internal/files/userfile"
 )
 
 // maxTokens bounds the ids in a file, and so the memory that it can ask for. The largest vocabularies have 262,144.
@@ -36,7 +37,7 @@ func Exists(model string) bool {
 func loadFolder(dir string) (*Tokenizer, error) {
 	path := filepath.Join(dir, "tokenizer.json")
 	var f file
-	if err := readJSON(path, &f); errors.Is(err, fs.ErrNotExist) {
+	if err := userfile.ReadJSON(path, &f); errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%s has no tokenizer.json: transformers' AutoTokenizer writes one with save_pretrained", dir)
 	} else if err != nil {
 		return nil, err

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"regexp"
 
 	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/host"
 	"github.com/lockstep/lockstep/internal/wire"
 )
 
@@ -43,20 +43,5 @@ func load(path string) (*wire.Weights, error) {
 	return wire.Decode[wire.Weights](frame)
 }
 
-// save renames into place, so that workers can share a cache. It does not sync: the checksum catches a torn file.
-func save(path string, frame []byte) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
-	}
-	file, err := os.CreateTemp(filepath.Dir(path), ".incoming")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(file.Name())
-	_, magicErr := file.WriteString(magic)
-	_, frameErr := file.Write(frame)
-	if err := errors.Join(magicErr, frameErr, file.Close()); err != nil {
-		return err
-	}
-	return os.Rename(file.Name(), path)
-}
+// save lets workers share a cache. The file is not synced, since the checksum catches a torn one.
+func save(path string, frame []byte) error { return host.ReplaceFile(path, []byte(magic), frame) }

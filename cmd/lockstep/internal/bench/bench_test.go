@@ -16,9 +16,9 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/benchtest"
-	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/openai"
 	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/report"
 	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/workload"
+	"github.com/lockstep/lockstep/cmd/lockstep/internal/client"
 )
 
 const (
@@ -32,7 +32,7 @@ func clockwork() *benchtest.Server { return &benchtest.Server{Prefill: prefill, 
 func configFor(t *testing.T, server http.Handler, loads ...float64) Config {
 	return Config{
 		Targets: []Target{{URL: "server"}}, Transport: benchtest.InMemory(t, server), Progress: io.Discard,
-		Workload: workload.Synthetic{Input: 32}, OutputLen: 30, Route: openai.Completions, Seed: 1,
+		Workload: workload.Synthetic{Input: 32}, OutputLen: 30, Route: client.Completions, Seed: 1,
 		Axis: report.Concurrency, Loads: loads, Rounds: 1, QueueTimeout: time.Minute, StallTimeout: 15 * time.Second,
 	}
 }
@@ -85,7 +85,7 @@ func inFakeTime(t *testing.T, name string, test func(*testing.T)) {
 }
 
 func TestFiguresAreTheTruth(t *testing.T) {
-	for _, route := range []string{openai.Completions, openai.Chat} {
+	for _, route := range []string{client.Completions, client.Chat} {
 		inFakeTime(t, route, func(t *testing.T) {
 			server := clockwork()
 			server.Slots, server.EarlyRole = 4, true
@@ -161,7 +161,7 @@ func TestALateRequestIsTimedFromWhenItWasDue(t *testing.T) {
 	due := time.Now()
 	sent, first := due.Add(time.Second), due.Add(time.Second+prefill)
 	var tally tally
-	tally.add(exchange{due: due, sent: sent, answer: openai.Answer{Arrivals: []time.Time{first}, End: first}}, nil)
+	tally.add(exchange{due: due, sent: sent, answer: client.Answer{Arrivals: []time.Time{first}, End: first}}, nil)
 	figures := tally.figures(due)
 	near(t, "TTFT", figures.TTFT.Max, 1100)
 	near(t, "send lag", figures.SendLag.Max, 1000)
@@ -267,7 +267,7 @@ func TestConversationsCarryTheirHistory(t *testing.T) {
 		server := clockwork()
 		server.Word = func(*benchtest.Request, int) string { return "live" }
 		cfg := configFor(t, server, 1)
-		cfg.Route, cfg.OutputLen = openai.Chat, 0
+		cfg.Route, cfg.OutputLen = client.Chat, 0
 		cfg.Workload = load(t, `{"max_tokens":1,"messages":[{"role":"user","content":"a"},{"role":"user","content":"b"},`+
 			`{"role":"assistant","content":"recorded"},{"role":"tool","content":"c"}]}`)
 		mustRun(t, cfg)

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/benchtest"
-	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/openai"
 	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/report"
+	"github.com/lockstep/lockstep/cmd/lockstep/internal/client"
 )
 
 func TestEachFailureIsCountedAsItsKindAndTheSweepGoesOn(t *testing.T) {
@@ -35,24 +35,24 @@ func TestEachFailureIsCountedAsItsKindAndTheSweepGoesOn(t *testing.T) {
 	for name, c := range map[string]struct {
 		token   int
 		do      misdeed
-		kind    openai.Kind
+		kind    client.Kind
 		example string
 	}{
-		"429":                            {0, status(429), openai.Refused, "HTTP 429: because"},
-		"503":                            {0, status(503), openai.Unavailable, "because"},
-		"400":                            {0, status(400), openai.Rejected, "because"},
-		"500":                            {0, status(500), openai.ServerError, "because"},
-		"no reply":                       {0, drop, openai.Connection, "EOF"},
-		"not a stream":                   {0, write("{}"), openai.Broken, "not an event stream"},
-		"silence before the first token": {0, hang, openai.Queued, "no first token in 20s"},
-		"silence after it":               {3, hang, openai.Stalled, "silent for 15s"},
-		"keep-alives are silence":        {3, forever(": ping\n\n"), openai.Stalled, "silent"},
-		"an endless stream":              {3, forever(`data: {"choices":[{"text":"a"}]}` + "\n\n"), openai.Broken, "past max_tokens"},
-		"an error event":                 {3, write(`data: {"error":{"message":"rank 1 died"}}` + "\n\n"), openai.StreamError, "rank 1 died"},
-		"a named error event":            {3, write("event: error\r\ndata: boom\r\n\r\n"), openai.StreamError, "boom"},
-		"no finish_reason":               {3, write("data: [DONE]\n\n"), openai.Broken, "finish_reason"},
-		"a cut connection":               {3, drop, openai.Broken, "cut"},
-		"malformed JSON":                 {3, write("data: {\n\n"), openai.Broken, "malformed"},
+		"429":                            {0, status(429), client.Refused, "HTTP 429: because"},
+		"503":                            {0, status(503), client.Unavailable, "because"},
+		"400":                            {0, status(400), client.Rejected, "because"},
+		"500":                            {0, status(500), client.ServerError, "because"},
+		"no reply":                       {0, drop, client.Connection, "EOF"},
+		"not a stream":                   {0, write("{}"), client.Broken, "not an event stream"},
+		"silence before the first token": {0, hang, client.Queued, "no first token in 20s"},
+		"silence after it":               {3, hang, client.Stalled, "silent for 15s"},
+		"keep-alives are silence":        {3, forever(": ping\n\n"), client.Stalled, "silent"},
+		"an endless stream":              {3, forever(`data: {"choices":[{"text":"a"}]}` + "\n\n"), client.Broken, "past max_tokens"},
+		"an error event":                 {3, write(`data: {"error":{"message":"rank 1 died"}}` + "\n\n"), client.StreamError, "rank 1 died"},
+		"a named error event":            {3, write("event: error\r\ndata: boom\r\n\r\n"), client.StreamError, "boom"},
+		"no finish_reason":               {3, write("data: [DONE]\n\n"), client.Broken, "finish_reason"},
+		"a cut connection":               {3, drop, client.Broken, "cut"},
+		"malformed JSON":                 {3, write("data: {\n\n"), client.Broken, "malformed"},
 	} {
 		inFakeTime(t, name, func(t *testing.T) {
 			server := clockwork()
@@ -70,7 +70,7 @@ func TestEachFailureIsCountedAsItsKindAndTheSweepGoesOn(t *testing.T) {
 			if len(failures) != 1 || failures[0].Kind != c.kind || !strings.Contains(failures[0].Example, c.example) || levels[0].Completed != 15 || levels[1].Completed != 16 {
 				t.Errorf("got:\n%s", table(t, result))
 			}
-			if c.kind == openai.Stalled {
+			if c.kind == client.Stalled {
 				wantOutcome(t, result, report.HadStalls)
 			} else {
 				wantOutcome(t, result, report.HadErrors)
@@ -152,7 +152,7 @@ func TestARefusedClientWaitsForRetryAfter(t *testing.T) {
 		cfg := configFor(t, server, 1)
 		cfg.Duration = 10 * time.Second
 		_, levels := mustRun(t, cfg)
-		near(t, "refusals", float64(levels[0].Failed(openai.Refused)), 10)
+		near(t, "refusals", float64(levels[0].Failed(client.Refused)), 10)
 		near(t, "refusal time", levels[0].Refusal.Max, 2)
 	})
 }

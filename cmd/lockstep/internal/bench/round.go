@@ -11,8 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/openai"
 	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/report"
+	"github.com/lockstep/lockstep/cmd/lockstep/internal/client"
 )
 
 // MaxInFlight bounds the open requests. An arrival beyond it waits for a place, and is still timed from when it was due.
@@ -41,7 +41,7 @@ type round struct {
 
 // measure runs one round, and also returns how many conversations it used.
 func (r *run) measure(ctx context.Context, s *server, load float64, number int) (report.Figures, int) {
-	var draftsBefore openai.Drafts
+	var draftsBefore client.Drafts
 	if s.countsDrafts {
 		var err error
 		draftsBefore, err = s.client.DraftTotals(ctx)
@@ -73,7 +73,7 @@ func (r *run) measure(ctx context.Context, s *server, load float64, number int) 
 	}
 	r.verify(ctx, s, ro.tally.checks.all(), &figures)
 	figures.Stalls = r.newStalls(ctx, s)
-	if ctx.Err() == nil && figures.Completed == 0 && (stopped != nil || figures.Failed(openai.Connection) == figures.Requests) {
+	if ctx.Err() == nil && figures.Completed == 0 && (stopped != nil || figures.Failed(client.Connection) == figures.Requests) {
 		s.down = true
 		r.note("%s answered nothing at %s, so its test ended there", s.result.Name, r.Axis.At(load))
 	}
@@ -154,7 +154,7 @@ func sleep(ctx context.Context, d time.Duration) bool {
 }
 
 // converse sends a conversation's turns until one fails. The first was due at the given time, if that is not zero.
-func (ro *round) converse(ctx context.Context, i int, due time.Time) *openai.Error {
+func (ro *round) converse(ctx context.Context, i int, due time.Time) *client.Error {
 	var history []json.RawMessage
 	for number, turn := range ro.Workload.Conversation(ro.seed, ro.next+i).Turns {
 		var prompt any = turn.Text
@@ -180,13 +180,13 @@ func (ro *round) converse(ctx context.Context, i int, due time.Time) *openai.Err
 		if turn.Recorded != nil {
 			history = append(history, turn.Recorded...)
 		} else if turn.Messages != nil {
-			history = append(history, openai.Message("assistant", answer.Text))
+			history = append(history, client.Message("assistant", answer.Text))
 		}
 	}
 	return nil
 }
 
-func (ro *round) send(ctx context.Context, ex exchange) (openai.Answer, error) {
+func (ro *round) send(ctx context.Context, ex exchange) (client.Answer, error) {
 	call := ex.call
 	call.OnOutput = func(string, string) { ro.lastOutput.Store(int64(time.Since(ro.start))) }
 	ro.open.Add(1)
@@ -200,7 +200,7 @@ func (ro *round) send(ctx context.Context, ex exchange) (openai.Answer, error) {
 	}
 	ro.tally.add(ex, failure)
 	// A full queue still serves somebody. If nobody got a token during a whole wait, every further request would wait as long.
-	if failure != nil && failure.Kind == openai.Queued && time.Since(ro.start)-time.Duration(ro.lastOutput.Load()) >= ro.QueueTimeout {
+	if failure != nil && failure.Kind == client.Queued && time.Since(ro.start)-time.Duration(ro.lastOutput.Load()) >= ro.QueueTimeout {
 		ro.stopSending(errNoAnswer)
 	}
 	return ex.answer, err

@@ -12,15 +12,15 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/openai"
 	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/report"
 	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/workload"
+	"github.com/lockstep/lockstep/cmd/lockstep/internal/client"
 )
 
 // server is a target and what has been learnt about it.
 type server struct {
-	client     *openai.Client
-	model      openai.Model
+	client     *client.Client
+	model      client.Model
 	vocabulary workload.Vocabulary
 	result     report.Server
 	down       bool // a whole round got no answer
@@ -33,21 +33,21 @@ type server struct {
 // connect finds every server before it warms any, so that a wrong address fails at once.
 func (r *run) connect(ctx context.Context) error {
 	for _, target := range r.Targets {
-		client, err := openai.New(target.URL, target.Key, r.Transport)
+		c, err := client.New(target.URL, target.Key, r.Transport)
 		if err != nil {
 			return err
 		}
-		client.NoKeepAlive = r.NoKeepAlive
-		s := &server{client: client}
+		c.NoKeepAlive = r.NoKeepAlive
+		s := &server{client: c}
 		r.servers = append(r.servers, s)
-		if s.model, err = client.FindModel(ctx, target.Model); err == nil {
+		if s.model, err = c.FindModel(ctx, target.Model); err == nil {
 			err = r.checkTraceFits(s.model.MaxLen)
 		}
 		if err != nil {
-			return client.Explain(err)
+			return c.Explain(err)
 		}
-		_, address, _ := strings.Cut(client.URL(), "://")
-		s.result = report.Server{Name: cmp.Or(target.Name, address), URL: client.URL(), Model: s.model.ID, Levels: []report.Level{}}
+		_, address, _ := strings.Cut(c.URL(), "://")
+		s.result = report.Server{Name: cmp.Or(target.Name, address), URL: c.URL(), Model: s.model.ID, Levels: []report.Level{}}
 		for _, other := range r.servers[:len(r.servers)-1] {
 			if other.result.URL == s.result.URL && other.model.ID == s.model.ID {
 				return fmt.Errorf("--url %s is given twice, so its cache would answer the second; use --rounds to repeat", s.result.URL)
@@ -108,18 +108,18 @@ func (r *run) warmUp(ctx context.Context, s *server) error {
 }
 
 // call is a request for a prompt (ids or text) or, on the chat route, for messages.
-func (r *run) call(s *server, prompt any, messages []json.RawMessage, maxTokens int) openai.Call {
+func (r *run) call(s *server, prompt any, messages []json.RawMessage, maxTokens int) client.Call {
 	body := map[string]any{"model": s.model.ID, "max_tokens": maxTokens}
 	switch {
-	case r.Route == openai.Completions:
+	case r.Route == client.Completions:
 		body["prompt"] = prompt
 	case messages != nil:
 		body["messages"] = messages
 	default:
-		body["messages"] = []json.RawMessage{openai.Message("user", prompt.(string))}
+		body["messages"] = []json.RawMessage{client.Message("user", prompt.(string))}
 	}
 	maps.Copy(body, r.Fields)
-	return openai.Call{Route: r.Route, Body: body, FirstWait: r.QueueTimeout, NextWait: r.StallTimeout, MaxEvents: 4*maxTokens + 64}
+	return client.Call{Route: r.Route, Body: body, FirstWait: r.QueueTimeout, NextWait: r.StallTimeout, MaxEvents: 4*maxTokens + 64}
 }
 
 const probeTokens = 4
@@ -137,13 +137,13 @@ func (r *run) probe(ctx context.Context, s *server, prompt any) (int, error) {
 func (r *run) chooseVocabulary(ctx context.Context, s *server) error {
 	_, realText := r.Workload.(*workload.Dataset)
 	var idsErr error
-	if !realText && !r.TextPrompts && r.Route == openai.Completions {
+	if !realText && !r.TextPrompts && r.Route == client.Completions {
 		for _, ids := range idPools(ctx, s) {
 			var extra int
 			if extra, idsErr = r.probe(ctx, s, ids[len(ids)-probeTokens:]); idsErr == nil && extra == 0 {
 				s.vocabulary = workload.Vocabulary{IDs: ids}
 				return nil
-			} else if idsErr != nil && !openai.DislikesBody(idsErr) {
+			} else if idsErr != nil && !client.DislikesBody(idsErr) {
 				return idsErr
 			}
 		}
@@ -160,7 +160,7 @@ func (r *run) chooseVocabulary(ctx context.Context, s *server) error {
 	if err != nil && idsErr != nil && err.Error() != idsErr.Error() {
 		return fmt.Errorf("%w (and with token ids: %s)", err, idsErr.Error())
 	}
-	if r.Route == openai.Completions && extra > 0 && extra <= 2 { // BOS, EOS; a chat template is not part of the length
+	if r.Route == client.Completions && extra > 0 && extra <= 2 { // BOS, EOS; a chat template is not part of the length
 		s.vocabulary.Overhead = extra
 	}
 	return err
@@ -199,7 +199,7 @@ func singleTokenWords(ctx context.Context, s *server) (words []string) {
 }
 
 // unseen returns the stalls that were not there when it was last called.
-func (s *server) unseen(stalls []openai.Stall) (fresh []report.Stall) {
+func (s *server) unseen(stalls []client.Stall) (fresh []report.Stall) {
 	fresh, s.earlyStalls = s.earlyStalls, nil
 	for _, stall := range stalls {
 		id := strings.Trim(string(stall.ID), `"`)
@@ -214,7 +214,7 @@ func (s *server) unseen(stalls []openai.Stall) (fresh []report.Stall) {
 }
 
 // failureOf is nil for success, and for a request that ended because the run did.
-func failureOf(err error) *openai.Error {
-	failure, _ := errors.AsType[*openai.Error](err)
+func failureOf(err error) *client.Error {
+	failure, _ := errors.AsType[*client.Error](err)
 	return failure
 }

@@ -5,16 +5,16 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/openai"
 	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/report"
+	"github.com/lockstep/lockstep/cmd/lockstep/internal/client"
 )
 
 // exchange is a request and its answer.
 type exchange struct {
 	name         string
-	call         openai.Call
+	call         client.Call
 	due, sent    time.Time // due is zero unless the request had a schedule
-	answer       openai.Answer
+	answer       client.Answer
 	longestPause float64 // ms
 }
 
@@ -27,14 +27,14 @@ type tally struct {
 	end                                         time.Time
 	ttft, tpot, itl, latency, sendLag, refusals []float64 // ms
 	cached, cacheable                           int
-	drafts                                      openai.Drafts
+	drafts                                      client.Drafts
 	uncounted                                   bool // some answer had no usage
 	checks                                      checks
 }
 
 func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
 
-func (t *tally) add(ex exchange, failure *openai.Error) {
+func (t *tally) add(ex exchange, failure *client.Error) {
 	now := time.Now()
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -52,7 +52,7 @@ func (t *tally) add(ex exchange, failure *openai.Error) {
 		return
 	}
 	t.counts.AddFailure(report.Failure{Kind: failure.Kind, Count: 1, Example: failure.Error()})
-	if failure.Kind == openai.Refused {
+	if failure.Kind == client.Refused {
 		t.refusals = append(t.refusals, milliseconds(now.Sub(ex.sent)))
 	}
 }

@@ -7,8 +7,8 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/openai"
 	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/report"
+	"github.com/lockstep/lockstep/cmd/lockstep/internal/client"
 )
 
 // checks picks the answers to verify: the one that paused longest, which may have lived through a recovery,
@@ -67,7 +67,7 @@ func (r *run) verify(ctx context.Context, s *server, exchanges []exchange, figur
 	}
 }
 
-func difference(loaded, alone openai.Answer) string {
+func difference(loaded, alone client.Answer) string {
 	const shown = 24
 	if loaded.Text != alone.Text {
 		a, b := []rune(loaded.Text), []rune(alone.Text)

@@ -6,33 +6,18 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"github.com/lockstep/lockstep/internal/files/userfile"
 )
 
 const maxFileBytes = 1 << 20
 
-// readText reads a small file as any editor may have saved it.
-func readText(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxFileBytes+1))
-	if len(text) > maxFileBytes {
-		return nil, fmt.Errorf("%s is over %d MiB: name a short text file", path, maxFileBytes>>20)
-	}
-	return text, err
-}
-
 // readFile reads vLLM's --config: a YAML mapping from long flags to their values.
 func (t *translation) readFile(path string) (settings []setting, err error) {
-	text, err := readText(path)
+	text, err := userfile.ReadText(path, maxFileBytes)
 	if err != nil {
 		return nil, fmt.Errorf("--config: %w", err)
 	}

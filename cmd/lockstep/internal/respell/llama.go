@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/lockstep/lockstep/internal/files/userfile"
 )
 
 func llamaRules() [][]Rule { return slices.Concat(llamaHonoured(), llamaMoot(), llamaRefused()) }
@@ -255,7 +257,7 @@ func apiKeyFile(t *translation, path string) error {
 
 // ReadKeyFile reads llama-server's file of API keys. An error continues a sentence that names the flag or variable.
 func ReadKeyFile(path string) ([]string, error) {
-	text, err := readText(path)
+	text, err := userfile.ReadText(path, maxFileBytes)
 	if err != nil {
 		return nil, fmt.Errorf("cannot be read: %w", err)
 	}

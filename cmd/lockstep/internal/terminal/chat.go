@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/openai"
+	"github.com/lockstep/lockstep/cmd/lockstep/internal/client"
 	"github.com/lockstep/lockstep/cmd/lockstep/internal/terminal/plain"
 )
 
@@ -26,7 +26,7 @@ const firstTokenWait, nextTokenWait = 10 * time.Minute, time.Minute
 
 // Chat is one conversation.
 type Chat struct {
-	Client        *openai.Client
+	Client        *client.Client
 	Model, System string
 	Fields        map[string]any // added to every request
 
@@ -103,9 +103,9 @@ func (c *Chat) interruptibly(ctx context.Context, work func(context.Context) err
 }
 
 func (c *Chat) answer(ctx context.Context, message string) error {
-	asked := append(slices.Clip(c.history), openai.Message("user", message))
+	asked := append(slices.Clip(c.history), client.Message("user", message))
 	if c.history == nil && c.System != "" {
-		asked = slices.Insert(asked, 0, openai.Message("system", c.System))
+		asked = slices.Insert(asked, 0, client.Message("system", c.System))
 	}
 	body := map[string]any{"model": c.Model, "messages": asked}
 	maps.Copy(body, c.Fields)
@@ -119,7 +119,7 @@ func (c *Chat) answer(ctx context.Context, message string) error {
 		}
 	}
 	sent := time.Now()
-	answer, err := c.Client.Stream(ctx, openai.Call{Route: openai.Chat, Body: body, FirstWait: firstTokenWait, NextWait: nextTokenWait, OnOutput: show})
+	answer, err := c.Client.Stream(ctx, client.Call{Route: client.Chat, Body: body, FirstWait: firstTokenWait, NextWait: nextTokenWait, OnOutput: show})
 	thoughts.endLine()
 	answers.endLine()
 	switch {
@@ -133,11 +133,11 @@ func (c *Chat) answer(ctx context.Context, message string) error {
 	default:
 		c.remark(speed(answer, sent))
 	}
-	c.history = append(asked, openai.Message("assistant", answer.Text))
+	c.history = append(asked, client.Message("assistant", answer.Text))
 	return nil
 }
 
-func speed(answer openai.Answer, sent time.Time) string {
+func speed(answer client.Answer, sent time.Time) string {
 	usage, first := answer.Usage, answer.Arrivals[0]
 	var parts []string
 	if usage.Reported {

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/benchtest"
-	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/openai"
+	"github.com/lockstep/lockstep/cmd/lockstep/internal/client"
 )
 
 type session struct {
@@ -25,11 +25,11 @@ func newSession(t *testing.T, in io.Reader, words ...string) *session {
 	s := &session{ctrlC: make(chan os.Signal, 1)}
 	s.server = &benchtest.Server{Prefill: 100 * time.Millisecond, Step: 10 * time.Millisecond}
 	s.server.Word = func(_ *benchtest.Request, token int) string { return words[token] }
-	client, err := openai.New("server", "", benchtest.InMemory(t, s.server))
+	c, err := client.New("server", "", benchtest.InMemory(t, s.server))
 	if err != nil {
 		t.Fatal(err)
 	}
-	s.Chat = Chat{Client: client, Fields: map[string]any{"max_tokens": len(words)}, In: in, Out: &s.out, Status: &s.status, Interrupts: s.ctrlC}
+	s.Chat = Chat{Client: c, Fields: map[string]any{"max_tokens": len(words)}, In: in, Out: &s.out, Status: &s.status, Interrupts: s.ctrlC}
 	return s
 }
 

@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"golang.org/x/term"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"github.com/lockstep/lockstep/internal/files/userfile"
 )
 
 // Is reports whether a reader or writer is a terminal.
@@ -43,7 +43,7 @@ func newInput(in io.Reader, echo io.Writer) *input {
 	}
 	pipe := bufio.NewScanner(in)
 	if !Is(in) { // looking for a BOM would wait for three bytes
-		pipe = bufio.NewScanner(transform.NewReader(in, unicode.BOMOverride(transform.Nop)))
+		pipe = bufio.NewScanner(userfile.NewReader(in))
 	}
 	pipe.Buffer(nil, maxLineBytes)
 	return &input{pipe: pipe}

@@ -15,10 +15,8 @@ import (
 	"strconv"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
-	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/openai"
+	"github.com/lockstep/lockstep/cmd/lockstep/internal/client"
+	"github.com/lockstep/lockstep/internal/files/userfile"
 	"github.com/lockstep/lockstep/internal/report"
 )
 
@@ -47,10 +45,9 @@ func ReadReports(path string, stdin io.Reader) ([]report.Stall, error) {
 		defer file.Close()
 		in = file
 	}
-	// PowerShell's > writes UTF-16, and Notepad a byte-order mark.
-	data, err := io.ReadAll(transform.NewReader(io.LimitReader(in, maxReportBytes), unicode.BOMOverride(transform.Nop)))
+	data, err := userfile.ReadAll(path, in, maxReportBytes)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return nil, err
 	}
 	stalls, err := report.ParseStalls(data)
 	if err != nil {
@@ -62,11 +59,11 @@ func ReadReports(path string, stdin io.Reader) ([]report.Stall, error) {
 }
 
 // Server reads the debug routes.
-type Server struct{ *openai.Client }
+type Server struct{ *client.Client }
 
 func (s Server) get(ctx context.Context, route string, parse func([]byte) error) error {
 	data, err := s.Get(ctx, route)
-	if failure, ok := errors.AsType[*openai.Error](err); ok && failure.Status == http.StatusNotFound {
+	if failure, ok := errors.AsType[*client.Error](err); ok && failure.Status == http.StatusNotFound {
 		return fmt.Errorf("%s is not a Lockstep server: it has no /debug routes; correct --url", s.URL())
 	} else if err != nil {
 		return s.Explain(err)

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/openai"
+	"github.com/lockstep/lockstep/cmd/lockstep/internal/client"
 	"github.com/lockstep/lockstep/cmd/lockstep/internal/terminal/plain"
 )
 
@@ -62,7 +62,7 @@ func (r *Report) csvRow(s *Server, l *Level) (head, cells []string) {
 	}
 	figure("cache_hit_percent", cacheHits)
 	figure("draft_acceptance_percent", acceptance)
-	for _, kind := range openai.Kinds {
+	for _, kind := range client.Kinds {
 		count(string(kind), l.Failed(kind))
 	}
 	count("verified", l.Verified)

@@ -3,7 +3,7 @@ package report
 import (
 	"strings"
 
-	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/openai"
+	"github.com/lockstep/lockstep/cmd/lockstep/internal/client"
 )
 
 // Outcome is the set of things that went wrong in a run. It is an error whose exit code is their sum.
@@ -57,7 +57,7 @@ func (r *Report) Err() error {
 // outcome excuses overload in a search, which looks for it on purpose.
 func (l *Level) outcome(search bool) (outcome Outcome) {
 	for _, failure := range l.Failures {
-		if failure.Kind != openai.Stalled && (!search || !failure.Kind.IsOverload()) {
+		if failure.Kind != client.Stalled && (!search || !failure.Kind.IsOverload()) {
 			outcome |= HadErrors
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	"io"
 	"time"
 
-	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/openai"
+	"github.com/lockstep/lockstep/cmd/lockstep/internal/client"
 )
 
 // Version is the version of the JSON format. Adding a field does not change it.
@@ -117,7 +117,7 @@ type Spread struct {
 
 // Failure counts the requests that failed in one way.
 type Failure struct {
-	Kind    openai.Kind `json:"kind"`
+	Kind    client.Kind `json:"kind"`
 	Count   int         `json:"count"`
 	Example string      `json:"example"`
 }

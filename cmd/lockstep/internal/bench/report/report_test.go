@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/openai"
+	"github.com/lockstep/lockstep/cmd/lockstep/internal/client"
 )
 
 var update = flag.Bool("update", false, "write the golden files")
@@ -30,10 +30,10 @@ func example(text string) *Report {
 	slo := &SLO{TTFT: 500, TPOT: 50, ITL: 100, Latency: 2000, Percent: 99}
 	troubled := figuresAt(210)
 	troubled.Completed, troubled.Good, troubled.Verified, troubled.Mismatches = 7, 6, 2, []string{text}
-	troubled.Failures = []Failure{{openai.Refused, 2, text}, {openai.Stalled, 1, text}}
+	troubled.Failures = []Failure{{client.Refused, 2, text}, {client.Stalled, 1, text}}
 	troubled.Stalls = []Stall{{ID: "1", Time: "2026-01-02T03:04:06Z", Cause: "frozen", Rank: 1, Host: text, Verdict: text}}
 	troubled.SendLag, troubled.Refusal, troubled.CacheHits, troubled.DraftAcceptance = &Spread{Max: 1}, &Spread{P99: 2}, new(0.25), new(0.5)
-	cut := Figures{Requests: 1, Failures: []Failure{{openai.Queued, 1, text}}, CutShort: text}
+	cut := Figures{Requests: 1, Failures: []Failure{{client.Queued, 1, text}}, CutShort: text}
 
 	first, second := Server{Name: text, URL: "http://a", Model: text}, Server{Name: "peer", URL: "http://b", Model: "m"}
 	first.Add(NewLevel(1, []Figures{figuresAt(100)}, slo))
@@ -43,7 +43,7 @@ func example(text string) *Report {
 	second.Add(NewLevel(2, []Figures{figuresAt(80)}, slo))
 	return &Report{
 		Version: Version, Started: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC), Notes: []string{text}, Servers: []Server{first, second},
-		Settings: Settings{Workload: text, OutputLen: 30, Route: openai.Chat, Axis: Concurrency, Seed: 7, Rounds: 1, Fields: map[string]any{"ignore_eos": true}, SLO: slo},
+		Settings: Settings{Workload: text, OutputLen: 30, Route: client.Chat, Axis: Concurrency, Seed: 7, Rounds: 1, Fields: map[string]any{"ignore_eos": true}, SLO: slo},
 	}
 }
 

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/openai"
+	"github.com/lockstep/lockstep/cmd/lockstep/internal/client"
 )
 
 // NewSpread sorts the samples and describes them. It is nil if there are none.
@@ -122,7 +122,7 @@ func (f *Figures) addCounts(round Figures) {
 
 // AddFailure counts failed requests, and keeps the first example of each kind.
 func (f *Figures) AddFailure(failure Failure) {
-	i, found := slices.BinarySearchFunc(f.Failures, failure.Kind, func(have Failure, kind openai.Kind) int { return cmp.Compare(have.Kind, kind) })
+	i, found := slices.BinarySearchFunc(f.Failures, failure.Kind, func(have Failure, kind client.Kind) int { return cmp.Compare(have.Kind, kind) })
 	if found {
 		f.Failures[i].Count += failure.Count
 	} else {
@@ -131,7 +131,7 @@ func (f *Figures) AddFailure(failure Failure) {
 }
 
 // Failed is the number of requests that failed in the given way.
-func (f *Figures) Failed(kind openai.Kind) int {
+func (f *Figures) Failed(kind client.Kind) int {
 	for _, failure := range f.Failures {
 		if failure.Kind == kind {
 			return failure.Count
@@ -141,9 +141,9 @@ func (f *Figures) Failed(kind openai.Kind) int {
 }
 
 // errorCount leaves out stalled streams, which are shown apart.
-func (f *Figures) errorCount() int { return f.Requests - f.Completed - f.Failed(openai.Stalled) }
+func (f *Figures) errorCount() int { return f.Requests - f.Completed - f.Failed(client.Stalled) }
 
-func (f *Figures) hasStall() bool { return len(f.Stalls) > 0 || f.Failed(openai.Stalled) > 0 }
+func (f *Figures) hasStall() bool { return len(f.Stalls) > 0 || f.Failed(client.Stalled) > 0 }
 
 // kneeShare of the peak throughput counts as all of it: beyond, more load buys mostly latency.
 const kneeShare = 0.9

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/openai"
+	"github.com/lockstep/lockstep/cmd/lockstep/internal/client"
 	"github.com/lockstep/lockstep/internal/host"
 )
 
@@ -102,7 +102,7 @@ func (r *Report) facts(s *Server) []fact {
 		total.addCounts(level.Figures)
 	}
 	facts = append(facts, fact{"Completed", fmt.Sprintf("%d of %d", total.Completed, total.Requests), fmt.Sprintf(
-		"%s, %s, %s", host.Plural(total.errorCount(), "error"), host.Plural(total.Failed(openai.Stalled), "silent stream"), host.Plural(len(total.Stalls), "server stall"))})
+		"%s, %s, %s", host.Plural(total.errorCount(), "error"), host.Plural(total.Failed(client.Stalled), "silent stream"), host.Plural(len(total.Stalls), "server stall"))})
 	if total.Verified > 0 {
 		facts = append(facts, fact{"Verified", fmt.Sprintf("%d of %d", total.Verified-len(total.Mismatches), total.Verified), "answers were the same when sent alone"})
 	}
@@ -121,7 +121,7 @@ func (r *Report) incidents(s *Server) (list []incident) {
 			list = append(list, incident{r.Settings.Axis.At(l.Load), kind, fmt.Sprintf(format, args...)})
 		}
 		for _, stall := range l.Stalls {
-			if l.ITL != nil && l.TTFT != nil && l.Failed(openai.Stalled) == 0 {
+			if l.ITL != nil && l.TTFT != nil && l.Failed(client.Stalled) == 0 {
 				add("stall", "%s (longest pause in a stream: %.1f s; before a first token: %.1f s)", stall.Verdict, l.ITL.Max/1000, l.TTFT.Max/1000)
 			} else {
 				add("stall", "%s", stall.Verdict)
@@ -129,7 +129,7 @@ func (r *Report) incidents(s *Server) (list []incident) {
 		}
 		for _, failure := range l.Failures {
 			timing := ""
-			if failure.Kind == openai.Refused && l.Refusal != nil {
+			if failure.Kind == client.Refused && l.Refusal != nil {
 				timing = fmt.Sprintf(" (p99 %s ms)", number(l.Refusal.P99))
 			}
 			add(string(failure.Kind), "%s%s: %s", host.Plural(failure.Count, "request"), timing, failure.Example)

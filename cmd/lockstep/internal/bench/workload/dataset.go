@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/openai"
+	"github.com/lockstep/lockstep/cmd/lockstep/internal/client"
 )
 
 // Dataset is prompts or conversations of real text, in the order of their file.
@@ -76,7 +76,7 @@ func (r *record) shareGPTTurns() ([]Turn, error) {
 			return nil, fmt.Errorf(`message %d is "from" %q; use human, gpt or system`, i+1, message.From)
 		}
 		if role != "assistant" || len(messages) > 0 {
-			messages = append(messages, openai.Message(role, message.Value))
+			messages = append(messages, client.Message(role, message.Value))
 		}
 	}
 	return splitTurns(messages)

@@ -6,13 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
-	"unicode/utf8"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/lockstep/lockstep/internal/files/userfile"
 )
+
+const maxFileBytes = 16 << 30
 
 // record is a line of JSONL or an element of a JSON array, in any of the formats.
 type record struct {
@@ -36,7 +35,7 @@ type record struct {
 
 // Load reads a *Trace or a *Dataset, whichever the file's first record shows it to be.
 func Load(path string) (Workload, error) {
-	data, err := os.ReadFile(path)
+	data, err := userfile.ReadText(path, maxFileBytes)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the workload: %w", err)
 	}
@@ -48,10 +47,6 @@ func Load(path string) (Workload, error) {
 }
 
 func parse(name string, data []byte) (Workload, error) {
-	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	if err != nil {
-		return nil, err
-	}
 	records, err := split(data)
 	if err != nil {
 		return nil, err
@@ -68,9 +63,6 @@ func parse(name string, data []byte) (Workload, error) {
 // split decodes a JSON array of objects, or objects that follow one another, and notes the line on which each starts.
 func split(data []byte) ([]record, error) {
 	lines := lineCounter{data: data, line: 1}
-	if offset := firstBadByte(data); offset >= 0 {
-		return nil, fmt.Errorf("line %d is not UTF-8 text; save the file as UTF-8", lines.at(offset))
-	}
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	array := bytes.HasPrefix(bytes.TrimSpace(data), []byte("["))
 	if array {
@@ -109,17 +101,6 @@ func describe(err error) string {
 		return "not valid JSON: " + err.Error()
 	}
 	return err.Error()
-}
-
-func firstBadByte(data []byte) int {
-	for offset := 0; offset < len(data); {
-		r, size := utf8.DecodeRune(data[offset:])
-		if r == utf8.RuneError && size == 1 {
-			return offset
-		}
-		offset += size
-	}
-	return -1
 }
 
 // lineCounter turns rising offsets into line numbers in one pass.

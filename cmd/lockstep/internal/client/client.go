@@ -1,5 +1,5 @@
-// Package openai is a small streaming client for OpenAI-compatible servers. Every call is bounded in time.
-package openai
+// Package client is a small streaming client for OpenAI-compatible servers. Every call is bounded in time.
+package client
 
 import (
 	"bytes"

@@ -1,11 +1,12 @@
-// Package badfile words what is wrong with a model's file, alike for every format.
-// Each text continues a sentence that starts with the file's name.
-package badfile
+package userfile
 
 import (
 	"bytes"
 	"fmt"
 )
+
+// The texts here say what is wrong with a model's file, alike for every format. Each continues a sentence that starts
+// with the file's name.
 
 // StartBytes is how much of a file Impostor looks at.
 const StartBytes = 256

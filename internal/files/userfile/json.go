@@ -1,47 +1,35 @@
-package checkpoint
+package userfile
 
 import (
 	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"reflect"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
-	"github.com/lockstep/lockstep/internal/files/badfile"
 )
 
-// maxJSONBytes is the safetensors format's own limit on a header. No config or index comes near it.
-const maxJSONBytes = 100_000_000
+// maxJSONBytes is several times the largest tokenizer.json that is published.
+const maxJSONBytes = 256 << 20
 
-// readJSON decodes a file into each target in turn. A missing file's error matches fs.ErrNotExist.
-func readJSON(path string, targets ...any) error {
-	file, err := os.Open(path)
+// ReadJSON decodes a model's file into each target in turn. A missing file's error matches fs.ErrNotExist.
+func ReadJSON(path string, targets ...any) error {
+	text, err := ReadText(path, maxJSONBytes)
 	if err != nil {
 		return err
 	}
-	defer file.Close()
-	// Editors on Windows add a byte order mark, and PowerShell writes UTF-16.
-	text, err := io.ReadAll(transform.NewReader(io.LimitReader(file, maxJSONBytes), unicode.BOMOverride(transform.Nop)))
-	if err != nil {
-		return err
-	}
-	if problem := badfile.Impostor(text); problem != "" {
+	if problem := Impostor(text); problem != "" {
 		return fmt.Errorf("%s %s", path, problem)
 	}
 	for _, target := range targets {
 		if err := json.Unmarshal(text, target); err != nil {
-			return fmt.Errorf("%s: %s: correct the file or download it again", path, explainJSON(text, err))
+			return fmt.Errorf("%s: %s: correct the file or download it again", path, ExplainJSON(text, err))
 		}
 	}
 	return nil
 }
 
-func explainJSON(text []byte, err error) string {
+// ExplainJSON words an error of json.Unmarshal for the person who wrote the text.
+func ExplainJSON(text []byte, err error) string {
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		line := 1 + bytes.Count(text[:min(int(syntax.Offset), len(text))], []byte("\n"))
 		return fmt.Sprintf("not valid JSON at line %d (%v)", line, err)
