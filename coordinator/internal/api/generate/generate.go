@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 
@@ -223,6 +224,14 @@ func (g *Generator) Detokenize(ctx context.Context, account *budget.Account, sou
 		return nil
 	})
 	return text, err
+}
+
+// CheckLength lets a decoder refuse a list of token ids that is longer than the context, without reading it.
+func (g *Generator) CheckLength(f Field, tokens int) error {
+	if tokens > g.config.MaxModelLen {
+		return tooLong(f, strconv.Itoa(tokens), g.config.MaxModelLen)
+	}
+	return nil
 }
 
 // Bytes is what a token stands for, or nothing if that is not known. The caller must not change it.

@@ -52,9 +52,6 @@ type prompter struct {
 
 func (p *prompter) prompts(sources []Source) ([]Prompt, error) {
 	for _, source := range sources {
-		if p.request.KeepLast == 0 && len(source.Tokens) > p.maxModelLen {
-			return nil, p.tooLong(source.Field, strconv.Itoa(len(source.Tokens)))
-		}
 		p.textBytes += len(source.Text)
 	}
 	prompts := make([]Prompt, len(sources))
@@ -148,7 +145,7 @@ func tokenize(p payer, t *tokenizer.Tokenizer, text string, addSpecial bool, req
 // checkSize refuses, without tokenizing it, a text that would not fit even if every token were the longest.
 func (p *prompter) checkSize(f Field, size int) error {
 	if least := size / p.vocabulary.longest; p.request.KeepLast == 0 && least > p.maxModelLen {
-		return p.tooLong(f, "at least "+strconv.Itoa(least))
+		return tooLong(f, "at least "+strconv.Itoa(least), p.maxModelLen)
 	}
 	return nil
 }
@@ -169,14 +166,14 @@ func (p *prompter) checkStart(source Source) error {
 		least = len(start)
 	}
 	if least > p.maxModelLen {
-		return p.tooLong(source.Field, "more than "+strconv.Itoa(least))
+		return tooLong(source.Field, "more than "+strconv.Itoa(least), p.maxModelLen)
 	}
 	return nil
 }
 
-func (p *prompter) tooLong(f Field, tokens string) error {
+func tooLong(f Field, tokens string, maxModelLen int) error {
 	return f.errorf("has %s tokens, but the model's maximum context length is %d tokens, output included; "+
-		"shorten it or raise --max-model-len", tokens, p.maxModelLen)
+		"shorten it or raise --max-model-len", tokens, maxModelLen)
 }
 
 // fit returns how many tokens may follow a prompt of some length.
@@ -188,7 +185,7 @@ func (p *prompter) fit(f Field, length int) (int, error) {
 	case length == 0:
 		return 0, f.errorf("must not be empty")
 	case room < 0 || room == 0 && limit != 0:
-		return 0, p.tooLong(f, strconv.Itoa(length))
+		return 0, tooLong(f, strconv.Itoa(length), p.maxModelLen)
 	case limit > room && r.Fields.MaxTokens != "":
 		return 0, r.Fields.MaxTokens.errorf("is %d and the prompt has %d tokens, but the model's maximum context length is %d tokens; "+
 			"ask for at most %d", limit, length, p.maxModelLen, room)

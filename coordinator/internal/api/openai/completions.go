@@ -23,14 +23,20 @@ func decodeCompletion(d *decoder) (respond.Format, error) {
 		r.Output.PromptLogprobs = max(r.Output.Logprobs, r.Output.PromptLogprobs)
 	}
 	d.readMaxTokens(body.Get("max_tokens").Or(body.Get("max_completion_tokens")), defaultCompletionTokens, leastTokens)
-	r.Input.Prompts = readPrompts(body.Get("prompt").Required(), r.Choices, d.config.Vocab)
+	for _, item := range listPrompts(body.Get("prompt").Required(), r.Choices) {
+		source, err := readPrompt(d, item)
+		if err != nil {
+			return nil, err
+		}
+		r.Input.Prompts = append(r.Input.Prompts, source)
+	}
 	r.Format = readFormat(body, body.Get("response_format"))
 	r.Input.AddsSpecialTokens = body.Get("add_special_tokens").Bool(true)
 	return &textFormat{d.envelope("cmpl-", "text_completion")}, nil
 }
 
-// readPrompts reads a string, a list of token ids, or a list of either.
-func readPrompts(v field.Value, choices, vocab int) []generate.Source {
+// listPrompts takes a string, a list of token ids, or a list of either.
+func listPrompts(v field.Value, choices int) []field.Value {
 	items := []field.Value{v}
 	if v.IsList() && !v.IsNumberList() && !v.IsEmpty() {
 		items = v.List(maxSequences)
@@ -38,19 +44,26 @@ func readPrompts(v field.Value, choices, vocab int) []generate.Source {
 	if len(items)*choices > maxSequences {
 		v.Refuse("times n makes %d sequences, over the limit of %d", len(items)*choices, maxSequences)
 	}
-	sources := make([]generate.Source, len(items))
-	for i, item := range items {
-		sources[i] = generate.Source{Field: nameOf(item), IsText: item.IsString()}
-		switch {
-		case item.IsString():
-			sources[i].Text = item.Text()
-		case item.IsList():
-			sources[i].Tokens = item.Tokens(vocab, math.MaxInt)
-		default:
-			item.Refuse("must be a string or a list of token ids")
+	return items
+}
+
+func readPrompt(d *decoder, v field.Value) (generate.Source, error) {
+	source := generate.Source{Field: nameOf(v), IsText: v.IsString()}
+	if source.IsText {
+		source.Text = v.Text()
+		return source, nil
+	}
+	if !v.IsList() {
+		v.Refuse("must be a string or a list of token ids")
+		return source, v.Err()
+	}
+	if d.request.KeepLast == 0 {
+		if err := d.config.Generator.CheckLength(source.Field, v.Len()); err != nil {
+			return source, err
 		}
 	}
-	return sources
+	source.Tokens = v.Tokens(d.config.Vocab, math.MaxInt)
+	return source, nil
 }
 
 type textFormat struct{ envelope }
