@@ -117,6 +117,9 @@ func (m *Matrix) SetStored(row int, data []byte) {
 	}
 }
 
+// Finish does nothing, because rows are set in place.
+func (m *Matrix) Finish() error { return nil }
+
 // Row reads a row with its padding.
 func (m *Matrix) Row(dst []float32, row int) {
 	f, panel := &forms[m.form], row/Block

@@ -30,15 +30,16 @@ type angleTable struct {
 	positions []int32
 }
 
-func (t *angleTable) fill(row, _ int) {
-	angles := t.dst.row(row)
+func (t *angleTable) fill(row, _ int) { FillAngles(t.dst.row(row), t.rope, t.positions[row]) }
+
+// FillAngles sets angles to the cosines, and then the sines, by which RoPE turns a head at a position.
+func FillAngles(angles []float32, rope *device.Rope, position int32) {
 	cos, sin := angles[:len(angles)/2], angles[len(angles)/2:]
-	position := float32(t.positions[row])
-	for i, frequency := range t.rope.Frequencies {
-		sin[i], cos[i] = Sincos(position * frequency)
+	for i, frequency := range rope.Frequencies {
+		sin[i], cos[i] = Sincos(float32(position) * frequency)
 	}
-	if t.rope.Magnitude != 0 {
-		Scale(angles, t.rope.Magnitude)
+	if rope.Magnitude != 0 {
+		Scale(angles, rope.Magnitude)
 	}
 }
 

@@ -25,6 +25,8 @@ type Matrix interface {
 	SetRow(row int, values []float32)
 	// SetStored sets a row, without loss, from the stored blocks of a quantized type that cover the matrix's columns.
 	SetStored(row int, blocks []byte)
+	// Finish must follow the last row, before the matrix is used. It counts as a call of the device.
+	Finish() error
 }
 
 // MaxViews is enough for queries, keys and values of three different types.

@@ -68,6 +68,7 @@ func fill(ctx context.Context, list []region, source checkpoint.Source, host Hos
 	defer fail(nil)
 	var next atomic.Int64
 	var readers sync.WaitGroup
+	unfinished := countRegions(list)
 	// Each value in packers is a turn to use a core, and a row of scratch memory.
 	packers := make(chan []float32, host.Threads())
 	for range cap(packers) {
@@ -83,6 +84,10 @@ func fill(ctx context.Context, list []region, source checkpoint.Source, host Hos
 					return
 				}
 				packers <- list[i].pack(stored, data, <-packers)
+				if err := unfinished.packed(list[i].matrix); err != nil {
+					fail(err)
+					return
+				}
 				buf = data
 				host.Tick()
 			}
@@ -90,6 +95,32 @@ func fill(ctx context.Context, list []region, source checkpoint.Source, host Hos
 	}
 	readers.Wait()
 	return context.Cause(ctx)
+}
+
+// regionCounts finishes each matrix as soon as its last region is packed, so that a GPU's weights pass through the host
+// a few matrices at a time.
+type regionCounts struct {
+	// mu also keeps the device to one call at a time.
+	mu   sync.Mutex
+	left map[device.Matrix]int
+}
+
+func countRegions(list []region) *regionCounts {
+	counts := &regionCounts{left: map[device.Matrix]int{}}
+	for _, r := range list {
+		counts.left[r.matrix]++
+	}
+	return counts
+}
+
+func (c *regionCounts) packed(m device.Matrix) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.left[m]--
+	if m == nil || c.left[m] > 0 {
+		return nil
+	}
+	return m.Finish()
 }
 
 func (r region) read(ctx context.Context, source checkpoint.Source, buf []byte) (arch.DType, []byte, error) {
