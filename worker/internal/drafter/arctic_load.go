@@ -126,6 +126,9 @@ func (l *arcticLoader) loadMatrix(ctx context.Context, t *arch.NamedTensor, isHe
 		}
 		filled += len(kept)
 	}
+	if err := m.table.Finish(); err != nil {
+		return err
+	}
 	m.weights = l.memory.Weights(device.View{Matrix: m.table, Rows: []layout.Span{{To: filled}}})
 	l.matrices[t] = m
 	return nil

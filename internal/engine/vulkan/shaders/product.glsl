@@ -45,19 +45,23 @@ layout(push_constant) uniform Arguments {
     uint endTile;
 } args;
 
+// Lavapipe makes a load that is the same for all threads even in a branch that none takes. So these two functions
+// read an absent list from the views, which are always there, and ignore what they get.
+
 Tile tileAt(uint index, uint size) {
     index += args.firstTile;
-    if (index >= args.endTile) {
-        return Tile(0u, 0u, 0u);
-    }
-    if (PRESENT(args.tiles)) {
-        return args.tiles.at[index];
-    }
-    return Tile(0u, index * size, min(size, args.rows - index * size));
+    bool isListed = PRESENT(args.tiles) && index < args.endTile;
+    Tile listed = Tiles(isListed ? uint64_t(args.tiles) : uint64_t(args.views)).at[isListed ? index : 0u];
+    uint count = index < args.endTile ? min(size, args.rows - index * size) : 0u;
+    return isListed ? listed : Tile(0u, index * size, count);
 }
 
 // firstRecord numbers the first block of the token of a row of the result.
-uint firstRecord(uint row) { return (PRESENT(args.picks) ? args.picks.at[row] : row) * args.inputBlocks; }
+uint firstRecord(uint row) {
+    bool isPicked = PRESENT(args.picks);
+    uint pick = Words(isPicked ? uint64_t(args.picks) : uint64_t(args.views)).at[isPicked ? row : 0u];
+    return (isPicked ? pick : row) * args.inputBlocks;
+}
 
 // Integers is one row's block of an integer type.
 struct Integers {

@@ -193,7 +193,7 @@ var (
 		{"bufferDeviceAddress", 1000257000, 0}, {"shaderIntegerDotProduct", 1000280000, 0}, {"maintenance4", 1000413000, 0},
 	}
 	float64Feature      = feature{"shaderFloat64", coreFeatures, 39}
-	cooperativeFeatures = []feature{{"shaderInt8", 1000082000, 1}, {"vulkanMemoryModel", 1000211000, 0}}
+	cooperativeFeatures = []feature{{"shaderInt8", 1000082000, 1}, {"vulkanMemoryModel", 1000211000, 0}, {"vulkanMemoryModelDeviceScope", 1000211000, 1}}
 	// This one's struct may be used only with its extension.
 	cooperativeFeature = feature{"cooperativeMatrix", 1000506000, 0}
 )
