@@ -37,19 +37,28 @@ func Peak(f func()) int {
 	return peak - before
 }
 
-// Cap is for fuzzing. It ends the process if f adds more memory or takes more time than it may, since f cannot be
-// stopped, and the fuzzer then keeps the input. It forces no collection, so it slows f very little.
+// Cap is for fuzzing, and fails the test if f takes more memory than it may. It forces collections only to confirm
+// what it suspects, so it slows f very little. Since f cannot be stopped, Cap ends the process if f passes its time, or
+// its memory by a gigabyte. The fuzzer then keeps the input.
 func Cap(t testing.TB, memory int, limit time.Duration, f func()) {
+	t.Helper()
 	before := inUse()
 	start := time.Now()
+	peak := 0
 	watch(f, func() {
-		if added := inUse() - before; added > memory {
-			panic(fmt.Sprintf("%s took %d MiB, over the cap of %d MiB", t.Name(), added>>20, memory>>20))
+		if inUse()-before > memory {
+			peak = max(peak, Held())
 		}
-		if time.Since(start) > limit {
-			panic(fmt.Sprintf("%s ran for over %v", t.Name(), limit))
+		if peak-before > memory+1<<30 || time.Since(start) > limit {
+			panic(fmt.Sprintf("%s holds %d MiB after %v", t.Name(), inUse()>>20, time.Since(start)))
 		}
 	})
+	// The memory before f is known only as of some earlier collection, so the peak is compared with what is left.
+	if peak > 0 {
+		if took := peak - Held(); took > memory {
+			t.Errorf("it took %d MiB, over the cap of %d MiB", took>>20, memory>>20)
+		}
+	}
 }
 
 // watch calls look every few milliseconds while f runs.
