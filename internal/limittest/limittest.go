@@ -79,3 +79,12 @@ func watch(f, look func()) {
 	defer close(done)
 	f()
 }
+
+// Allocated returns all the memory that f allocates, garbage included. It suits an f that is too quick for Peak.
+func Allocated(f func()) int {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	f()
+	runtime.ReadMemStats(&after)
+	return int(after.TotalAlloc - before.TotalAlloc)
+}

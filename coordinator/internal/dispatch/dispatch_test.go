@@ -97,6 +97,29 @@ func TestCostlyGrammarHoldsUpOnlyItsOwnSequence(t *testing.T) {
 	}
 }
 
+func TestReplyThatNestsWithoutEndFailsAtTheLimitOfItsGrammarsMemory(t *testing.T) {
+	texts := [][]byte{[]byte(strings.Repeat("[", 50)), []byte("]"), nil}
+	lists, err := grammar.JSONSchema([]byte(`{}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	start := grammar.NewVocabulary(3, func(id int32) []byte { return texts[id] }, []int32{2}).Start(lists)
+	r := newRig()
+	r.send(Submitted{job(1, 1, 1, &start)})
+	depth := 0
+	for ; len(r.jobs) > 0; depth += len(texts[0]) {
+		r.answer()
+		for _, walk := range take[WalkGrammar](r) {
+			walk.Walk.Run(nil)
+			r.send(Walked{walk})
+		}
+	}
+	ended := take[Ended](r)
+	if len(ended) != 1 || ended[0].Err == nil || !strings.Contains(ended[0].Err.Error(), "nests so deep") || depth < 500 {
+		t.Errorf("at a depth of %d, got %+v", depth, ended)
+	}
+}
+
 func TestPromptThatGetsFurtherBetweenCrashesIsNotBlamed(t *testing.T) {
 	r := newRig()
 	r.send(Submitted{job(1, 1, 2000, nil)})

@@ -36,6 +36,8 @@ type Job struct {
 	interruptions, lastStall int
 	// grammarWork is what its grammars have done on the loop in the turn with the number grammarTurn.
 	grammarWork, grammarTurn int
+	// grammarBytes is the memory of its sequences' grammar states.
+	grammarBytes int
 }
 
 type sequenceState uint8

@@ -68,6 +68,12 @@ func (d *Dispatcher) walked(q *sequence, walk *grammar.Walk) {
 			"its logits are not numbers, or every allowed token is banned", walk.Tokens[0])})
 		return
 	}
+	q.job.grammarBytes += walk.State.Bytes() - q.grammar.Bytes()
+	if limit := walk.State.Limit(len(q.job.sequences)); q.job.grammarBytes > limit {
+		d.fail(q.job, &request.Unavailable{Err: fmt.Errorf("the reply nests so deep that following its grammar takes "+
+			"over %d KiB, the limit for this request: bound the schema's depth, or lower max_tokens", limit>>10)})
+		return
+	}
 	*q.grammar = walk.State
 	q.SetMask(walk.Mask)
 	if q.drafts != nil {

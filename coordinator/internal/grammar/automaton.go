@@ -1,7 +1,6 @@
 package grammar
 
 import (
-	"math"
 	"slices"
 )
 
@@ -82,7 +81,7 @@ func (c *compiler) allBut(names []string) automaton {
 // characters that remain, so a maxLength costs nothing to compile.
 type machine struct {
 	states   []machineState
-	shortest [][]int // [n][state]: the fewest characters, n or more, that lead to a final state
+	shortest [][]uint32 // [n][state]: the fewest characters, n or more, that lead to a final state
 	hash     uint64
 }
 
@@ -97,7 +96,7 @@ type move struct {
 	to        int32
 }
 
-const never = math.MaxInt / 2
+const never = Unbounded + 1
 
 // text matches the strings of a that have from least to most characters.
 func (c *compiler) text(a automaton, how spelling, least, most int) *node {
@@ -147,7 +146,7 @@ func (c *compiler) move(runes runeSet, how spelling) move {
 
 // measure fills in shortest, for n up to least.
 func (m *machine) measure(least int) {
-	row := slices.Repeat([]int{never}, len(m.states))
+	row := slices.Repeat([]uint32{never}, len(m.states))
 	sources := make([][]int, len(m.states))
 	var queue []int
 	for i, state := range m.states {
@@ -165,9 +164,9 @@ func (m *machine) measure(least int) {
 			}
 		}
 	}
-	m.shortest = [][]int{row}
+	m.shortest = [][]uint32{row}
 	for n := range least {
-		row = slices.Repeat([]int{never}, len(m.states))
+		row = slices.Repeat([]uint32{never}, len(m.states))
 		for i, state := range m.states {
 			for _, move := range state.moves {
 				row[i] = min(row[i], m.shortest[n][move.to]+1)
@@ -178,7 +177,7 @@ func (m *machine) measure(least int) {
 }
 
 func (m *machine) canFinish(state int32, least, most int) bool {
-	return m.shortest[least][state] <= most
+	return int(m.shortest[least][state]) <= most
 }
 
 // node must be given only what canFinish.

@@ -159,7 +159,7 @@ func (c *compiler) excludes(b *branch, rival branch, depth int) bool {
 func (c *compiler) excludesAll(e enum, rival branch) bool {
 	for i, v := range e.values {
 		lacksIt := func(s *schema) bool { return len(s.enums) > 0 && !s.enums[0].has[e.keys[i]] }
-		if !c.spend(1) || v.kind&rival.types() != 0 && !slices.ContainsFunc(rival.parts, lacksIt) {
+		if !c.spend(1+len(rival.parts)*v.size/4096) || v.kind&rival.types() != 0 && !slices.ContainsFunc(rival.parts, lacksIt) {
 			return false
 		}
 	}
@@ -167,6 +167,7 @@ func (c *compiler) excludesAll(e enum, rival branch) bool {
 }
 
 func (c *compiler) propertyExcludes(b, rival branch, name string, depth int) bool {
+	c.spend((len(b.parts) + len(rival.parts)) * (len(name) / 4096))
 	theirs := c.branches(rival.property(name))
 	for _, ours := range c.branches(b.property(name)) {
 		if slices.ContainsFunc(theirs, func(other branch) bool { return !c.excludes(&ours, other, depth) }) {

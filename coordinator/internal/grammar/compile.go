@@ -47,6 +47,14 @@ func (c *compiler) spend(work int) bool {
 	return c.err == nil
 }
 
+// textWork is the work of hashing or copying names, which is nothing unless they are long.
+func textWork(names []string) (work int) {
+	for _, name := range names {
+		work += len(name) / 32
+	}
+	return work
+}
+
 func (c *compiler) refuse(s *schema, format string, args ...any) *node {
 	if c.err == nil {
 		c.err = fmt.Errorf("at %.200q: %s", s.path(), fmt.Sprintf(format, args...))
@@ -61,7 +69,7 @@ func (c *compiler) finish(root *node, ifNothing string) (*Grammar, error) {
 	if root == nothing {
 		return nil, errors.New(ifNothing)
 	}
-	return &Grammar{root}, nil
+	return &Grammar{root: root}, nil
 }
 
 func (c *compiler) cachedPattern(pattern string, anywhere bool) (a automaton, err error) {
@@ -104,7 +112,7 @@ func (c *compiler) value(schemas ...*schema) *node {
 
 func (c *compiler) branch(b branch) *node {
 	b = c.excludeRivals(b)
-	if !c.spend(4 + len(b.parts)) {
+	if !c.spend(4 + len(b.parts) + textWork(b.forced)) {
 		return nothing
 	}
 	key := b.key()
@@ -204,7 +212,7 @@ func (c *compiler) enumerate(b branch) (values []*value, ok bool) {
 	others := c.ofTypes(b, allowed&hinted) // the other keywords must hold too
 	for i, v := range enums[0].values {
 		key := enums[0].keys[i]
-		if !c.spend(3 + len(enums) + len(key)/8 + 2*len(v.items) + 4*len(v.names)) {
+		if !c.spend(3 + len(enums) + v.size/8 + v.nodes) {
 			break
 		}
 		if v.kind&allowed == 0 || slices.ContainsFunc(enums, func(e enum) bool { return !e.has[key] }) {

@@ -116,7 +116,7 @@ func (c *compiler) objectShape(b branch) objectShape {
 	var names, required []string
 	listed := false
 	for _, s := range b.parts {
-		if !c.spend(1 + len(s.names) + len(s.required)) {
+		if !c.spend(1 + len(s.names) + len(s.required) + textWork(s.names) + textWork(s.required)) {
 			break
 		}
 		names, required = append(names, s.names...), append(required, s.required...)
@@ -124,6 +124,7 @@ func (c *compiler) objectShape(b branch) objectShape {
 		shape.open = shape.open || s.additional != nil && s.additional.types != 0 || s.patterned != nil
 		listed = listed || s.properties != nil
 	}
+	c.spend(textWork(b.forced))
 	shape.open = shape.open || !listed
 	for _, name := range slices.Concat(required, b.forced) {
 		shape.required[name] = true
@@ -161,7 +162,7 @@ func (c *compiler) object(b branch) *node {
 	}
 	for _, name := range shape.names {
 		entry := nothing
-		if c.spend(4+len(b.parts)) && (validNames == nil || c.matches(validNames, quoteJSON(name))) {
+		if c.spend(4+len(b.parts)*(1+len(name)/4096)) && (validNames == nil || c.matches(validNames, quoteJSON(name))) {
 			entry = member(literal(quoteJSON(name)), c.value(b.property(name)...))
 		}
 		members.entries, members.required = append(members.entries, entry), append(members.required, shape.required[name])

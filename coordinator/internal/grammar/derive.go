@@ -13,6 +13,7 @@ type deriver struct {
 	threads []*node
 	room    int // for more threads in this step
 	work    int // nodes visited in all steps
+	made    int // This is the memory of the nodes made in all steps.
 	// Once work passes a limit other than zero, nothing more is entered, and the result must be thrown away.
 	limit int
 }
@@ -27,7 +28,7 @@ func (d *deriver) step(n *node, b byte) *node {
 	if len(d.threads) == 1 {
 		return d.threads[0]
 	}
-	return union(threadsNode, slices.Clone(d.threads))
+	return d.union(slices.Clone(d.threads))
 }
 
 func (d *deriver) steps(n *node, text string) *node {
@@ -58,10 +59,10 @@ func (d *deriver) derive(n, rest *node) {
 	case byteNode:
 		d.add(rest)
 	case literalNode:
-		d.add(pair(hashedLiteral(n.text[1:], n.hash), rest))
+		d.add(d.pair(d.own(hashedLiteral(n.text[1:], n.hash)), rest))
 	case pairNode:
 		if d.enters(n.left) {
-			d.derive(n.left, pair(n.right, rest))
+			d.derive(n.left, d.pair(n.right, rest))
 		}
 		if n.left.nullable && d.enters(n.right) {
 			d.derive(n.right, rest)
@@ -74,13 +75,13 @@ func (d *deriver) derive(n, rest *node) {
 		}
 	case repeatNode:
 		least, most := fewer(int(n.least), int(n.most))
-		d.derive(n.left, pair(repeat(n.left, least, most), rest))
+		d.derive(n.left, d.pair(d.own(repeat(n.left, least, most)), rest))
 	case machineNode:
 		least, most := fewer(int(n.least), int(n.most))
 		for _, move := range n.machine.states[n.state].moves {
 			if n.machine.canFinish(move.to, least, most) && d.enters(move.character) {
 				d.work += len(n.machine.states[move.to].moves)
-				d.derive(move.character, pair(n.machine.node(move.to, least, most), rest))
+				d.derive(move.character, d.pair(d.own(n.machine.node(move.to, least, most)), rest))
 			}
 		}
 	case recursiveNode:
@@ -98,7 +99,7 @@ func (d *deriver) add(thread *node) {
 			return
 		}
 		if other.kind == pairNode && thread.kind == pairNode && other.left.hash == thread.left.hash {
-			d.threads[i] = pair(other.left, d.join(other.right, thread.right))
+			d.threads[i] = d.pair(other.left, d.join(other.right, thread.right))
 			return
 		}
 	}
@@ -117,7 +118,7 @@ func (d *deriver) join(a, b *node) *node {
 		}
 	}
 	d.room -= len(threadsOf(b)) / 8 // joining long lists is work too
-	return union(threadsNode, joined)
+	return d.union(joined)
 }
 
 func threadsOf(n *node) []*node {
@@ -125,4 +126,28 @@ func threadsOf(n *node) []*node {
 		return n.options
 	}
 	return []*node{n}
+}
+
+// own marks a node that was just made. The two leaves are shared by all, and stay as they are.
+func (d *deriver) own(n *node) *node {
+	if n.kind != leafNode {
+		n.derived = true
+		d.made += n.bytes()
+	}
+	return n
+}
+
+func (d *deriver) pair(left, right *node) *node {
+	n := pair(left, right)
+	if n == left || n == right {
+		return n
+	}
+	return d.own(n)
+}
+
+func (d *deriver) union(threads []*node) *node {
+	if len(threads) == 1 {
+		return threads[0]
+	}
+	return d.own(union(threadsNode, threads))
 }

@@ -17,6 +17,10 @@ type value struct {
 	items   []*value
 	names   []string
 	members map[string]*value
+
+	// These say what using the value costs before it is used, since a short text such as 1e999 can have a long key.
+	size  int // size is about the length of its compact form or its key, whichever is longer.
+	nodes int // nodes is the work of building nodes for all the arrays and objects in it.
 }
 
 // types is a set of JSON's types.
@@ -68,13 +72,13 @@ func (p *documentParser) value(depth int) (*value, error) {
 		}
 		return p.container(token == '{', depth+1)
 	case string:
-		return &value{kind: stringType, text: token}, nil
+		return &value{kind: stringType, text: token, size: len(token) + 2}, nil
 	case bool:
-		return &value{kind: booleanType, text: fmt.Sprint(token)}, nil
+		return &value{kind: booleanType, text: fmt.Sprint(token), size: len("false")}, nil
 	case json.Number:
 		return numberValue(string(token)), nil
 	}
-	return &value{kind: nullType, text: "null"}, err
+	return &value{kind: nullType, text: "null", size: len("null")}, err
 }
 
 func (p *documentParser) container(isObject bool, depth int) (*value, error) {
@@ -95,10 +99,16 @@ func (p *documentParser) container(isObject bool, depth int) (*value, error) {
 			return nil, err
 		}
 		name, _ := key.(string)
+		v.size += len(name) + item.size + len(`,`)
+		v.nodes += 2 + item.nodes
+		if item.kind&(arrayType|objectType) != 0 {
+			v.nodes += 3
+		}
 		if !isObject {
 			v.items = append(v.items, item)
 			continue
 		}
+		v.nodes += 2
 		if v.members[name] == nil {
 			v.names = append(v.names, name)
 		}
@@ -109,44 +119,55 @@ func (p *documentParser) container(isObject bool, depth int) (*value, error) {
 }
 
 func numberValue(text string) *value {
-	v := &value{kind: fractionType, text: text}
+	v := &value{kind: fractionType, text: text, size: len(text)}
 	_, exponent, _ := strings.Cut(strings.ToLower(text), "e")
 	if len(text) <= 400 && len(strings.TrimLeft(exponent, "+-")) <= 3 {
 		if v.number, _ = new(big.Rat).SetString(text); v.number.IsInt() {
 			v.kind = integerType
 		}
+		const bitsPerDigit = 3
+		v.size = max(v.size, (v.number.Num().BitLen()+v.number.Denom().BitLen())/bitsPerDigit)
 	}
 	return v
 }
 
 // compact is the value as JSON with no white space.
-func (v *value) compact() string { return v.format(false) }
+func (v *value) compact() string { return string(v.appendTo(nil, false)) }
 
 // key is the same for values that JSON Schema calls equal.
-func (v *value) key() string { return v.format(true) }
+func (v *value) key() string { return string(v.appendTo(nil, true)) }
 
-func (v *value) format(canonical bool) string {
-	var parts []string
+func (v *value) appendTo(text []byte, canonical bool) []byte {
 	switch {
 	case v.kind == stringType:
-		return quoteJSON(v.text)
+		return append(text, quoteJSON(v.text)...)
 	case v.number != nil && canonical:
-		return v.number.RatString()
+		return append(text, v.number.RatString()...)
 	case v.kind == arrayType:
-		for _, item := range v.items {
-			parts = append(parts, item.format(canonical))
+		text = append(text, '[')
+		for i, item := range v.items {
+			if i > 0 {
+				text = append(text, ',')
+			}
+			text = item.appendTo(text, canonical)
 		}
-		return "[" + strings.Join(parts, ",") + "]"
+		return append(text, ']')
 	case v.kind == objectType:
-		for _, name := range v.names {
-			parts = append(parts, quoteJSON(name)+":"+v.members[name].format(canonical))
-		}
+		names := v.names
 		if canonical {
-			slices.Sort(parts)
+			names = slices.Sorted(slices.Values(names))
 		}
-		return "{" + strings.Join(parts, ",") + "}"
+		text = append(text, '{')
+		for i, name := range names {
+			if i > 0 {
+				text = append(text, ',')
+			}
+			text = append(text, quoteJSON(name)+":"...)
+			text = v.members[name].appendTo(text, canonical)
+		}
+		return append(text, '}')
 	}
-	return v.text
+	return append(text, v.text...)
 }
 
 func quoteJSON(text string) string { return `"` + escapeJSON(text) + `"` }

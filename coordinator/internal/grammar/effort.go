@@ -1,11 +1,16 @@
 package grammar
 
-import "errors"
+import (
+	"errors"
+	"fmt"
+)
 
-// Compiling takes about this much memory for each unit of work, and for each byte of the source.
+// These bound the memory of compiling. A source of many tiny JSON values takes the most for its length, but their
+// number is limited.
 const (
-	bytesPerWork       = 48
-	bytesPerSourceByte = 32
+	bytesPerWork       = nodeBytes
+	bytesPerSourceByte = 160
+	maxDocumentBytes   = maxSchemaValues << 10
 )
 
 // Effort is an amount of work for compiling. A short source can be costly, so a caller that must know the cost first
@@ -21,13 +26,17 @@ const (
 // ErrNeedsMore says that a larger effort may succeed.
 var ErrNeedsMore = errors.New("the grammar needs more work to compile")
 
-// Bytes estimates the memory that compiling a source of some length takes, if it spends all of the effort.
+// Bytes returns the most memory that compiling a source of some length takes, if it spends all of the effort.
+// With a length of zero, it is what a grammar that took this effort keeps.
 func (e Effort) Bytes(sourceBytes int) int64 {
-	return bytesPerWork*int64(e) + bytesPerSourceByte*int64(sourceBytes)
+	return bytesPerWork*int64(e) + min(bytesPerSourceByte*int64(sourceBytes), maxDocumentBytes)
 }
 
-// JSONSchema is like the function of that name, for a schema within MaxSchemaBytes. It also returns the effort spent.
+// JSONSchema is like the function of that name. It also returns the effort spent.
 func (e Effort) JSONSchema(source string) (*Grammar, Effort, error) {
+	if len(source) > MaxSchemaBytes {
+		return nil, 0, fmt.Errorf("the schema has %d bytes, over the limit of %d", len(source), MaxSchemaBytes)
+	}
 	document, err := parseDocument([]byte(source))
 	if err != nil {
 		return nil, 0, err
@@ -57,5 +66,9 @@ func (e Effort) compile(build func(*compiler) (*Grammar, error)) (*Grammar, Effo
 	if e < Full && c.work > maxWork {
 		return nil, e, ErrNeedsMore
 	}
-	return g, Effort(c.work - withheld), err
+	spent := c.work - withheld
+	if g != nil {
+		g.work = spent
+	}
+	return g, Effort(spent), err
 }

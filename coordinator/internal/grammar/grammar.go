@@ -26,7 +26,10 @@ const (
 const Unbounded = math.MaxInt32
 
 // Grammar is a set of texts, all valid UTF-8. It is immutable, and belongs to no vocabulary.
-type Grammar struct{ root *node }
+type Grammar struct {
+	root *node
+	work int // This is what compiling it took, which stands for its size.
+}
 
 // JSONObject matches any JSON object.
 func JSONObject() *Grammar { return anyObject() }
@@ -45,26 +48,14 @@ var anyObject = sync.OnceValue(func() *Grammar {
 // schema declares none or has additionalProperties. White space is a space, or one line break with an indent.
 // Numbers have a bounded count of digits, and no exponent if they have bounds.
 func JSONSchema(raw []byte) (*Grammar, error) {
-	if len(raw) > MaxSchemaBytes {
-		return nil, fmt.Errorf("the schema has %d bytes, over the limit of %d", len(raw), MaxSchemaBytes)
-	}
-	document, err := parseDocument(raw)
-	if err != nil {
-		return nil, err
-	}
-	c := newCompiler()
-	c.document, c.documentHash = document, hashOf(string(raw))
-	return c.finish(c.root(), "no JSON value satisfies the schema")
+	g, _, err := Full.JSONSchema(string(raw))
+	return g, err
 }
 
 // Regex matches the texts that a pattern in RE2's syntax matches from start to end.
 func Regex(pattern string) (*Grammar, error) {
-	c := newCompiler()
-	a, err := c.parsePattern(pattern, false)
-	if err != nil {
-		return nil, err
-	}
-	return c.finish(c.text(a, asUTF8, 0, Unbounded), "the pattern matches no text")
+	g, _, err := Full.Regex(pattern)
+	return g, err
 }
 
 // Choice matches exactly one of some texts.
@@ -79,27 +70,32 @@ func Choice(choices []string) (*Grammar, error) {
 		}
 		valid = append(valid, strings.ToValidUTF8(choice, "\uFFFD"))
 	}
-	return &Grammar{literals(valid)}, nil
+	return &Grammar{root: literals(valid)}, nil
 }
 
 // Literal matches one text.
-func Literal(text string) *Grammar { return &Grammar{literal(strings.ToValidUTF8(text, "\uFFFD"))} }
+func Literal(text string) *Grammar {
+	const work = 8
+	return &Grammar{literal(strings.ToValidUTF8(text, "\uFFFD")), work}
+}
 
 // Sequence matches its parts one after another.
-func Sequence(parts ...*Grammar) *Grammar { return &Grammar{sequence(roots(parts)...)} }
+func Sequence(parts ...*Grammar) *Grammar { return combine(sequence, parts) }
 
 // Alternatives matches any of one or more options. No more than MaxAlternatives of them may begin alike.
-func Alternatives(options ...*Grammar) *Grammar { return &Grammar{either(roots(options)...)} }
+func Alternatives(options ...*Grammar) *Grammar { return combine(either, options) }
 
 // Repeat matches g from least to most times.
 func Repeat(g *Grammar, least, most int) *Grammar {
-	return &Grammar{repeat(g.root, least, min(most, Unbounded))}
+	return &Grammar{repeat(g.root, least, min(most, Unbounded)), g.work}
 }
 
-func roots(grammars []*Grammar) []*node {
-	nodes := make([]*node, len(grammars))
+func combine(join func(...*node) *node, grammars []*Grammar) *Grammar {
+	roots := make([]*node, len(grammars))
+	work := 0
 	for i, g := range grammars {
-		nodes[i] = g.root
+		roots[i] = g.root
+		work += g.work
 	}
-	return nodes
+	return &Grammar{join(roots...), work}
 }

@@ -31,9 +31,8 @@ var walkers = sync.Pool{New: func() any { return &walker{index: map[uint64]uint1
 // computeMask gives up, and returns nil, once the allowance is spent. A node of the trie counts as one unit of work.
 func (v *Vocabulary) computeMask(n *node, allowance *Allowance) []byte {
 	w := walkers.Get().(*walker)
-	defer walkers.Put(w)
-	clear(w.index)
-	w.rows = append(w.rows[:0], row{})
+	defer w.release()
+	w.rows = append(w.rows, row{})
 	w.deriver = allowance.deriver()
 	visited := maskCopyWork
 	defer func() { allowance.spend(visited + w.work*derivativeWork) }()
@@ -76,6 +75,17 @@ func (v *Vocabulary) computeMask(n *node, allowance *Allowance) []byte {
 		}
 	}
 	return mask
+}
+
+// release drops the nodes that the walker has seen, so that the pool keeps no request's grammar alive.
+func (w *walker) release() {
+	for i := range w.rows {
+		w.rows[i].node = nil
+	}
+	w.rows = w.rows[:0]
+	w.deriver = deriver{}
+	clear(w.index)
+	walkers.Put(w)
 }
 
 func (w *walker) rowOf(n *node) uint16 {

@@ -52,6 +52,7 @@ const (
 type node struct {
 	kind     kind
 	nullable bool    // it matches the empty text
+	derived  bool    // A deriver made it, so it belongs to a state and not to a grammar.
 	first    byteSet // exactly the bytes that its texts begin with
 	hash     uint64  // equal for nodes that are built alike, in any grammar, and stands for them in caches
 

@@ -77,6 +77,7 @@ func (c *compiler) fromProgram(program *syntax.Prog) (automaton, error) {
 	}
 	var a automaton
 	starts, index := []uint32{uint32(program.Start)}, map[uint32]int32{}
+	classes := classCache{}
 	seenFrom := make([][2]int, len(program.Inst)) // one more than the last state that reached it, before and after a $
 	for i := 0; i < len(starts); i++ {
 		var state automatonState
@@ -117,7 +118,7 @@ func (c *compiler) fromProgram(program *syntax.Prog) (automaton, error) {
 				if index[inst.Out] == 0 {
 					index[inst.Out], starts = int32(len(starts)), append(starts, inst.Out)
 				}
-				state.edges = append(state.edges, edge{runesOfInstruction(inst), index[inst.Out]})
+				state.edges = append(state.edges, edge{classes.of(inst), index[inst.Out]})
 			}
 		}
 		a = append(a, state)
@@ -129,6 +130,26 @@ func (c *compiler) fromProgram(program *syntax.Prog) (automaton, error) {
 var wideSpaces = runeSet{
 	'\v', '\v', 0x1C, 0x1F, 0x85, 0x85, 0xA0, 0xA0, 0x1680, 0x1680, 0x2000, 0x200A, 0x2028, 0x2029, 0x202F, 0x202F,
 	0x205F, 0x205F, 0x3000, 0x3000, 0xFEFF, 0xFEFF,
+}
+
+// classCache lets the edges that come from one character class share its set, which can have thousands of ranges.
+// The copies of a repeated class have the same first rune in memory.
+type classCache map[classKey]runeSet
+
+type classKey struct {
+	first  *rune
+	length int
+}
+
+func (c classCache) of(inst *syntax.Inst) runeSet {
+	if len(inst.Rune) <= 4 {
+		return runesOfInstruction(inst)
+	}
+	key := classKey{&inst.Rune[0], len(inst.Rune)}
+	if c[key] == nil {
+		c[key] = runesOfInstruction(inst)
+	}
+	return c[key]
 }
 
 // runesOfInstruction narrows "." and \S to what the client's own dialect of patterns will accept too.

@@ -165,11 +165,10 @@ func (f field) addEnum(values []*value) {
 	e := enum{has: map[string]bool{}}
 	for _, v := range values {
 		f.need(v.kind&numberType == 0 || v.number != nil, "numbers of a usual size")
-		if f.c.err != nil {
+		if !f.c.spend(2 + v.size/16) {
 			return
 		}
-		key := v.key()
-		if f.c.spend(2+len(key)/16) && !e.has[key] {
+		if key := v.key(); !e.has[key] {
 			e.values, e.keys, e.has[key] = append(e.values, v), append(e.keys, key), true
 		}
 	}

@@ -302,18 +302,25 @@ func FuzzJSONSchema(f *testing.F) {
 	for _, c := range schemaCases {
 		f.Add(c.schema)
 	}
+	for schema := range refusals {
+		if len(schema) < 1000 {
+			f.Add(schema)
+		}
+	}
 	f.Fuzz(func(t *testing.T, schema string) {
-		g, err := JSONSchema([]byte(schema))
-		if err != nil {
-			if strings.Contains(err.Error(), "\n") {
-				t.Fatalf("the error %q is not one line", err)
+		capped(t, schema, func() {
+			g, err := JSONSchema([]byte(schema))
+			if err != nil {
+				if strings.Contains(err.Error(), "\n") {
+					t.Fatalf("the error %q is not one line", err)
+				}
+				return
 			}
-			return
-		}
-		if _, err := validator(schema); err != nil { // it is stricter about annotations
-			schema = "{}"
-		}
-		checkWalks(t, smallVocabulary(), schema, g, 2)
+			if _, err := validator(schema); err != nil { // it is stricter about annotations
+				schema = "{}"
+			}
+			checkWalks(t, smallVocabulary(), schema, g, 2)
+		})
 	})
 }
 

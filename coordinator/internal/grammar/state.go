@@ -12,13 +12,16 @@ type State struct{ at *position }
 type position struct {
 	vocabulary *Vocabulary
 	rest       *node
+	memory     footprint
 	mask       atomic.Pointer[cachedMask] // kept here too, since the shared cache may drop it at any time
 }
 
 // Start returns the state before any text.
-func (v *Vocabulary) Start(g *Grammar) State { return v.state(g.root) }
+func (v *Vocabulary) Start(g *Grammar) State { return v.state(g.root, footprint{grammarWork: g.work}) }
 
-func (v *Vocabulary) state(rest *node) State { return State{&position{vocabulary: v, rest: rest}} }
+func (v *Vocabulary) state(rest *node, memory footprint) State {
+	return State{&position{vocabulary: v, rest: rest, memory: memory}}
+}
 
 // Mask returns the tokens that may come next, as sample.Row.Allowed has them. The caller must not change it.
 // It is never empty. It has the end-of-sequence tokens where the text is complete, and also where the grammar
@@ -82,7 +85,7 @@ func (s State) tryNext(token int32, allowance *Allowance) (_ State, allowed, kno
 			return s, false, false
 		}
 		if mayEnd {
-			return v.state(empty), true, true
+			return v.state(empty, footprint{grammarWork: s.at.memory.grammarWork}), true, true
 		}
 	}
 	if token < 0 || int(token) >= len(v.texts) || v.texts[token] == "" {
@@ -99,7 +102,7 @@ func (s State) tryNext(token int32, allowance *Allowance) (_ State, allowed, kno
 	case rest.hash == s.at.rest.hash:
 		return s, true, true
 	default:
-		return v.state(rest), true, true
+		return v.state(rest, s.at.memory.after(d.made, rest, allowance)), true, true
 	}
 }
 

@@ -12,8 +12,6 @@ const (
 	// A prompt's token has its id and its share of a page's key. All choices share them.
 	promptTokenBytes = 8
 	sequenceBytes    = 1536
-	// A sequence under a grammar has a state of its own, beside its masks.
-	grammarStateBytes = 4 << 10
 	// A stop string has a table with an entry for each byte, and each sequence has its place in that.
 	stopByteBytes  = 9
 	stopPlaceBytes = 8
@@ -68,11 +66,14 @@ func queuedBytes(r *Request, sequences []request.Sequence, vocab int) int64 {
 		size += sequenceBytes + stopPlaceBytes*int64(len(r.StopTexts))
 		if q.Grammar != nil {
 			// One mask is in use while the next is made.
-			size += grammarStateBytes + 2*int64(vocab)/8
+			size += 2 * int64(vocab) / 8
 		}
 		if q.PromptLogprobs != wire.NoLogprobs {
 			size += int64(len(q.Prompt)) * scoreBytes(q.PromptLogprobs)
 		}
+	}
+	if len(sequences) > 0 && sequences[0].Grammar != nil {
+		size += int64(sequences[0].Grammar.Limit(len(sequences)))
 	}
 	if r.Output.keepsTokens() || r.Output.PromptLogprobs != wire.NoLogprobs || len(sequences) > 1 {
 		size += answerBufferBytes
