@@ -1,0 +1,131 @@
+package survival
+
+import (
+	"context"
+	"math/rand/v2"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/lockstep/lockstep/e2e/internal/rig"
+)
+
+// costlyClients is how many costly requests are open at a time.
+const costlyClients = 8
+
+// startCostlyClients sends the generator's requests, in the order of their numbers, until the crowd leaves.
+func startCostlyClients(s *rig.Server, longestPatience time.Duration) *crowd {
+	c := newCrowd(s)
+	var next atomic.Int64
+	for range costlyClients {
+		c.clients.Go(func() {
+			for c.present.Err() == nil && !s.T.Failed() {
+				sendCostly(c, generate(*seed, int(next.Add(1)), longestPatience))
+			}
+		})
+	}
+	return c
+}
+
+func sendCostly(c *crowd, r costlyRequest) {
+	ctx, cancel := context.WithTimeout(c.present, r.patience)
+	defer cancel()
+	if r.isUnread {
+		if response, err := c.server.Post(ctx, r.route, r.body); err == nil {
+			<-ctx.Done()
+			response.Body.Close()
+		}
+		c.note(abandoned)
+		return
+	}
+	if c.send(ctx, r.name, r.route, r.body) == busy {
+		// Without a pause, making requests would take the cores that the server needs.
+		time.Sleep(100 * time.Millisecond)
+	}
+}
+
+func TestGeneratorFollowsItsSeed(t *testing.T) {
+	for number := range 6 {
+		r := generate(1, number, time.Second)
+		if r != generate(1, number, time.Second) || r.body == generate(2, number, time.Second).body {
+			t.Errorf("%s: want the same again, and another for another seed", r.name)
+		}
+	}
+}
+
+func TestEachCostAtItsLimitIsServedAlone(t *testing.T) {
+	s := rig.Serve(t, tiny(t), "--request-memory-bytes 1G")
+	for i, c := range costs {
+		for j, route := range c.routes {
+			t.Run(c.name+" to "+strings.Split(route, "/")[2], func(t *testing.T) {
+				d := newDraft(rand.New(rand.NewPCG(*seed, uint64(i))), route)
+				d.isAtLimit = true
+				c.apply(d)
+				ctx, cancel := context.WithTimeout(t.Context(), 3*rig.Patience)
+				defer cancel()
+				if result, err := send(ctx, s, route, d.finish((i+j)%2 == 0)); result != served {
+					t.Errorf("%s: %v", result, err)
+				}
+			})
+		}
+	}
+	survived(s)
+}
+
+func TestCostlyRequestsDisturbNobody(t *testing.T) {
+	const requests = 90
+	s := rig.Serve(t, tiny(t), "--request-memory-bytes 512M --kv-cache-memory-bytes 32M")
+	others := startBystanders(s)
+	costly := startCostlyClients(s, 4*time.Second)
+	others.awaitAnswers()
+	rig.Eventually(t, 3*rig.Patience, "the costly requests have been sent, and some served", func() bool {
+		return t.Failed() || costly.ended() >= requests && costly.count(served) > 0
+	})
+	costly.leave()
+	others.stop()
+	t.Log(costly)
+	survived(s)
+}
+
+// BenchmarkCostlyRequests runs the generator for -duration under a cap on memory, beside ordinary clients. It fails
+// where a figure is past what the manual promises. Run it with -benchtime 1x.
+func BenchmarkCostlyRequests(b *testing.B) {
+	const capBytes = 2048 * mebibyte
+	s := serveForBenchmark(b, capMemory(b, capBytes))
+	peak := watchMemory(s)
+	others := startBystanders(s)
+	costly := startCostlyClients(s, 20*time.Second)
+	for end := time.Now().Add(*duration); time.Now().Before(end) && !b.Failed(); {
+		time.Sleep(time.Second)
+	}
+	costly.leave()
+	others.stop()
+	survived(s)
+
+	for _, result := range []outcome{served, busy, tooLarge, abandoned} {
+		b.ReportMetric(float64(costly.count(result)), string(result))
+	}
+	b.ReportMetric(float64(others.stream.answers.Load()), "ordinary-streams")
+	b.ReportMetric(float64(others.small.answers.Load()), "small-requests")
+	slowest := max(others.small.slowestStart+others.small.longestGap, others.stream.slowestStart)
+	reportBelow(b, "longest-gap-ms", 1000*others.stream.longestGap.Seconds(), 1000)
+	reportBelow(b, "slowest-small-ms", 1000*slowest.Seconds(), 5000)
+	reportBelow(b, "longest-turn-ms", 1000*s.Metric("lockstep_loop_longest_turn_seconds"), 50)
+	reportBelow(b, "peak-MiB", float64(peak())/mebibyte, capBytes/mebibyte)
+	b.ReportMetric(float64(memoryOf(b, s.PID, peakResident))/mebibyte, "coordinator-peak-MiB")
+	b.ReportMetric(s.Metric("lockstep_request_memory_limit_bytes")/mebibyte, "budget-MiB")
+	b.Log(costly)
+}
+
+// reportBelow reports a figure, which must be under its bound. It is logged too, since a benchmark that fails
+// prints no metrics.
+func reportBelow(b *testing.B, unit string, value, bound float64) {
+	b.Helper()
+	b.ReportMetric(value, unit)
+	if value >= bound {
+		b.Errorf("%s: %.1f, which is not under %.1f", unit, value, bound)
+		return
+	}
+	b.Logf("%s: %.1f", unit, value)
+}
