@@ -123,6 +123,7 @@ func TestLoadFindsTheTemplateWhereTransformersDoes(t *testing.T) {
 	}{
 		"in the config":        {map[string]string{config: `{"chat_template":"a{{bos_token}}","bos_token":{"content":"<s>"}}`}, "a<s>", "a<s>"},
 		"a file comes first":   {map[string]string{config: `{"chat_template":"a"}`, "chat_template.jinja": "\uFEFFb"}, "b", "b"},
+		"a file in UTF-16":     {map[string]string{"chat_template.jinja": "\xff\xfe\xe9\x00"}, "é", "é"},
 		"one for tools, named": {map[string]string{config: `{"chat_template":[{"name":"default","template":"a"},{"name":"tool_use","template":"t"}]}`}, "a", "t"},
 	} {
 		t.Run(name, func(t *testing.T) {

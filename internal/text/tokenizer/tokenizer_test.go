@@ -89,7 +89,7 @@ func TestLoadNamesWhatItRefuses(t *testing.T) {
 		{`"ab": 2`, `"ab": 2000000000`, `the id of "ab"`},
 		{`"ab": 2`, `"ab": 1`, "gives id 1 to both"},
 		{`[]`, `[{"id": -1, "content": "x"}]`, `added token "x"`},
-		{`]}}`, ``, "damaged"},
+		{`]}}`, ``, "not valid JSON at line 2"},
 	} {
 		file := strings.Replace(smallFile, c.old, c.changed, 1)
 		_, err := tokenizer.Load(folderWith(t, map[string]json.RawMessage{"tokenizer.json": []byte(file)}))
@@ -105,7 +105,7 @@ func TestLoadNamesWhatItRefuses(t *testing.T) {
 func TestLoadTakesFilesSavedOnWindows(t *testing.T) {
 	tok := load(t, folderWith(t, map[string]json.RawMessage{
 		"tokenizer.json":          []byte("\uFEFF" + strings.ReplaceAll(smallFile, " \"", "\r\n\"")),
-		"special_tokens_map.json": []byte("\uFEFF{\"eos_token\": {\"content\": \"b\"}}\r\n"),
+		"special_tokens_map.json": []byte("\xff\xfe" + strings.Join(strings.Split(`{"eos_token": {"content": "b"}}`, ""), "\x00") + "\x00"),
 	}))
 	if eos, ok := tok.EOS(); !ok || eos != 1 || !tok.IsSpecial(eos) {
 		t.Errorf("EOS is %d, %v", eos, ok)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"path/filepath"
 
 	"github.com/lockstep/lockstep/internal/files/userfile"
@@ -36,8 +37,10 @@ type record struct {
 // Load reads a *Trace or a *Dataset, whichever the file's first record shows it to be.
 func Load(path string) (Workload, error) {
 	data, err := userfile.ReadText(path, maxFileBytes)
-	if err != nil {
+	if _, isUnreadable := errors.AsType[*fs.PathError](err); isUnreadable {
 		return nil, fmt.Errorf("cannot read the workload: %w", err)
+	} else if err != nil {
+		return nil, err
 	}
 	load, err := parse(filepath.Base(path), data)
 	if err != nil {

@@ -2,6 +2,7 @@ package workload
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -65,8 +66,12 @@ func TestParse(t *testing.T) {
 		"blocks of other size": {`{"timestamp":0,"input_length":600,"hash_ids":[1]}`, `line 1: 1 "hash_ids" for 600 tokens`},
 	} {
 		t.Run(name, func(t *testing.T) {
-			w, err := parse("file", []byte(c.file))
-			if err != nil && !strings.HasPrefix(err.Error(), c.want) {
+			path := filepath.Join(t.TempDir(), "file")
+			if err := os.WriteFile(path, []byte(c.file), 0o600); err != nil {
+				t.Fatal(err)
+			}
+			w, err := Load(path)
+			if err != nil && !strings.HasPrefix(err.Error(), path+": "+c.want) {
 				t.Errorf("got %q, want %q", err, c.want)
 			} else if err == nil && outline(w) != c.want {
 				t.Errorf("got %q, want %q", outline(w), c.want)
