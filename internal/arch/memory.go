@@ -40,7 +40,8 @@ func (s Spec) WeightBytes() (bytes int64) {
 	if isLast {
 		outer = append(outer, FinalNorm)
 	}
-	if isLast && !(isFirst && c.TiedEmbedding) {
+	headIsEmbedding := isFirst && c.TiedEmbedding
+	if isLast && !headIsEmbedding {
 		outer = append(outer, Head)
 	}
 	bytes = s.tensorBytes(0, outer, held)

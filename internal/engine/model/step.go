@@ -40,7 +40,7 @@ func newStep(spec arch.Spec, dev device.Device, memory device.Memory) *step {
 func (s *step) begin(g Group, m *mode, b *Batch) {
 	s.group = g
 	s.mode = m
-	s.plan.fill(b, len(m.shards), m.shard)
+	s.fill(b, len(m.shards), m.shard)
 	s.stream.Reset()
 	s.scratch.Reset()
 }

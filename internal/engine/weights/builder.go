@@ -120,7 +120,8 @@ func (b *builder) set() *Set {
 	if firstStage && c.RopeTheta == 0 {
 		w.Positions = b.matrix(outer, hidden, part{arch.Positions, dense(first(c.Context))})
 	}
-	if firstStage && !(lastStage && c.TiedEmbedding) {
+	embeddingIsHead := firstStage && lastStage && c.TiedEmbedding
+	if firstStage && !embeddingIsHead {
 		w.Embedding = b.matrix(outer, hidden, part{arch.Embedding, vocab})
 	}
 	if held.Layers.To > c.EarlyLayers() {
@@ -141,7 +142,7 @@ func (b *builder) set() *Set {
 	head := b.matrix(outer, hidden, part{role, vocab})
 	w.FinalNorm = b.norm(outer, arch.FinalNorm)
 	w.Head = b.memory.Weights(allRows(head, vocab.run.Len()))
-	if firstStage && c.TiedEmbedding {
+	if embeddingIsHead {
 		w.Embedding = head
 	}
 	return w
