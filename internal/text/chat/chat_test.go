@@ -113,6 +113,12 @@ func TestPromptsEqualTransformers(t *testing.T) {
 
 var hello = chat.Input{Messages: json.RawMessage(`[{"role":"user","content":"hi"}]`)}
 
+func TestAnEmptyTemplateIsRefused(t *testing.T) {
+	if _, err := chat.Parse("", t.TempDir()); err == nil || !strings.Contains(err.Error(), "is empty") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestLoadFindsTheTemplateWhereTransformersDoes(t *testing.T) {
 	const config = "tokenizer_config.json"
 	withTools := hello

@@ -60,6 +60,9 @@ func Load(model string) (*Template, error) {
 
 // Parse compiles a template for a model, whose special tokens it may use.
 func Parse(source, model string) (*Template, error) {
+	if source == "" {
+		return nil, errors.New("the template is empty, so every prompt would be")
+	}
 	compiled, err := compile(source)
 	if err != nil {
 		return nil, err

@@ -12,11 +12,10 @@
 package jinja
 
 import (
-	"errors"
 	"fmt"
 )
 
-// MaxSourceBytes bounds the work of parsing. Published templates have some tens of KiB.
+// MaxSourceBytes bounds the work and memory of Parse. Published templates have some tens of KiB.
 const MaxSourceBytes = 1 << 20
 
 // Template is immutable, and safe for concurrent use.
@@ -52,7 +51,7 @@ func catch(err *error) {
 	case failure:
 		*err = cause.error
 	default: // A template is not ours, and must not end the process.
-		*err = errors.New(fmt.Sprint("template failed: ", cause))
+		*err = fmt.Errorf("template failed: %v", cause)
 	}
 }
 
