@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -298,6 +299,14 @@ func TestLargeSchemasAreWithinTheLimits(t *testing.T) {
 	}
 }
 
+func TestACountPast64BitsIsNoLimit(t *testing.T) {
+	if !accepts(must(t)(JSONSchema([]byte(`{"maxLength":10000000000000000000}`))), `"abc"`) {
+		t.Error("a short string is refused")
+	}
+}
+
+var hugeCount = regexp.MustCompile(`"m(in|ax)(Length|Items|Properties)"\s*:\s*(\d{19}|[\d.]+[eE])`)
+
 func FuzzJSONSchema(f *testing.F) {
 	for _, c := range schemaCases {
 		f.Add(c.schema)
@@ -316,7 +325,8 @@ func FuzzJSONSchema(f *testing.F) {
 				}
 				return
 			}
-			if _, err := validator(schema); err != nil { // it is stricter about annotations
+			// The validator is stricter about annotations, and a count past 63 bits overflows in it.
+			if _, err := validator(schema); err != nil || hugeCount.MatchString(schema) {
 				schema = "{}"
 			}
 			checkWalks(t, smallVocabulary(), schema, g, 2)
