@@ -68,7 +68,7 @@ func TestBadFilesGetOneLine(t *testing.T) {
 		want            string
 	}{
 		"no config":                {"lstm", config, remove, "name a speculator's folder"},
-		"a web page for a config":  {"lstm", config, text("<html>\n"), "not valid JSON"},
+		"a web page for a config":  {"lstm", config, text("<html>\n"), "is a web page"},
 		"a language model":         {"lstm", config, replace("mlp_speculator", "llama"), `model_type is "llama"`},
 		"an unknown method":        {"lstm", config, replace("sum_lstm", "gru"), `the method is "gru"`},
 		"a width that is a word":   {"lstm", config, replace(`"20"`, `"wide"`), "is not a layer's width"},
