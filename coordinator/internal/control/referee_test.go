@@ -60,12 +60,14 @@ func (r *referee) checkBlame(s *report.Stall) {
 		}
 	}
 	wasSilenced := k.isDead || r.isRecent(k.frozenUntil) || r.isRecent(k.cutOffUntil)
+	// A missing frame holds up its epoch for good, however long other trouble delays the verdict.
+	hasMissedFrame := r.isRecent(k.missedFrameAt) || k.missedFrameAt.UnixMilli() >= int64(s.Epoch)
 	isRight := map[fault.Cause]bool{
 		fault.ProcessGone: k.isDead,
 		fault.Stuck:       k.isStuck || r.isRecent(k.frozenUntil),
 		fault.Frozen:      wasSilenced || r.isRecent(k.missedFrameAt),
-		fault.LinkLost:    wasSilenced || r.isRecent(k.missedFrameAt),
-		fault.FrameLost:   wasSilenced || r.isRecent(k.missedFrameAt),
+		fault.LinkLost:    wasSilenced || hasMissedFrame,
+		fault.FrameLost:   wasSilenced || hasMissedFrame,
 	}[s.Cause]
 	if !isRight {
 		w.violate("the wrong rank is blamed (%s): %v", k.hello.Worker, &s.Error)
