@@ -102,7 +102,7 @@ func openWorld(ctx context.Context, w *world, cfg *Config, m *served.Model) (err
 
 func childRunner(launcher children.Launcher, topology deploy.Topology, threads int) func(context.Context, string, int) string {
 	return func(ctx context.Context, id string, slot int) string {
-		return launcher.Run(ctx, id, cmp.Or(threads, topology.Threads(host.DefaultThreads(), slot)))
+		return launcher.Run(ctx, id, cmp.Or(threads, topology.Threads(host.DefaultThreads(), slot)), topology.Device(slot))
 	}
 }
 

@@ -125,6 +125,12 @@ type Config struct {
 	WorkerCommand []string
 	// LocalWorkers counts the workers that the server starts, and is negative for none. Default: one for each rank.
 	LocalWorkers int
+	// Devices is --device: cpu or vulkan:N for each local worker in turn. A list of one stands for all of them, and else
+	// those beyond the list get the CPU. Default: each takes what its own --device says.
+	Devices []string
+	// GPULayers is --n-gpu-layers. If the model has more layers, a server of one rank on a GPU gets a second rank for the
+	// others, on the CPU. Default: all.
+	GPULayers int
 	// Threads is the most that each local worker uses. Default: the cores, divided between them.
 	Threads int
 

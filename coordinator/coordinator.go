@@ -56,6 +56,9 @@ func run(ctx context.Context, cfg *Config) error {
 		return err
 	}
 	defer m.Close()
+	if err := cfg.splitLayers(m.Config.Layers); err != nil {
+		return err
+	}
 	kv, err := deploy.PlanKV(cfg.topology(), cfg.memory(m))
 	if err != nil {
 		return err

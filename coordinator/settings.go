@@ -86,7 +86,7 @@ func (c *Config) topology() deploy.Topology {
 	prefill, _ := c.prefillLayout()
 	decoders := slices.Repeat([]layout.Layout{c.layout()}, c.DataParallel)
 	prefills := slices.Repeat([]layout.Layout{prefill}, c.PrefillReplicas)
-	return deploy.Topology{Layouts: slices.Concat(decoders, prefills), Decoders: c.DataParallel, LocalWorkers: c.LocalWorkers}
+	return deploy.Topology{Layouts: slices.Concat(decoders, prefills), Decoders: c.DataParallel, LocalWorkers: c.LocalWorkers, Devices: c.localDevices()}
 }
 
 func (c *Config) memory(m *served.Model) deploy.Memory {
@@ -130,7 +130,7 @@ func (c *Config) dispatchSettings(m *served.Model, kv deploy.KV, policy *spec.Po
 			Vocab: m.Config.Vocab, Context: kv.Longest, PageBytes: m.WholePageBytes,
 			PerPosition: m.AttentionCost(), PerScore: m.Config.ScoreCost(), HasDraftModel: m.HasDraftModel(),
 		},
-		MaxSequences: c.MaxSequences, MaxStepTokens: c.MaxStepTokens, KeepPages: kv.KeepPages, PrefixCache: !c.DisablePrefixCache,
+		MaxSequences: c.MaxSequences, MaxStepTokens: c.MaxStepTokens, PrefixCache: !c.DisablePrefixCache,
 		ShiftThreshold: -1, PrefillThreshold: c.PrefillThreshold,
 		MaxQueue: c.MaxQueue, MaxQueueWait: c.MaxQueueWait, RecoveryTimeout: c.RecoveryTimeout, Policy: policy,
 	}

@@ -56,6 +56,9 @@ func serve(ctx context.Context, w *worker) error {
 		case m := <-pulses:
 			event = c.decodePulse(m)
 		case event = <-c.runner.Events():
+			if _, hasEnded := event.(session.EpochEnded); hasEnded && c.DeviceErr() != nil {
+				return c.DeviceErr()
+			}
 		case <-w.control.Closed():
 			err := fmt.Errorf("NATS at %s no longer accepts this worker: start it with the cluster's current token", w.cfg.NATS)
 			event = session.LinkLost{Err: err}
@@ -90,7 +93,7 @@ func (c *controller) handle(ctx context.Context, event session.Event) (next sess
 		case session.LogWaiting:
 			c.Log.Info("waiting for a coordinator", "nats", c.cfg.NATS.String(), "cluster", c.cfg.NATS.Cluster)
 		case session.LogJoined:
-			c.Log.Info("joined", "nats", c.cfg.NATS.String(), "isa", c.hello.ISA, "threads", c.hello.Threads)
+			c.Log.Info("joined", "nats", c.cfg.NATS.String(), "device", c.hello.Device, "isa", c.hello.ISA, "threads", c.hello.Threads)
 		case session.LogLeft:
 			c.Log.Warn("leaving the cluster, to join it again", "reason", e.Reason)
 		case session.Exit:
@@ -104,7 +107,7 @@ func (c *controller) handle(ctx context.Context, event session.Event) (next sess
 // A worker that has not been admitted has nothing else to do.
 func (c *controller) sayHello(ctx context.Context) session.Event {
 	hello := c.hello
-	hello.FreeBytes = host.FreeBytes() + c.runner.LoadedBytes()
+	hello.FreeBytes = c.FreeBytes() + c.runner.LoadedBytes()
 	reply, err := c.control.Request(ctx, wire.HelloSubject, wire.Encode(hello), session.HelloTimeout)
 	if err != nil {
 		return session.HelloFailed{NoCoordinator: errors.Is(err, transport.ErrNoListener)}

@@ -39,6 +39,8 @@ type Config struct {
 	// CacheDir keeps the weights that were sent. Default: lockstep in the user's cache folder.
 	CacheDir string
 
+	// Device is cpu, vulkan:N, or auto for the first GPU that passes its self-test, if there is one. Default: auto.
+	Device string
 	// Threads counts the compute threads. Default, and at most: the cores that the process may use.
 	Threads int
 	// LinkListen is the HOST:PORT for direct links. Default: a free port on the address that reaches NATS.
@@ -115,6 +117,9 @@ func (w *worker) open(ctx context.Context) error {
 		OldestProtocol: wire.OldestProtocol, Protocol: wire.Protocol, Arithmetic: arch.ArithmeticVersion,
 		Host: host.Name(), PID: os.Getpid(), CPU: host.CPUName(), ISA: isa, Threads: threads,
 		TensorTypes: arch.TensorTypes(),
+	}
+	if err := w.openDevice(); err != nil {
+		return err
 	}
 	if err := w.openWeights(ctx); err != nil {
 		return err
@@ -196,6 +201,9 @@ func (w *worker) close() {
 	}
 	if w.Pool != nil {
 		w.Pool.Close()
+	}
+	if w.GPU != nil {
+		w.GPU.Close()
 	}
 	if w.Opened != nil {
 		_ = w.Opened.Close()

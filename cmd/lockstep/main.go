@@ -63,7 +63,7 @@ type exitCoder interface {
 func newRootCommand(serve *serveFlags) *cobra.Command {
 	root := &cobra.Command{
 		Use:           "lockstep",
-		Short:         "An LLM inference server for CPUs that gives one answer and never hangs",
+		Short:         "An LLM inference server that gives one answer and never hangs",
 		Version:       host.Version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -77,7 +77,8 @@ func newRootCommand(serve *serveFlags) *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	root.AddCommand(newServeCommand(serve), newWorkerCommand(), newBenchCommand(), newStatusCommand(), newTraceCommand(), newCacheCommand(), newChatCommand(), newVersionCommand(),
+	root.AddCommand(newServeCommand(serve), newWorkerCommand(), newBenchCommand(), newStatusCommand(), newTraceCommand(), newCacheCommand(), newChatCommand(),
+		newDevicesCommand(), newVersionCommand(),
 		newSpellingsTopic())
 	addCompletions(root)
 	return root

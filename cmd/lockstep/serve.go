@@ -23,6 +23,7 @@ import (
 type serveFlags struct {
 	coordinator.Config
 	cluster       clusterFlags
+	devices       deviceFlags
 	host          string
 	port          uint16
 	loadFormat    string
@@ -102,7 +103,7 @@ func (f *serveFlags) addSizeFlags(flags *pflag.FlagSet) {
 	flags.Var(automatic{count[int]{&f.MaxModelLen}}, "max-model-len", "most tokens of prompt and output (default: the model's, or what fits)")
 	countVar(flags, &f.MaxSequences, "max-num-seqs", 256, "most sequences that a group runs at once")
 	countVar(flags, &f.MaxStepTokens, "max-num-batched-tokens", 2048, "most tokens in a step; measured cost can lower it")
-	flags.Float64Var(&f.MemoryUtilization, "gpu-memory-utilization", 0.9, "`fraction` of a host's free memory that weights and KV may take")
+	flags.Float64Var(&f.MemoryUtilization, "gpu-memory-utilization", 0.9, "`fraction` of a device's free memory that weights and KV may take")
 	countVar(flags, &f.KVBytes, "kv-cache-memory-bytes", 0, "KV memory of each rank, all of it usable as prefix cache")
 	countVar(flags, &f.pages, "num-gpu-blocks-override", 0, "the same, in pages of 16 tokens")
 	flags.Var(automatic{count[int]{&f.KVTokens}}, "ctx-size", "the same, in tokens")
@@ -127,6 +128,7 @@ func (f *serveFlags) addServerFlags(flags *pflag.FlagSet) {
 }
 
 func (f *serveFlags) addLayoutFlags(flags *pflag.FlagSet) {
+	f.devices.add(flags)
 	flags.Var(automatic{count[int]{&f.Threads}}, "threads", "(-t) compute threads of each local worker, up to the cores (default: the cores, divided between them)")
 	countVar(flags, &f.TensorParallel, "tensor-parallel-size", 0, "(-tp) ranks that split each layer")
 	countVar(flags, &f.SequenceParallel, "ulysses-sequence-parallel-size", 0, "ranks that split a step's tokens")
@@ -195,6 +197,9 @@ func (f *serveFlags) translate(flags *pflag.FlagSet, args []string) (err error) 
 		f.APIKeys, err = keysFromEnvironment(f.Log)
 	}
 	if err != nil {
+		return err
+	}
+	if err := f.devices.translate(&f.Config, flags); err != nil {
 		return err
 	}
 	if f.loadFormat == "safetensors" || f.loadFormat == "gguf" {

@@ -37,6 +37,7 @@ func newWorkerCommand() *cobra.Command {
 	cluster.add(flags, "`URL` of the coordinator's NATS")
 	flags.StringVar(&cfg.Model, "model", "", "this host's own copy of the weights, a `MODEL` as for serve; without it the coordinator sends them")
 	flags.StringVar(&cfg.CacheDir, "cache-dir", "", "`folder` for weights that were sent (default: lockstep in the user's cache folder)")
+	flags.StringVar(&cfg.Device, "device", "auto", "where it computes: cpu, vulkan:N, or auto for the first GPU that passes its self-test")
 	flags.VarP(automatic{count[int]{&cfg.Threads}}, "threads", "t", "compute threads, up to the cores that it may use (default: all of those)")
 	flags.StringVar(&cfg.LinkListen, "link-listen", "", "`HOST:PORT` for direct links (default: a free port on the address that reaches NATS)")
 	flags.StringVar(&cfg.Role, "role", "", "decode or prefill, to join only that kind of group (default: either)")

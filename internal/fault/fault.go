@@ -12,19 +12,20 @@ type Cause string
 
 // The causes.
 const (
-	ProcessGone Cause = "process_gone"
-	Frozen      Cause = "frozen"
-	Stuck       Cause = "stuck_in_compute"
-	LinkLost    Cause = "link_lost"
-	FrameLost   Cause = "frame_lost"
-	Mismatch    Cause = "collective_mismatch"
-	NATSDown    Cause = "nats_down"
-	Refused     Cause = "refused"
-	LoopStuck   Cause = "coordinator_stuck"
+	ProcessGone  Cause = "process_gone"
+	Frozen       Cause = "frozen"
+	Stuck        Cause = "stuck_in_compute"
+	LinkLost     Cause = "link_lost"
+	FrameLost    Cause = "frame_lost"
+	Mismatch     Cause = "collective_mismatch"
+	NATSDown     Cause = "nats_down"
+	Refused      Cause = "refused"
+	LoopStuck    Cause = "coordinator_stuck"
+	DeviceFailed Cause = "device_failed"
 )
 
 // Causes lists them all.
-var Causes = []Cause{ProcessGone, Frozen, Stuck, LinkLost, FrameLost, Mismatch, NATSDown, Refused, LoopStuck}
+var Causes = []Cause{ProcessGone, Frozen, Stuck, LinkLost, FrameLost, Mismatch, NATSDown, Refused, LoopStuck, DeviceFailed}
 
 func (c Cause) Error() string {
 	switch c {
@@ -44,6 +45,8 @@ func (c Cause) Error() string {
 		return "NATS is down"
 	case Refused:
 		return "it cannot serve"
+	case DeviceFailed:
+		return "its GPU has failed"
 	case LoopStuck:
 		return "the coordinator's step loop is stuck"
 	}

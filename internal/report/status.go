@@ -87,12 +87,14 @@ type Rank struct {
 
 // Worker is a process that has joined.
 type Worker struct {
-	ID          string `json:"id"`
-	Host        string `json:"host"`
-	PID         int    `json:"pid"`
-	Local       bool   `json:"local"` // a child of the coordinator
-	CPU         string `json:"cpu"`
-	ISA         string `json:"isa"`
+	ID    string `json:"id"`
+	Host  string `json:"host"`
+	PID   int    `json:"pid"`
+	Local bool   `json:"local"` // a child of the coordinator
+	CPU   string `json:"cpu"`
+	ISA   string `json:"isa"`
+	// Device starts with cpu or vulkan.
+	Device      string `json:"device"`
 	Threads     int    `json:"threads"`
 	FreeBytes   int64  `json:"free_bytes"`
 	HeardAgo    Micros `json:"heard_ago_us"`

@@ -35,6 +35,13 @@ type Hello struct {
 	Digest         string   `json:"digest"` // of its own copy of the weights; empty if it has none
 	LinkAddress    string   `json:"link_address"`
 	Role           string   `json:"role,omitempty"` // the only kind of group that it joins; empty for any
+
+	// Device starts with cpu or vulkan, and FreeBytes is that device's. A worker of the first release leaves it empty.
+	Device string `json:"device,omitempty"`
+	// HasOwnMemory says that the device's memory is not the host's.
+	HasOwnMemory bool `json:"has_own_memory,omitempty"`
+	// DeviceFailure says why the GPU that the worker was told to use cannot serve.
+	DeviceFailure string `json:"device_failure,omitempty"`
 }
 
 // The roles.
@@ -156,3 +163,6 @@ func WeightsSum(dtype arch.DType, data []byte) []byte {
 	sum.Write(data)
 	return sum.Sum(nil)
 }
+
+// HasGPU reports whether the worker computes on one.
+func (h *Hello) HasGPU() bool { return h.Device != "" && h.Device != "cpu" }

@@ -101,4 +101,6 @@ const (
 	Drop     DrillAction = "drop"     // loses the frames that it sends in a collective
 	Mismatch DrillAction = "mismatch" // sends them as another collective
 	Slow     DrillAction = "slow"     // takes 20 ms longer
+	HangGPU  DrillAction = "gpu-hang" // blocks its GPU's queue
+	LoseGPU  DrillAction = "gpu-lost" // finds that its GPU is lost
 )

@@ -28,8 +28,11 @@ type Launcher struct {
 
 // Run starts a worker that joins under id, and waits for it. The end of ctx kills it.
 // The result says how it ended or why it did not start, as in "signal: killed".
-func (l Launcher) Run(ctx context.Context, id string, threads int) (ending string) {
+func (l Launcher) Run(ctx context.Context, id string, threads int, device string) (ending string) {
 	args := append(NATSFlags(l.NATS), "--child", id, "--threads", strconv.Itoa(threads))
+	if device != "" {
+		args = append(args, "--device", device)
+	}
 	if l.ModelPath != "" {
 		args = append(args, "--model", l.ModelPath)
 	}

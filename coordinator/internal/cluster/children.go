@@ -13,6 +13,9 @@ import (
 // and else when that has gone on for the recovery timeout and no group is left.
 const startAttempts = 3
 
+// A GPU's self-test compiles every kernel, which can take this long before the driver has them in its cache.
+const selfTestTime = 3 * time.Minute
+
 type childState uint8
 
 const (
@@ -128,6 +131,9 @@ func (all *children) kill(c *child) {
 // joinTimeout grows with each failure, in case a start is slow for a good reason, such as a cold disk.
 func (all *children) joinTimeout(c *child) time.Duration {
 	timeout := max(2*all.StallTimeout, all.RecoveryTimeout/3)
+	if all.Topology.HasGPU(c.slot) {
+		timeout += selfTestTime
+	}
 	if !all.hasServed {
 		timeout += all.RecoveryTimeout
 	}

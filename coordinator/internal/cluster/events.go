@@ -82,11 +82,11 @@ type (
 
 	// GroupReady says that every rank of an epoch listens for steps.
 	GroupReady struct {
-		Group  int
-		Epoch  uint64
-		Layout layout.Layout
-		Pages  int
-		Direct bool
+		Group            int
+		Epoch            uint64
+		Layout           layout.Layout
+		Pages, KeepPages int
+		Direct           bool
 	}
 	// ExplainStall asks for a report to be completed from the dumps of some workers. GroupFenced follows it.
 	ExplainStall struct {

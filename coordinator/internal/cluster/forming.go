@@ -84,12 +84,12 @@ func (c *Cluster) form(g *group, shape layout.Layout, ranks []*member) {
 	shared.Epoch = g.epoch
 	shared.FirstStep = g.flight.Last + 1
 	shared.Layout = shape
-	shared.Pages = c.KV.Pages
 	shared.LinkAddresses = c.linkAddresses(ranks)
 	shared.LinkSecret = []byte(c.newSecret())
 	for rank, m := range ranks {
 		own := shared
 		own.Rank = rank
+		own.Pages = c.seating.reserved(m, shape, rank)
 		own.Drafter = c.Model.DrafterFor(shape, rank, m.child != nil)
 		m.assign(g, &own)
 		if g.isWhole() {
@@ -143,7 +143,7 @@ func (c *Cluster) open(g *group) {
 	g.hasServed = true
 	c.hasServed = true
 	g.setState(report.Ready, c.now)
-	c.emit(GroupReady{g.index, g.epoch, g.layout, g.pages, g.direct})
+	c.emit(GroupReady{g.index, g.epoch, g.layout, g.pages, c.seating.keepPages(g), g.direct})
 }
 
 // fence ends a group's epoch. A cause counts against its breaker.

@@ -36,6 +36,8 @@ func (g *gate) objection(h *wire.Hello) string {
 			h.OldestProtocol, h.Protocol, wire.OldestProtocol, wire.Protocol, sameRelease)
 	case !wire.ValidWorkerID(h.Worker) || !hmac.Equal(h.Proof, wire.Proof(g.Token, h.Worker)):
 		return wrongToken
+	case h.DeviceFailure != "":
+		return h.DeviceFailure
 	case h.Arithmetic != arch.ArithmeticVersion:
 		return fmt.Sprintf("the worker has arithmetic version %d and the coordinator %d, so their answers would differ: %s",
 			h.Arithmetic, arch.ArithmeticVersion, sameRelease)

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 
@@ -46,7 +47,7 @@ func (c *Cluster) admit(h *wire.Hello) {
 	} else {
 		linkHost, _, _ := net.SplitHostPort(h.LinkAddress)
 		m.origin = h.Host + " " + linkHost
-		c.info("a worker joined", "host", h.Host, "pid", h.PID, "cpu", h.CPU, "isa", h.ISA, "threads", h.Threads)
+		c.info("a worker joined", "host", h.Host, "pid", h.PID, "device", cmp.Or(h.Device, "cpu"), "cpu", h.CPU, "isa", h.ISA, "threads", h.Threads)
 	}
 	c.roster.add(m)
 	c.emit(RecoveryProgressed{})

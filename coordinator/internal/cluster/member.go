@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/lockstep/lockstep/coordinator/internal/stall"
@@ -107,7 +108,8 @@ func Position(beat *wire.Beat, clockOffset report.Micros) report.Position {
 func (m *member) status(now stall.Moment) report.Worker {
 	h := &m.hello
 	return report.Worker{
-		ID: h.Worker, Host: h.Host, PID: h.PID, Local: m.child != nil, CPU: h.CPU, ISA: h.ISA, Threads: h.Threads, FreeBytes: h.FreeBytes,
+		ID: h.Worker, Host: h.Host, PID: h.PID, Local: m.child != nil, CPU: h.CPU, ISA: h.ISA, Threads: h.Threads,
+		Device: cmp.Or(h.Device, "cpu"), FreeBytes: h.FreeBytes,
 		HeardAgo: report.Micros(now.Since(m.HeardAt).Microseconds()), ClockOffset: m.clock.offset,
 		BackoffLeft: report.Micros(max(0, m.notBefore.Sub(now.Awake)).Microseconds()),
 	}

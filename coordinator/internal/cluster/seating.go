@@ -70,17 +70,40 @@ func (s *seating) fill(g *group, shape layout.Layout, left []*member) []*member 
 	return ranks
 }
 
+// capacity is how many pages a worker can hold as a rank.
+func (s *seating) capacity(m *member, shape layout.Layout, rank int) int {
+	usable := m.hello.FreeBytes
+	// A local worker's share of the host's memory is in the plan already.
+	if m.child == nil || m.hello.HasGPU() {
+		share := s.MemoryUtilization
+		if m.child != nil {
+			share /= float64(s.Topology.Sharing(m.child.slot))
+		}
+		usable = max(s.bytesNeeded(shape, rank), int64(share*float64(usable)))
+	}
+	weights, page := s.Model.Bytes(shape, rank)
+	pages := int((usable - weights) / page)
+	// Nothing else has a use for a GPU's own memory.
+	if m.hello.HasOwnMemory && s.KV.IsDefault {
+		return pages
+	}
+	return min(pages, s.KV.Pages)
+}
+
+// reserved is how many pages a rank is told to make. It does not depend on the other ranks, so that a rank keeps
+// its weights when they change. The host's memory is taken only as it is used, and a GPU's at once.
+func (s *seating) reserved(m *member, shape layout.Layout, rank int) int {
+	if m.hello.HasGPU() {
+		return s.capacity(m, shape, rank)
+	}
+	return s.KV.Pages
+}
+
 // pages is how many all of a group's ranks can hold. If that is less than the longest sequence, the latter is lowered.
 func (s *seating) pages(shape layout.Layout, ranks []*member) int {
-	pages := s.KV.Pages
+	pages := math.MaxInt
 	for rank, m := range ranks {
-		usable := m.hello.FreeBytes
-		// A local worker's share of memory is in the plan already.
-		if m.child == nil {
-			usable = max(s.bytesNeeded(shape, rank), int64(s.MemoryUtilization*float64(usable)))
-		}
-		weights, page := s.Model.Bytes(shape, rank)
-		pages = min(pages, int((usable-weights)/page))
+		pages = min(pages, s.capacity(m, shape, rank))
 	}
 	if tokens := pages * arch.PageTokens; tokens < s.longest {
 		s.longest = tokens
@@ -88,4 +111,12 @@ func (s *seating) pages(shape layout.Layout, ranks []*member) int {
 		s.warn(deploy.ShortContextWarning, "tokens", tokens, "context", s.KV.Context)
 	}
 	return pages
+}
+
+// keepPages is the size to which a group's prefix cache grows. In a GPU's own memory, a page costs nothing to keep.
+func (s *seating) keepPages(g *group) int {
+	if slices.ContainsFunc(g.ranks, func(m *member) bool { return !m.hello.HasOwnMemory }) {
+		return s.KV.KeepPages
+	}
+	return g.pages
 }

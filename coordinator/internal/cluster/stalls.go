@@ -92,7 +92,7 @@ func (c *Cluster) blame(m *member, verdict *fault.Error) {
 	}
 	// Other causes lie between the ranks, and every one of them keeps its process and its weights.
 	switch verdict.Cause {
-	case fault.Frozen, fault.Stuck, fault.Refused, fault.ProcessGone:
+	case fault.Frozen, fault.Stuck, fault.Refused, fault.ProcessGone, fault.DeviceFailed:
 		m.state = blamed
 	}
 	if !c.hasServed && b.failures >= startAttempts && (m.child != nil || verdict.Phase == fault.Link) {

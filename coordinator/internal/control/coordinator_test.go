@@ -64,7 +64,7 @@ func newCoordinator(w *sim) *coordinator {
 	longest := w.pages * arch.PageTokens
 	requests := dispatch.Settings{
 		Topology: w.topology, Model: dispatch.Model{Vocab: vocabulary, Context: longest, PageBytes: 4 * arch.PageTokens},
-		MaxSequences: w.maxSequences, MaxStepTokens: w.maxStepTokens, KeepPages: w.pages / 2, PrefixCache: true, PrefillThreshold: 24,
+		MaxSequences: w.maxSequences, MaxStepTokens: w.maxStepTokens, PrefixCache: true, PrefillThreshold: 24,
 		MaxQueue: 16, MaxQueueWait: 20 * time.Second, RecoveryTimeout: recoveryTimeout,
 	}
 	if w.hasStore {
@@ -74,7 +74,7 @@ func newCoordinator(w *sim) *coordinator {
 		requests.Policy, _ = spec.NewPolicy(spec.PolicyConfig{SuffixTokens: 8})
 	}
 	workers := cluster.Settings{
-		Topology: w.topology, KV: deploy.KV{Context: longest, Longest: longest, Pages: w.pages}, MemoryUtilization: 1, MaxWorkers: 1 << 20,
+		Topology: w.topology, KV: deploy.KV{Context: longest, Longest: longest, Pages: w.pages, KeepPages: w.pages / 2}, MemoryUtilization: 1, MaxWorkers: 1 << 20,
 		Model: facts{}, Session: sessionID, Token: token, Collectives: cluster.CollectivesNATS,
 		StallTimeout: stallTimeout, RecoveryTimeout: recoveryTimeout,
 	}

@@ -47,6 +47,8 @@ type KV struct {
 	// Longest is the context, or as much of it as this host's memory holds.
 	Longest          int
 	Pages, KeepPages int
+	// IsDefault says that no flag has set Pages.
+	IsDefault bool
 	// RequestBytes was taken out of free memory, for the requests' budget, before the KV was sized.
 	RequestBytes int64
 }
@@ -61,7 +63,7 @@ func (m Memory) footprint(t Topology) (f footprint) {
 	for slot, seat := range t.Seats() {
 		weights, page := m.RankBytes(seat.Layout, seat.Rank)
 		f.largestPage = max(f.largestPage, page)
-		if slot < t.LocalWorkers {
+		if slot < t.LocalWorkers && !t.HasGPU(slot) {
 			f.localWeights += weights
 			f.localPage += page
 		}
@@ -114,6 +116,7 @@ func (m Memory) wanted(f footprint) (KV, error) {
 	tokens := cmp.Or(m.KVTokens, int((m.KVBytes+f.largestPage-1)/f.largestPage)*arch.PageTokens)
 	switch {
 	case tokens == 0:
+		kv.IsDefault = true
 		defaultPages := int(defaultKVBytes / f.largestPage)
 		kv.Pages = max(arch.PagesFor(kv.Context), defaultPages)
 		kv.KeepPages = max(min(arch.PagesFor(kv.Context), defaultPages), int(defaultKeepBytes/f.largestPage))

@@ -19,6 +19,8 @@ type Topology struct {
 	Decoders int
 	// LocalWorkers counts the workers that the coordinator starts itself.
 	LocalWorkers int
+	// Devices has the device of each of those, or is empty if that is left to them.
+	Devices []string
 }
 
 // Seat is a rank of a group in its full layout.
@@ -54,9 +56,33 @@ func (t Topology) IsPrefill(group int) bool { return group >= t.Decoders }
 // HasPrefill reports whether there is such a group.
 func (t Topology) HasPrefill() bool { return len(t.Layouts) > t.Decoders }
 
-// Threads is a local worker's share of the cores.
+// Device is that of a local worker, or empty.
+func (t Topology) Device(slot int) string {
+	if len(t.Devices) == 0 {
+		return ""
+	}
+	return t.Devices[slot]
+}
+
+// HasGPU reports whether a local worker is given one.
+func (t Topology) HasGPU(slot int) bool { return t.Device(slot) != "" && t.Device(slot) != "cpu" }
+
+// Sharing counts the local ranks that have the same device as a local worker, and is at least one.
+func (t Topology) Sharing(slot int) (ranks int) {
+	for other := range t.LocalRanks() {
+		if t.Device(other) == t.Device(slot) {
+			ranks++
+		}
+	}
+	return max(1, ranks)
+}
+
+// Threads is a local worker's share of the cores. A rank on a GPU needs them only to load and to sample, so it takes none from others.
 func (t Topology) Threads(cores, slot int) int {
-	sharing := t.LocalRanks()
+	sharing := t.Sharing(slot)
+	if t.HasGPU(slot) {
+		sharing = t.LocalRanks()
+	}
 	return max(1, (cores+sharing-1-slot%sharing)/sharing)
 }
 

@@ -21,7 +21,6 @@ type Settings struct {
 	Model    Model
 
 	MaxSequences, MaxStepTokens int
-	KeepPages                   int
 	PrefixCache                 bool
 	// Steps of up to ShiftThreshold tokens run tensor-parallel over the Ulysses ranks. It is negative if none do.
 	ShiftThreshold   int

@@ -42,11 +42,11 @@ type (
 
 	// GroupReady starts a group's epoch.
 	GroupReady struct {
-		Group  int
-		Epoch  uint64
-		Layout layout.Layout
-		Pages  int
-		Direct bool
+		Group            int
+		Epoch            uint64
+		Layout           layout.Layout
+		Pages, KeepPages int
+		Direct           bool
 	}
 	// GroupFenced ends it. Cause is nil if the group re-forms for no fault, and else StallExplained follows.
 	GroupFenced struct {

@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/lockstep/lockstep/coordinator/internal/request"
 	"github.com/lockstep/lockstep/internal/fault"
@@ -62,7 +63,7 @@ func (d *Dispatcher) fence(r *replica, cause *fault.Error) {
 
 // canBeProvoked reports whether a request's tokens can lead to a fault with this cause.
 func canBeProvoked(cause fault.Cause) bool {
-	return cause == fault.ProcessGone || cause == fault.Stuck || cause == fault.Refused || cause == fault.Mismatch
+	return slices.Contains([]fault.Cause{fault.ProcessGone, fault.Stuck, fault.Refused, fault.Mismatch, fault.DeviceFailed}, cause)
 }
 
 // explain fails the requests that have no hope, now that their error can say where the rank stopped.

@@ -61,7 +61,7 @@ type sentStep struct {
 func (r *replica) startEpoch(e GroupReady) {
 	s := r.settings
 	scheduler := sched.New(sched.Config{
-		MaxSequences: s.MaxSequences, Pages: e.Pages, KeepPages: s.KeepPages, PrefixCache: s.PrefixCache, Saves: s.Store != nil,
+		MaxSequences: s.MaxSequences, Pages: e.Pages, KeepPages: e.KeepPages, PrefixCache: s.PrefixCache, Saves: s.Store != nil,
 	})
 	r.tenure = tenure{epoch: e.Epoch, layout: e.Layout, direct: e.Direct, scheduler: scheduler}
 	r.pace.MaxTokens = s.MaxStepTokens

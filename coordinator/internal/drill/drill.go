@@ -109,8 +109,8 @@ func (d *Drill) complete(groups int, shifts bool, shape layout.Shape) error {
 	switch {
 	case (d.step == 0) == (d.token < 0):
 		return errors.New("give either step (from 1) or token, as in " + example)
-	case !d.spoilsFrames() && d.Action != wire.Stall && d.Action != wire.Crash && d.Action != wire.Slow:
-		return fmt.Errorf("unknown action %q; the actions are stall, crash, slow, drop and mismatch", d.Action)
+	case !slices.Contains([]wire.DrillAction{wire.Stall, wire.Crash, wire.Slow, wire.Drop, wire.Mismatch, wire.HangGPU, wire.LoseGPU}, d.Action):
+		return fmt.Errorf("unknown action %q; the actions are stall, crash, slow, drop, mismatch, gpu-hang and gpu-lost", d.Action)
 	case !occurs(d.Phase, l, d.Rank):
 		return fmt.Errorf("rank %d has no phase %s in a step of the layout %s", d.Rank, d.Phase, l)
 	case inLayer && !layers.Has(d.Layer):

@@ -4,6 +4,7 @@ const pollMillis = 1000, patienceMillis = 5000, shownSteps = 96, shownStalls = 8
 const byID = id => document.getElementById(id);
 const number = value => Math.round(value).toLocaleString("en-US");
 const percent = (part, whole) => whole ? `${Math.round(100 * part / whole)}%` : "–";
+const kernels = worker => worker.device.startsWith("vulkan") ? worker.device : worker.isa;
 const pill = (text, tone) => html("span", { class: `pill ${tone}` }, text);
 
 let key = sessionStorage.getItem("key") ?? "";
@@ -86,7 +87,7 @@ function groupCard(group, steps, stalls, now) {
     frozen ? timeline({ ...group, epoch: 0 }, pinned.steps ?? [], [pinned], now) : timeline(group, steps.filter(step => step.group === group.group), stalls, now),
     html("div", { class: "legend" }, Object.entries(legend).map(([kind, name]) => html("span", {}, html("i", { class: kind }), name))),
     group.ranks.length > 0 && table(["rank", "host", "pid", "kernels", "threads", "heartbeat", "doing"], group.ranks.map(rank => [
-      rank.rank, rank.host, rank.pid, rank.isa, rank.threads,
+      rank.rank, rank.host, rank.pid, kernels(rank), rank.threads,
       html("span", { class: rank.heard_ago_us > 500e3 ? "bad" : "" }, `${duration(rank.heard_ago_us)} ago`), doing(rank),
     ])));
 }
@@ -114,7 +115,7 @@ function stallList(status, stalls) {
 function workerList(status) {
   const rows = [
     ...status.spares.map(w => [pill("spare", "good"), w.host, w.pid,
-      w.backoff_left_us ? `keeps failing, and is not used for ${duration(w.backoff_left_us)}` : `${w.isa}, ${w.threads} threads`]),
+      w.backoff_left_us ? `keeps failing, and is not used for ${duration(w.backoff_left_us)}` : `${kernels(w)}, ${w.threads} threads`]),
     ...status.refusals.map(r => [pill("refused", "bad"), r.host, r.pid, r.reason]),
   ];
   const needed = status.join_command && status.groups.some(group => group.ranks.length < group.wanted_ranks);

@@ -19,7 +19,7 @@ import (
 // Patience bounds the waits whose length is not what a test is about.
 const Patience = 90 * time.Second
 
-// Binary is the path of the program under test, once Main has built it.
+// Binary is the path of the program under test, once Main has built it or taken it from LOCKSTEP_TEST_BINARY.
 var Binary string
 
 // Main is the TestMain of a package that runs the binary.
@@ -43,8 +43,11 @@ func buildAndRun(m *testing.M) (exitCode int, err error) {
 		return 0, err
 	}
 	defer os.RemoveAll(dir)
-	Binary = filepath.Join(dir, "lockstep")
-	if err := Build(Binary); err != nil {
+	if Binary = os.Getenv("LOCKSTEP_TEST_BINARY"); Binary == "" {
+		Binary = filepath.Join(dir, "lockstep")
+		err = Build(Binary)
+	}
+	if err != nil {
 		return 0, err
 	}
 	// A binary that was built with -race writes its reports here. Its exit code would not do, since tests kill it,

@@ -41,11 +41,13 @@ func Cases() []Case {
 	return cases
 }
 
-// Run runs every case, and returns the first failure.
-func Run(dev device.Device, inputs Inputs) error {
+// Run runs every case on both kinds of inputs, and returns the first failure.
+func Run(dev device.Device) error {
 	for _, c := range Cases() {
-		if err := c.Run(dev, inputs); err != nil {
-			return err
+		for _, inputs := range []Inputs{Crafted, Ordinary} {
+			if err := c.Run(dev, inputs); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
@@ -205,7 +207,9 @@ func (b *bench) identity(rows, cols int) device.View {
 	return whole(m, rows)
 }
 
-func whole(m device.Matrix, rows int) device.View { return device.View{Matrix: m, Rows: []layout.Span{span(0, rows)}} }
+func whole(m device.Matrix, rows int) device.View {
+	return device.View{Matrix: m, Rows: []layout.Span{span(0, rows)}}
+}
 
 func span(from, to int) layout.Span { return layout.Span{From: from, To: to} }
 

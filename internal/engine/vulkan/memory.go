@@ -130,7 +130,7 @@ type cache struct {
 }
 
 func (m *memory) Cache(pages, layers, heads, headDim int) device.Cache {
-	c := &cache{bridge: m.bridge, heads: heads, dim: arch.Padded(headDim), pageBytes: arch.PageBytes(1, heads, headDim)}
+	c := &cache{bridge: m.bridge, heads: heads, dim: arch.Padded(headDim), pageBytes: int64(heads * arch.HeadBytes(headDim))}
 	for range layers {
 		c.layers = append(c.layers, m.fixed.take(int64(pages)*c.pageBytes, onDevice))
 	}

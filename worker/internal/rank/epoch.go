@@ -74,6 +74,9 @@ func (e *epoch) fail(ctx context.Context, err error) {
 	trouble, named := errors.AsType[*fault.Error](err)
 	if !named {
 		trouble = &fault.Error{Rank: e.Rank, Site: e.Tracker.Site(), Cause: fault.Refused, Detail: err.Error()}
+		if trouble.Step > 0 && e.DeviceErr() != nil {
+			trouble.Cause = fault.DeviceFailed
+		}
 	}
 	e.Log.Warn("cannot go on in this epoch", "rank", e.Rank, "error", trouble)
 	e.events <- session.EpochFailed{Epoch: e.Epoch, Trouble: trouble}

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/lockstep/lockstep/internal/engine/cpu"
+	"github.com/lockstep/lockstep/internal/engine/gpu"
 	"github.com/lockstep/lockstep/internal/fault"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/session"
@@ -23,8 +24,10 @@ type Resources struct {
 	Data     *transport.Conn
 	Listener *collective.Listener
 	Pool     *cpu.Pool
-	Tracker  *track.Tracker
-	Log      *slog.Logger
+	// GPU is nil for a worker that computes on the Pool.
+	GPU     *gpu.GPU
+	Tracker *track.Tracker
+	Log     *slog.Logger
 
 	// Model is the path of this host's own copy of the weights. It is empty if there is none.
 	Model string
@@ -50,6 +53,9 @@ type Runner struct {
 // NewRunner returns a Runner that has nothing loaded.
 func NewRunner(resources Resources) *Runner {
 	r := &Runner{resources: resources, events: make(chan session.Event, eventsPerEpoch), cancel: func() {}}
+	if resources.GPU != nil {
+		resources.GPU.Watch(deviceWatcher{resources.Tracker})
+	}
 	r.share = share{sources: sources{&r.resources}}
 	return r
 }
@@ -78,7 +84,12 @@ func (r *Runner) LoadedBytes() int64 {
 	if r.share.model == nil {
 		return 0
 	}
-	return r.share.spec.WeightBytes()
+	spec := r.share.spec
+	// A GPU's pages take their memory at once, and the host's only as they are used.
+	if r.resources.GPU != nil {
+		return spec.WeightBytes() + int64(spec.Pages)*spec.PageBytes()
+	}
+	return spec.WeightBytes()
 }
 
 // Close ends the running epoch, waits for it, and frees the weights.

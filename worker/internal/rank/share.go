@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/internal/arch"
-	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/engine/model"
 	"github.com/lockstep/lockstep/internal/engine/sample"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
@@ -39,7 +38,7 @@ func (s *share) loadModel(ctx context.Context, spec arch.Spec, a *wire.Assignmen
 		return nil
 	}
 	s.unload()
-	if need, free := spec.WeightBytes(), host.FreeBytes(); need > free {
+	if need, free := spec.WeightBytes(), s.sources.FreeBytes(); need > free {
 		return fmt.Errorf("its share of the weights needs %s of memory and %s is free: use --quantization, more ranks or a smaller model",
 			host.Size(need), host.Size(free))
 	}
@@ -47,7 +46,7 @@ func (s *share) loadModel(ctx context.Context, spec arch.Spec, a *wire.Assignmen
 	started := time.Now()
 	err := s.sources.readModel(ctx, spec, a, func(source checkpoint.Source) (err error) {
 		s.unload()
-		s.model, err = model.Load(ctx, spec, source, cpu.NewDevice(s.sources.Pool), s.sources.Pool)
+		s.model, err = model.Load(ctx, spec, source, s.sources.device(), s.sources.Pool)
 		return err
 	})
 	if err != nil {
@@ -75,7 +74,7 @@ func (s *share) loadDrafter(ctx context.Context, d *wire.Drafter) {
 	}
 	err := s.sources.readDrafter(ctx, d, func(source checkpoint.Source) (err error) {
 		s.unloadDrafter()
-		s.drafter, err = drafter.Load(ctx, d, s.spec.Pages, source, cpu.NewDevice(s.sources.Pool), s.sources.Pool)
+		s.drafter, err = drafter.Load(ctx, d, s.spec.Pages, source, s.sources.device(), s.sources.Pool)
 		return err
 	})
 	if err != nil {

@@ -91,7 +91,13 @@ func (x *executor) execute() error {
 		}
 	}
 	if stage, _, _ := x.Layout.Place(x.Rank); stage < x.Layout.Stages-1 {
-		return nil
+		return x.awaitDevice()
+	}
+	// Without logits to read, nothing else would keep the result from overtaking the work.
+	if len(x.rows) == 0 {
+		if err := x.awaitDevice(); err != nil {
+			return err
+		}
 	}
 	x.tokens = x.tokens[:0]
 	for from := 0; from < len(x.rows); from += logitRows {
@@ -187,7 +193,11 @@ func appendRows(rows []sample.Row, c *wire.Chunk) []sample.Row {
 // Enter implements model.Group.
 func (x *executor) Enter(layer int, phase fault.Phase) error {
 	x.Tracker.Enter(layer, phase)
-	switch x.drillAt(layer, phase) {
+	drill := x.drillAt(layer, phase)
+	if err := x.enterDevice(x.ctx, layer, phase, drill); err != nil {
+		return err
+	}
+	switch drill {
 	case wire.Stall:
 		<-x.ctx.Done()
 	case wire.Crash:

@@ -81,6 +81,16 @@ func (t *Tracker) enter(layer int, phase fault.Phase) {
 	at.Layer, at.Phase, at.Since, at.WaitingFor = layer, phase, now, fault.NoRank
 }
 
+// Locate changes the current place without starting a phase. It is for a device that is behind the calls that it was given.
+func (t *Tracker) Locate(layer int, phase fault.Phase) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.position.Step != 0 {
+		t.position.Layer = layer
+		t.position.Phase = phase
+	}
+}
+
 // Wait notes which rank holds up the current collective.
 func (t *Tracker) Wait(rank int) {
 	t.mu.Lock()

@@ -26,6 +26,7 @@ func llamaHonoured() [][]Rule {
 		custom("-c --ctx-size N", "tokens of KV that running requests share; one may use them all, up to the model's context; 0 is the default",
 			func(t *translation, tokens string) error { return t.set("ctx-size", tokens) }),
 		same("-cram N", "cache-ram"),
+		same("-ngl --n-gpu-layers --gpu-layers N", "n-gpu-layers"),
 		same("-np --parallel N", "max-num-seqs", "-1", "0"),
 		custom("-b --batch-size N, -ub --ubatch-size N", "`--max-num-batched-tokens`: the lower of the two", stepTokens),
 		same("-t N", "threads"),
@@ -81,9 +82,11 @@ func llamaHonoured() [][]Rule {
 
 func llamaMoot() [][]Rule {
 	return [][]Rule{
-		moot("-ngl --n-gpu-layers --gpu-layers N, -mg --main-gpu N, -ot --override-tensor PATTERN, -cmoe --cpu-moe, -ncmoe --n-cpu-moe N, "+
-			"-kvo --kv-offload, -nkvo --no-kv-offload, --op-offload, --no-host, -bs --backend-sampling, "+
-			"-ngld --n-gpu-layers-draft --gpu-layers-draft --spec-draft-ngl N, -devd --device-draft --spec-draft-device NAME", noGPU),
+		moot("-mg --main-gpu N, -ot --override-tensor PATTERN, -cmoe --cpu-moe, -ncmoe --n-cpu-moe N, -kvo --kv-offload, -nkvo --no-kv-offload, "+
+			"--op-offload, --no-host", "a rank keeps all of its layers and their KV on its one device; see --device and -ngl"),
+		moot("-bs --backend-sampling", "sampling is always on the CPU"),
+		moot("-ngld --n-gpu-layers-draft --gpu-layers-draft --spec-draft-ngl N, -devd --device-draft --spec-draft-device NAME",
+			"a drafter runs on the device of the rank that samples"),
 		moot("-fa --flash-attn [on|off|auto|1|0|true|false]", "attention has one kernel, which never holds a whole score matrix"),
 		moot("--mmap, --no-mmap, --mlock, -dio --direct-io, -lm --load-mode MODE, --repack, -nr --no-repack", "weights are always read and repacked into the worker's own memory"),
 		moot("-kvu --kv-unified, -no-kvu --no-kv-unified, -dt --defrag-thold N", "all requests always share one pool of KV pages"),

@@ -171,7 +171,7 @@ func (t *translation) find(word string) (s setting, found bool) {
 // shortFlags stand for serve's own flags, and have more letters than pflag allows.
 var shortFlags = map[string]string{
 	"-tp": "tensor-parallel-size", "-pp": "pipeline-parallel-size", "-dp": "data-parallel-size",
-	"-sc": "speculative-config", "-ts": "tensor-split",
+	"-sc": "speculative-config", "-ts": "tensor-split", "-dev": "device",
 }
 
 // startingWith lists the long flags of which word is an abbreviation, which vLLM accepts if there is only one.

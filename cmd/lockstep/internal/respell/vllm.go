@@ -15,10 +15,10 @@ const (
 )
 
 const (
-	noGPU    = "there is no GPU back end"
-	textOnly = "only text is served"
-	noLoRA   = "there are no adapters; merge one into the weights"
-	halfKV   = "KV is always float16"
+	oneKernel = "there is one set of kernels, which gives the same bits on every device"
+	textOnly  = "only text is served"
+	noLoRA    = "there are no adapters; merge one into the weights"
+	halfKV    = "KV is always float16"
 )
 
 func vllmRules() [][]Rule {
@@ -37,7 +37,7 @@ func vllmRules() [][]Rule {
 		moot("--enforce-eager, -cc --compilation-config JSON, -O --optimization-level N, -O0, -O1, -O2, -O3, --cudagraph-capture-sizes N..., "+
 			"--max-cudagraph-capture-size N, --max-seq-len-to-capture N, --attention-backend NAME, -ac --attention-config JSON, "+
 			"--disable-custom-all-reduce, --disable-cascade-attn, --cpu-offload-gb N, --calculate-kv-scales, --enable-sleep-mode, "+
-			"--enable-flashinfer-autotune, --performance-mode NAME", noGPU),
+			"--enable-flashinfer-autotune, --performance-mode NAME", oneKernel),
 		moot("--swap-space N, --preemption-mode NAME", "a preempted sequence is computed again, or read from a --kv-store"),
 		moot("--trust-remote-code, --code-revision NAME, --model-impl NAME", "a model's own code is never run"),
 		moot("--enable-chunked-prefill, --async-scheduling, --num-scheduler-steps N, --use-v2-block-manager, --max-num-partial-prefills N, "+
@@ -94,7 +94,6 @@ func sharedRules() [][]Rule {
 			"beside any flag that only llama-server has, it is the seed of each such request, and -1 is none", seed),
 		custom("--api-key KEY...", "several keys are separated by spaces; beside any flag that only llama-server has, also by commas", apiKeys),
 		custom("--rope-scaling KIND", "vLLM's JSON, or llama-server's none, linear or yarn: `--"+overrides+"rope_scaling`", ropeScaling),
-		moot("-dev --device NAME", noGPU),
 		moot("--allowed-methods JSON, --allowed-headers JSON, --allow-credentials, --cors-methods LIST, --cors-headers LIST, --cors-credentials",
 			"--allowed-origins alone says which pages may call, and no cookie is read"),
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/lockstep/lockstep/internal/report"
@@ -39,7 +40,7 @@ func PrintStatus(out io.Writer, s *report.Status, stalls []report.Stall) error {
 		if w.BackoffLeft > 0 {
 			p.line("spare\t%s, pid %d\tkeeps failing, and is not used for %s", w.Host, w.PID, duration(w.BackoffLeft))
 		} else {
-			p.line("spare\t%s, pid %d\t%s, %s", w.Host, w.PID, w.ISA, counted(w.Threads, "thread"))
+			p.line("spare\t%s, pid %d\t%s, %s", w.Host, w.PID, kernels(w), counted(w.Threads, "thread"))
 		}
 	}
 	for _, r := range s.Refusals {
@@ -96,7 +97,7 @@ func printGroup(p printer, g *report.Group) {
 		if r.Straggler > 0 {
 			activity += fmt.Sprintf("; a straggler: computes %.1f times as long as the others", r.Straggler)
 		}
-		p.line("  %d\t%s\t%d\t%s\t%d\t%s ago\t%s", r.Rank, r.Host, r.PID, r.ISA, r.Threads, duration(r.HeardAgo), activity)
+		p.line("  %d\t%s\t%d\t%s\t%d\t%s ago\t%s", r.Rank, r.Host, r.PID, kernels(r.Worker), r.Threads, duration(r.HeardAgo), activity)
 	}
 }
 
@@ -128,4 +129,12 @@ func printStall(p printer, s *report.Stall) {
 		}
 		p.line("%d\t%s\t%d\t%s\t%s\t%s", r.Rank, r.Host, r.PID, offset(r.ClockOffset), length, activity)
 	}
+}
+
+// kernels names a worker's GPU, or else its CPU's instruction set.
+func kernels(w report.Worker) string {
+	if strings.HasPrefix(w.Device, "vulkan") {
+		return w.Device
+	}
+	return w.ISA
 }
