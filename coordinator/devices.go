@@ -1,7 +1,6 @@
 package coordinator
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 )
@@ -18,12 +17,13 @@ func (c *Config) localDevices() []string {
 
 // splitLayers gives the layers beyond GPULayers to a first stage on the CPU. The head is with the last, on the GPU.
 func (c *Config) splitLayers(layers int) error {
-	if c.GPULayers <= 0 || c.GPULayers >= layers {
+	t := c.topology()
+	if c.GPULayers > 0 && !slices.ContainsFunc(t.Devices, func(name string) bool { return name != cpuDevice }) {
+		c.Log.Info("--n-gpu-layers has no effect: no local worker has a GPU")
 		return nil
 	}
-	t := c.topology()
-	if t.LocalWorkers == 0 || !t.HasGPU(0) {
-		return errors.New("--n-gpu-layers needs a GPU for the first local worker: give one in --device")
+	if c.GPULayers <= 0 || c.GPULayers >= layers {
+		return nil
 	}
 	if t.Workers() > 1 {
 		return fmt.Errorf("--n-gpu-layers %d splits a single rank, and this server has %d: leave it out, and name each rank's device and share, "+

@@ -4,6 +4,7 @@
 #   tools/release.sh [VERSION [FOLDER]]
 #
 # VERSION defaults to what `git describe` says, and FOLDER to dist. PLATFORMS="linux/arm64" builds fewer than all four.
+# Each Linux platform gets a second archive, whose name ends in -vulkan. Its binary can use GPUs, and needs glibc.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 version=${1:-$(git -C "$root" describe --tags --always --dirty)}
@@ -22,7 +23,7 @@ export CGO_ENABLED=0
 licences() {
   {
     echo "Go $(go env GOROOT)"
-    go list -deps -f '{{with .Module}}{{if not .Main}}{{.Path}} {{.Dir}}{{end}}{{end}}' ./cmd/lockstep | sort -u
+    go list -tags "$1" -deps -f '{{with .Module}}{{if not .Main}}{{.Path}} {{.Dir}}{{end}}{{end}}' ./cmd/lockstep | sort -u
   } | while read -r name folder; do
     find "$folder/" -maxdepth 1 -type f \( -iname 'licen[cs]e*' -o -iname 'unlicense*' -o -iname 'copying*' -o -iname 'notice*' \) | sort |
       while read -r file; do
@@ -32,15 +33,23 @@ licences() {
   done
 }
 
-for platform in ${PLATFORMS:-linux/amd64 linux/arm64 darwin/amd64 darwin/arm64}; do
-  export GOOS=${platform%/*} GOARCH=${platform#*/}
-  name=lockstep-$version-$GOOS-$GOARCH
+# archive builds for GOOS and GOARCH, with the build tag that it is given, if any.
+archive() {
+  local name=lockstep-$version-$GOOS-$GOARCH${1:+-$1}
   mkdir "$stage/$name"
-  go build -trimpath -ldflags "-s -w -X $(go list -m)/internal/host.release=$version" -o "$stage/$name/lockstep" ./cmd/lockstep
+  go build -tags "$1" -trimpath -ldflags "-s -w -X $(go list -m)/internal/host.release=$version" -o "$stage/$name/lockstep" ./cmd/lockstep
   cp -R LICENSE README.md docs deploy "$stage/$name"
-  licences >"$stage/$name/THIRD_PARTY_LICENSES"
+  licences "$1" >"$stage/$name/THIRD_PARTY_LICENSES"
   tar -C "$stage" -czf "$out/$name.tar.gz" "$name"
   echo "$out/$name.tar.gz"
+}
+
+for platform in ${PLATFORMS:-linux/amd64 linux/arm64 darwin/amd64 darwin/arm64}; do
+  export GOOS=${platform%/*} GOARCH=${platform#*/}
+  archive ""
+  if [ "$GOOS" = linux ]; then
+    archive vulkan
+  fi
 done
 
 cd "$out"

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -92,6 +91,7 @@ func (f *deviceFlags) translate(cfg *coordinator.Config, flags *pflag.FlagSet) (
 			return fmt.Errorf("--n-gpu-layers %q: give a number of layers, or all", f.gpuLayers)
 		}
 	}
+	cfg.GPULayers = max(layers, 0)
 	if layers == 0 || cfg.LocalWorkers < 0 {
 		cfg.Devices = []string{gpu.CPU}
 		if flags.Changed("device") && f.device != gpu.CPU {
@@ -99,15 +99,8 @@ func (f *deviceFlags) translate(cfg *coordinator.Config, flags *pflag.FlagSet) (
 		}
 		return nil
 	}
-	if cfg.Devices, err = gpu.NewChooser(cfg.Log).Choose(f.device, localRanks(cfg)); err != nil {
-		return err
-	}
-	if slices.ContainsFunc(cfg.Devices, func(name string) bool { return name != gpu.CPU }) {
-		cfg.GPULayers = max(layers, 0)
-	} else if flags.Changed("n-gpu-layers") {
-		cfg.Log.Info("--n-gpu-layers has no effect: no GPU is used")
-	}
-	return nil
+	cfg.Devices, err = gpu.NewChooser(cfg.Log).Choose(f.device, localRanks(cfg))
+	return err
 }
 
 // localRanks is the most ranks that the server may start on this host.

@@ -206,3 +206,11 @@ func (all *children) forgetFailedStarts() {
 		c.failedStarts = failedStarts{}
 	}
 }
+
+// isTestingGPU reports whether a local worker of a group is still starting on its GPU. A spare on the CPU starts sooner,
+// and must not take its rank for that.
+func (all *children) isTestingGPU(g *group) bool {
+	return slices.ContainsFunc(all.slots, func(c *child) bool {
+		return c.seat != nil && c.seat.Group == g.index && all.Topology.HasGPU(c.slot) && (c.member == nil || c.member.state == welcomed)
+	})
+}

@@ -24,6 +24,9 @@ func (c *Cluster) regroup() {
 	for _, g := range c.groups {
 		switch g.state {
 		case report.Waiting:
+			if !g.hasServed && c.children.isTestingGPU(g) {
+				continue
+			}
 			shape, ranks := c.seating.choose(g, g.candidates(idle))
 			if ranks != nil && (len(ranks) == g.full.Ranks() || c.mayShrink(g)) {
 				c.form(g, shape, ranks)
