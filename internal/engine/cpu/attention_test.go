@@ -34,7 +34,7 @@ func randomAttention(t testing.TB, kvHeads, group, dim int, run device.Run) (*at
 		run.Pages = append(run.Pages, int32(page))
 	}
 	tensor := func(values []float32) device.Tensor {
-		return device.Tensor{Buffer: &buffer{fenced(t, values)}, Rows: run.Tokens, Width: width}
+		return device.NewTensor(&buffer{fenced(t, values)}, run.Tokens, width)
 	}
 	kv, temporary := fencedArena(t, int64(pages)*arch.PageBytes(1, kvHeads, dim)).cache(pages, 1, kvHeads, dim), new(scratch)
 	a := &attentionCase{

@@ -35,13 +35,13 @@ func newMixture(pool *Pool, products *linear) *mixture {
 
 func (m *mixture) MixExperts(dst, x device.Tensor, norm *device.Norm, e *device.Experts) {
 	tokens := preparation{x: rowsOf(x), norm: normOf(norm)}
-	m.scores.reset(x.Rows, e.Router.Width())
-	m.linear.multiply(m.scores.data, e.Router, m.linear.prepare(tokens, x.Rows, e.Router))
-	m.choices = resizeList(m.choices, x.Rows*e.Active)
-	m.routes.run(routing{experts: e, scores: m.scores, choices: m.choices}, x.Rows, x.Width)
+	m.scores.reset(x.Rows(), e.Router.Width())
+	m.linear.multiply(m.scores.data, e.Router, m.linear.prepare(tokens, x.Rows(), e.Router))
+	m.choices = resizeList(m.choices, x.Rows()*e.Active)
+	m.routes.run(routing{experts: e, scores: m.scores, choices: m.choices}, x.Rows(), x.Width())
 	m.sortByExpert(e)
 
-	m.outputs.reset(len(m.choices), x.Width)
+	m.outputs.reset(len(m.choices), x.Width())
 	var batch layout.Span
 	for i := range e.MLPs {
 		batch = layout.Span{From: batch.To, To: m.ends[i]}
@@ -53,7 +53,7 @@ func (m *mixture) MixExperts(dst, x device.Tensor, norm *device.Norm, e *device.
 		activated := m.linear.activate(m.linear.prepare(tokens, batch.Len(), expert.Up), expert)
 		m.linear.multiply(m.outputs.run(batch), expert.Down, activated)
 	}
-	m.totals.run(weightedSum{dst: rowsOf(dst), outputs: m.outputs, experts: e, choices: m.choices}, x.Rows, x.Width)
+	m.totals.run(weightedSum{dst: rowsOf(dst), outputs: m.outputs, experts: e, choices: m.choices}, x.Rows(), x.Width())
 }
 
 func resizeList[T any](list []T, n int) []T { return slices.Grow(list[:0], n)[:n] }

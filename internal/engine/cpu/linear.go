@@ -50,7 +50,7 @@ func (o *operand) set(token, col int, x []float32) {
 }
 
 func (l *linear) Prepare(x device.Tensor, norm *device.Norm, w device.Weights) device.Input {
-	return l.prepare(preparation{x: rowsOf(x), norm: normOf(norm)}, x.Rows, w)
+	return l.prepare(preparation{x: rowsOf(x), norm: normOf(norm)}, x.Rows(), w)
 }
 
 func (l *linear) prepare(p preparation, tokens int, w device.Weights) *operand {
@@ -86,9 +86,9 @@ func (p *preparation) encode(token, thread int) {
 }
 
 func (l *linear) Concatenate(parts []device.Tensor, w device.Weights) device.Input {
-	tokens, width := parts[0].Rows, 0
+	tokens, width := parts[0].Rows(), 0
 	for _, part := range parts {
-		width += part.Width
+		width += part.Width()
 	}
 	l.prepared.reset(w, tokens)
 	l.parts = appendRows(l.parts[:0], parts)

@@ -73,7 +73,7 @@ type rows struct {
 	width int
 }
 
-func rowsOf(t device.Tensor) rows { return rows{valuesOf(t), t.Width} }
+func rowsOf(t device.Tensor) rows { return rows{valuesOf(t), t.Width()} }
 
 // reset makes room for so many rows, and leaves arbitrary values in them.
 func (r *rows) reset(count, width int) {

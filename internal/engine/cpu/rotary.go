@@ -21,7 +21,7 @@ func newRotary(pool *Pool, threads []*scratch) *rotary {
 }
 
 func (r *rotary) Angles(dst device.Tensor, rope *device.Rope, positions []int32) {
-	r.angles.run(angleTable{dst: rowsOf(dst), rope: rope, positions: positions}, dst.Rows, dst.Width*sincosValues)
+	r.angles.run(angleTable{dst: rowsOf(dst), rope: rope, positions: positions}, dst.Rows(), dst.Width()*sincosValues)
 }
 
 type angleTable struct {
@@ -47,7 +47,7 @@ func (r *rotary) RotateAndCache(x device.Tensor, heads *device.Heads, angles dev
 	r.rotations.run(rotation{
 		x: rowsOf(x), angles: rowsOf(angles), slots: slots, heads: heads, cache: heads.Cache.(*cache), threads: r.threads,
 		bias: valuesOf(heads.Bias), queryNorm: normOf(heads.QueryNorm), keyNorm: normOf(heads.KeyNorm),
-	}, x.Rows, x.Width)
+	}, x.Rows(), x.Width())
 }
 
 type rotation struct {

@@ -23,12 +23,12 @@ func newRowOperations(pool *Pool) *rowOperations {
 }
 
 func (o *rowOperations) Embed(dst device.Tensor, table device.Matrix, ids []int32) {
-	o.embeddings.run(lookup{dst: rowsOf(dst), table: table.(*Matrix), ids: ids}, dst.Rows, dst.Width)
+	o.embeddings.run(lookup{dst: rowsOf(dst), table: table.(*Matrix), ids: ids}, dst.Rows(), dst.Width())
 }
 
 func (o *rowOperations) AddEmbedding(x device.Tensor, table device.Matrix, ids []int32) {
-	o.temporary.reset(o.threads, x.Width)
-	o.additions.run(lookup{dst: rowsOf(x), table: table.(*Matrix), ids: ids, temporary: o.temporary}, x.Rows, x.Width)
+	o.temporary.reset(o.threads, x.Width())
+	o.additions.run(lookup{dst: rowsOf(x), table: table.(*Matrix), ids: ids, temporary: o.temporary}, x.Rows(), x.Width())
 }
 
 type lookup struct {
@@ -55,7 +55,7 @@ func (o *rowOperations) Gather(dst, src device.Tensor, picks []int32) {
 }
 
 func (o *rowOperations) Normalize(dst, x device.Tensor, norm *device.Norm) {
-	o.norms.run(normalization{dst: rowsOf(dst), x: rowsOf(x), norm: normOf(norm)}, x.Rows, x.Width)
+	o.norms.run(normalization{dst: rowsOf(dst), x: rowsOf(x), norm: normOf(norm)}, x.Rows(), x.Width())
 }
 
 type normalization struct {
@@ -67,7 +67,7 @@ func (n *normalization) apply(row, _ int) { n.norm.Apply(n.dst.row(row), n.x.row
 
 func (o *rowOperations) AddSum(x device.Tensor, parts []device.Tensor, tree *device.Tree, bias device.Tensor) {
 	o.parts = appendRows(o.parts[:0], parts)
-	o.sums.run(treeSum{x: rowsOf(x), parts: o.parts, tree: tree, bias: valuesOf(bias)}, x.Rows, x.Width)
+	o.sums.run(treeSum{x: rowsOf(x), parts: o.parts, tree: tree, bias: valuesOf(bias)}, x.Rows(), x.Width())
 }
 
 func appendRows(list []rows, tensors []device.Tensor) []rows {

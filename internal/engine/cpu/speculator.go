@@ -34,7 +34,7 @@ func addScaled(dst, x []float32, scale float32) {
 
 func (o *speculatorOperations) NormalizeAndGELU(x device.Tensor, norm *device.SpeculatorNorm) {
 	// Erf is slow enough for every row to be a task.
-	o.activations.run(normedGELU{x: rowsOf(x), norm: norm}, x.Rows, valuesPerTask)
+	o.activations.run(normedGELU{x: rowsOf(x), norm: norm}, x.Rows(), valuesPerTask)
 }
 
 type normedGELU struct {
@@ -68,7 +68,7 @@ func (o *speculatorOperations) AdvanceLSTM(state, cell device.Tensor, gates devi
 	o.recurrences.run(lstmStep{
 		state: rowsOf(state), cell: rowsOf(cell), embedded: rowsOf(embedded), lstm: lstm,
 		forget: rowsOf(gates.Forget), input: rowsOf(gates.Input), output: rowsOf(gates.Output), candidate: rowsOf(gates.Cell),
-	}, state.Rows, valuesPerTask)
+	}, state.Rows(), valuesPerTask)
 }
 
 type lstmStep struct {
@@ -106,7 +106,7 @@ func sigmoid(x []float32) {
 }
 
 func (o *speculatorOperations) ArgMax(best []int32, x device.Tensor, count int) error {
-	o.searches.run(argMax{best: best, x: rowsOf(x), count: count}, x.Rows, count)
+	o.searches.run(argMax{best: best, x: rowsOf(x), count: count}, x.Rows(), count)
 	return nil
 }
 

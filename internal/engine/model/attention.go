@@ -59,7 +59,7 @@ func (p *projection) forward(s *step, x, angles device.Tensor, rows *selection) 
 		if shard == s.mode.shard {
 			projected[shard] = heads.Slice(rows.own)
 		} else {
-			projected[shard] = s.scratch.Tensor(x.Rows, w.Width())
+			projected[shard] = s.scratch.Tensor(x.Rows(), w.Width())
 		}
 		s.dev.Multiply(projected[shard], w, h)
 	}

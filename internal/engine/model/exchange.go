@@ -16,12 +16,12 @@ const scatterValues = 16 << 10
 // row. For a big one each adds up some of the rows, and then they pass those round.
 func (s *step) allReduce(layer int, phase fault.Phase, x device.Tensor, own partial, rows *selection) error {
 	partners, self := own.sum.partners, own.sum.self
-	scatter := len(partners) > 2 && rows.count*x.Width >= scatterValues*len(s.mode.shards)
+	scatter := len(partners) > 2 && rows.count*x.Width() >= scatterValues*len(s.mode.shards)
 	rowsOf := func(partner int) layout.Span {
 		if !scatter {
-			return first(x.Rows)
+			return first(x.Rows())
 		}
-		return layout.Span{From: x.Rows * partner / len(partners), To: x.Rows * (partner + 1) / len(partners)}
+		return layout.Span{From: x.Rows() * partner / len(partners), To: x.Rows() * (partner + 1) / len(partners)}
 	}
 	mine := rowsOf(self)
 	parts := s.list(len(partners))
@@ -30,7 +30,7 @@ func (s *step) allReduce(layer int, phase fault.Phase, x device.Tensor, own part
 			parts[i] = own.terms.Slice(mine)
 			continue
 		}
-		parts[i] = s.scratch.Tensor(mine.Len(), p.subtrees*x.Width)
+		parts[i] = s.scratch.Tensor(mine.Len(), p.subtrees*x.Width())
 		s.mailbox.post(p.rank, own.terms.Slice(rowsOf(i)), parts[i])
 	}
 	if err := s.mailbox.exchange(s.group, layer, phase); err != nil {
@@ -98,10 +98,10 @@ func (s *step) gatherEmbeddings(found device.Tensor, vocabs []layout.Span) error
 // the early state follows them in the same message.
 func (s *step) sendStage(x, early device.Tensor) error {
 	message := x
-	if early.Rows > 0 {
-		message = s.stream.Tensor(x.Rows+early.Rows, x.Width)
-		s.dev.Copy(message.Slice(first(x.Rows)), x)
-		s.dev.Copy(message.Slice(first(early.Rows).Plus(x.Rows)), early)
+	if early.Rows() > 0 {
+		message = s.stream.Tensor(x.Rows()+early.Rows(), x.Width())
+		s.dev.Copy(message.Slice(first(x.Rows())), x)
+		s.dev.Copy(message.Slice(first(early.Rows()).Plus(x.Rows())), early)
 	}
 	s.mailbox.post(s.rank+s.stageRanks, message, device.Tensor{})
 	return s.mailbox.exchange(s.group, fault.NoLayer, fault.StageSend)
@@ -124,7 +124,7 @@ func (s *step) gatherHidden(x device.Tensor) (device.Tensor, error) {
 	if len(s.mode.shards) == 1 {
 		return x, nil
 	}
-	whole := s.stream.Tensor(s.wanted.count, x.Width)
+	whole := s.stream.Tensor(s.wanted.count, x.Width())
 	s.dev.Copy(whole.Slice(s.wanted.own), x)
 	for i, shard := range s.mode.shards {
 		s.mailbox.post(shard.rank, x, whole.Slice(s.wanted.shards[i]))

@@ -25,7 +25,7 @@ type mixtureOfExperts struct {
 }
 
 func (f *mixtureOfExperts) forward(s *step, x device.Tensor) partial {
-	terms := s.scratch.Tensor(x.Rows, len(f.experts.Subtrees)*x.Width)
+	terms := s.scratch.Tensor(x.Rows(), len(f.experts.Subtrees)*x.Width())
 	s.dev.MixExperts(terms, x, &f.norm, &f.experts)
 	return partial{terms: terms, sum: f.sum}
 }

@@ -123,8 +123,8 @@ func (m *Model) Logits(g Group, rows layout.Span) (logits []float32, stride int,
 	if m.memory == nil || m.weights.Head == nil {
 		return nil, 0, errors.New("only an open model of the last stage has logits")
 	}
-	if rows.From < 0 || rows.From > rows.To || rows.To > m.final.Rows {
-		return nil, 0, fmt.Errorf("logit rows %d to %d are not among the last step's %d", rows.From, rows.To, m.final.Rows)
+	if rows.From < 0 || rows.From > rows.To || rows.To > m.final.Rows() {
+		return nil, 0, fmt.Errorf("logit rows %d to %d are not among the last step's %d", rows.From, rows.To, m.final.Rows())
 	}
 	if err := g.Enter(fault.NoLayer, fault.Logits); err != nil {
 		return nil, 0, err
@@ -134,20 +134,20 @@ func (m *Model) Logits(g Group, rows layout.Span) (logits []float32, stride int,
 	product := m.logits.Tensor(rows.Len(), head.Width())
 	m.dev.Multiply(product, head, m.dev.Prepare(m.final.Slice(rows), m.weights.FinalNorm, head))
 	logits, err = m.dev.Read(product)
-	return logits, product.Width, err
+	return logits, product.Width(), err
 }
 
 // Hidden sets dst, of the model's hidden size, to the state after the final norm of one of the last step's logit
 // rows. Every rank of the last stage has it, in the same bits, and waits for no other.
 func (m *Model) Hidden(row int, dst []float32) error {
-	if row < 0 || row >= m.final.Rows {
-		return fmt.Errorf("logit row %d is not among the %d that this rank has of the last step", row, m.final.Rows)
+	if row < 0 || row >= m.final.Rows() {
+		return fmt.Errorf("logit row %d is not among the %d that this rank has of the last step", row, m.final.Rows())
 	}
 	if len(dst) != m.spec.Config.Hidden {
 		return fmt.Errorf("a hidden state has %d values, not %d", m.spec.Config.Hidden, len(dst))
 	}
 	m.hidden.Reset()
-	normed := m.hidden.Tensor(1, m.final.Width)
+	normed := m.hidden.Tensor(1, m.final.Width())
 	m.dev.Normalize(normed, m.final.Slice(layout.Span{From: row, To: row + 1}), m.weights.FinalNorm)
 	values, err := m.dev.Read(normed)
 	copy(dst, values)

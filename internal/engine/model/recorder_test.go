@@ -59,7 +59,7 @@ type recordedBuffer struct {
 func (b recordedBuffer) Reserve(values int) {
 	b.recorder.record(func() {
 		b.inner.Reserve(values)
-		spoiled := b.recorder.Device.Write(device.Tensor{Buffer: b.inner, Rows: values, Width: 1})
+		spoiled := b.recorder.Device.Write(device.NewTensor(b.inner, values, 1))
 		for i := range spoiled {
 			spoiled[i] = float32(math.NaN())
 		}
@@ -126,12 +126,12 @@ func (r *recorder) AddSum(x device.Tensor, parts []device.Tensor, tree *device.T
 }
 
 func (r *recorder) Prepare(x device.Tensor, norm *device.Norm, w device.Weights) device.Input {
-	return r.recordInput(x.Rows, func() device.Input { return r.Device.Prepare(inner(x), innerNorm(norm), w) })
+	return r.recordInput(x.Rows(), func() device.Input { return r.Device.Prepare(inner(x), innerNorm(norm), w) })
 }
 
 func (r *recorder) Concatenate(parts []device.Tensor, w device.Weights) device.Input {
 	parts = innerList(parts)
-	return r.recordInput(parts[0].Rows, func() device.Input { return r.Device.Concatenate(parts, w) })
+	return r.recordInput(parts[0].Rows(), func() device.Input { return r.Device.Concatenate(parts, w) })
 }
 
 func (r *recorder) Multiply(dst device.Tensor, w device.Weights, in device.Input) {

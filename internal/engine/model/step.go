@@ -66,7 +66,7 @@ func (s *step) angles(rope *device.Rope) device.Tensor {
 
 // keepWanted returns those of this rank's rows that need logits. No row moves to another rank.
 func (s *step) keepWanted(x device.Tensor) device.Tensor {
-	wanted := s.stream.Tensor(len(s.ownWanted), x.Width)
+	wanted := s.stream.Tensor(len(s.ownWanted), x.Width())
 	s.dev.Gather(wanted, x, s.ownWanted)
 	return wanted
 }

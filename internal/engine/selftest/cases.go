@@ -31,12 +31,12 @@ func products(b *bench, dtype arch.DType) {
 func norms(b *bench) {
 	const rows, size = 10, 150
 	x := b.tensor(rows, size, 3)
-	normed := b.empty(rows, x.Width)
+	normed := b.empty(rows, x.Width())
 	b.Normalize(normed, x, b.norm(size, false))
 	b.record("RMSNorm", normed)
 	b.Normalize(normed, x, b.norm(size, true))
 	b.record("LayerNorm", normed)
-	w := b.memory.Weights(b.identity(2*x.Width, 2*x.Width))
+	w := b.memory.Weights(b.identity(2*x.Width(), 2*x.Width()))
 	b.record("a concatenation", b.multiply(w, b.Concatenate([]device.Tensor{x, normed}, w)))
 }
 
@@ -95,7 +95,7 @@ func attention(b *bench) {
 	x := b.tensor(tokens, (queries+2)*dim, map[Inputs]float64{Ordinary: 1, Crafted: 20}[b.inputs])
 	heads := device.Heads{Queries: queries, Keys: 1, Cache: cache, Layer: 1, KeyNorm: b.norm(dim, false)}
 	biased := heads
-	biased.Bias, biased.QueryNorm = b.tensor(1, x.Width, 1), b.norm(dim, false)
+	biased.Bias, biased.QueryNorm = b.tensor(1, x.Width(), 1), b.norm(dim, false)
 	b.RotateAndCache(x.Slice(span(0, 16)), &biased, angles, slots[:16])
 	b.RotateAndCache(x.Slice(span(16, tokens)), &heads, angles, slots[16:])
 	b.record("the rotated heads", x)

@@ -117,7 +117,7 @@ func (b *bench) record(name string, t device.Tensor) {
 func (b *bench) empty(rows, width int) device.Tensor {
 	buffer := b.memory.Buffer()
 	buffer.Reserve(rows * width)
-	return device.Tensor{Buffer: buffer, Rows: rows, Width: width}
+	return device.NewTensor(buffer, rows, width)
 }
 
 func (b *bench) normal(scale float64) float32 { return float32(b.random.NormFloat64() * scale) }
@@ -148,7 +148,7 @@ func (b *bench) tensor(rows, size int, scale float64) device.Tensor {
 	clear(values)
 	for row := range rows {
 		for i := range size {
-			values[row*t.Width+i] = b.value(row, scale)
+			values[row*t.Width()+i] = b.value(row, scale)
 		}
 	}
 	return t

@@ -33,8 +33,8 @@ type attention struct {
 func (at *attention) Angles(dst device.Tensor, rope *device.Rope, positions []int32) {
 	at.queue.startOperation()
 	at.angles = cpu.Resize(at.angles, dst.Len())
-	for row := range dst.Rows {
-		cpu.FillAngles(at.angles[row*dst.Width:][:dst.Width], rope, positions[row])
+	for row := range dst.Rows() {
+		cpu.FillAngles(at.angles[row*dst.Width():][:dst.Width()], rope, positions[row])
 	}
 	at.queue.copy(transfer{spanOf(dst), stage(at.queue, at.angles)})
 }
@@ -42,7 +42,7 @@ func (at *attention) Angles(dst device.Tensor, rope *device.Rope, positions []in
 func (at *attention) RotateAndCache(x device.Tensor, heads *device.Heads, angles device.Tensor, slots []device.Slot) {
 	at.queue.startOperation()
 	c := heads.Cache.(*cache)
-	for rows := range chunks(x.Rows, maxGrid) {
+	for rows := range chunks(x.Rows(), maxGrid) {
 		arguments := struct {
 			beacon
 			cache                  cacheArguments
@@ -52,9 +52,9 @@ func (at *attention) RotateAndCache(x device.Tensor, heads *device.Heads, angles
 		}{
 			beacon{}, c.arguments(heads.Layer), normOf(heads.QueryNorm), normOf(heads.KeyNorm),
 			addressOf(x.Slice(rows)), addressOf(heads.Bias), addressOf(angles), stage(at.queue, slots[rows.From:rows.To]).Address,
-			uint32(heads.Queries), uint32(heads.Keys), uint32(angles.Width / 2),
+			uint32(heads.Queries), uint32(heads.Keys), uint32(angles.Width() / 2),
 		}
-		dispatch(at.queue, at.kernels.rotate, &arguments, [3]int{heads.Queries + 2*heads.Keys, rows.Len(), 1}, workOf(at.kernels, rows, x.Width))
+		dispatch(at.queue, at.kernels.rotate, &arguments, [3]int{heads.Queries + 2*heads.Keys, rows.Len(), 1}, workOf(at.kernels, rows, x.Width()))
 	}
 }
 
@@ -90,7 +90,7 @@ func (at *attention) Attend(dst, queries device.Tensor, a *device.Attention, run
 	heads := len(at.kvHeads)
 	arguments := attentionArguments{
 		cache: c.arguments(a.Layer), kvHeads: stage(at.queue, at.kvHeads).Address, queries: addressOf(queries), dst: addressOf(dst),
-		queryWidth: uint32(queries.Width), dstWidth: uint32(dst.Width), scale: 1 / float32(math.Sqrt(float64(a.HeadDim))),
+		queryWidth: uint32(queries.Width()), dstWidth: uint32(dst.Width()), scale: 1 / float32(math.Sqrt(float64(a.HeadDim))),
 	}
 	for left := at.listTokens(runs, a.Window); len(left) > 0; {
 		count, segments, work := at.fitting(left, heads, c.dim)

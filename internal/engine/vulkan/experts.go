@@ -71,32 +71,32 @@ func (m *mixture) MixExperts(dst, x device.Tensor, norm *device.Norm, e *device.
 	}
 	// Each of a token's experts has a row in the intermediate results, whose memory this bounds.
 	const maxChoices = 4096
-	for rows := range chunks(x.Rows, ceilDiv(maxChoices, e.Active)) {
+	for rows := range chunks(x.Rows(), ceilDiv(maxChoices, e.Active)) {
 		choices := m.route(x.Slice(rows), norm, e)
 		results := m.runExperts(x.Slice(rows), norm, e, tables, m.sort(choices, rows.Len()*e.Active, e))
 		arguments := struct {
 			beacon
 			choices, results, dst, edges uint64
 			width, chosen                uint32
-		}{beacon{}, choices, addressOf(results), addressOf(dst.Slice(rows)), tables.edges, uint32(x.Width), uint32(e.Active)}
-		dispatch(q, m.products.kernels.mixExperts, &arguments, [3]int{x.Width / arch.Block, len(e.Subtrees), rows.Len()}, 0)
+		}{beacon{}, choices, addressOf(results), addressOf(dst.Slice(rows)), tables.edges, uint32(x.Width()), uint32(e.Active)}
+		dispatch(q, m.products.kernels.mixExperts, &arguments, [3]int{x.Width() / arch.Block, len(e.Subtrees), rows.Len()}, 0)
 	}
 }
 
 // route returns the address of the tokens' choices.
 func (m *mixture) route(x device.Tensor, norm *device.Norm, e *device.Experts) uint64 {
 	p := m.products
-	scores := m.scores.tensor(x.Rows, e.Router.Width())
+	scores := m.scores.tensor(x.Rows(), e.Router.Width())
 	p.Multiply(scores, e.Router, p.Prepare(x, norm, e.Router))
 	arguments := struct {
 		beacon
 		scores, choices                  uint64
 		width, count, chosen, normalizes uint32
 	}{
-		beacon{}, addressOf(scores), m.choices.words(3 * x.Rows * e.Active),
-		uint32(scores.Width), uint32(e.Count), uint32(e.Active), flag(e.NormalizeRouting),
+		beacon{}, addressOf(scores), m.choices.words(3 * x.Rows() * e.Active),
+		uint32(scores.Width()), uint32(e.Count), uint32(e.Active), flag(e.NormalizeRouting),
 	}
-	dispatch(p.queue, p.kernels.route, &arguments, [3]int{x.Rows, 1, 1}, int64(x.Rows*e.Count*e.Count))
+	dispatch(p.queue, p.kernels.route, &arguments, [3]int{x.Rows(), 1, 1}, int64(x.Rows()*e.Count*e.Count))
 	return arguments.choices
 }
 
@@ -123,7 +123,7 @@ func (m *mixture) sort(choices uint64, count int, e *device.Experts) tiling {
 
 // runExperts returns a row for each choice. Those of experts that other ranks own hold arbitrary values.
 func (m *mixture) runExperts(x device.Tensor, norm *device.Norm, e *device.Experts, tables *expertTables, t tiling) device.Tensor {
-	p, expert, rows := m.products, &e.MLPs[0], x.Rows*e.Active
+	p, expert, rows := m.products, &e.MLPs[0], x.Rows()*e.Active
 	in := p.Prepare(x, norm, expert.Up).(*input)
 	projected := p.projected.tensor(rows, expert.Up.Width())
 	column := 0
@@ -132,7 +132,7 @@ func (m *mixture) runExperts(x device.Tensor, norm *device.Norm, e *device.Exper
 		column += v.width()
 	}
 	activated := p.activate(projected, expert)
-	results := m.results.tensor(rows, x.Width)
+	results := m.results.tensor(rows, x.Width())
 	t.picks = 0
 	p.multiply(results, 0, expert.Down.(*weights).views[0].viewShape, tables.down, activated, t)
 	return results

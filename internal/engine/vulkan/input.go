@@ -94,18 +94,18 @@ func normOf(n *device.Norm) normArguments {
 
 // encodeRows encodes the norm of x, or x itself, as the columns from one on.
 func encodeRows(k *kernels, to encodings, firstColumn int, x device.Tensor, norm *device.Norm) {
-	if x.Width == 0 || to.blocks == 0 {
+	if x.Width() == 0 || to.blocks == 0 {
 		return
 	}
-	for rows := range chunks(x.Rows, maxGrid) {
+	for rows := range chunks(x.Rows(), maxGrid) {
 		arguments := struct {
 			beacon
 			to                 encodings
 			norm               normArguments
 			x                  uint64
 			width, firstColumn uint32
-		}{beacon{}, to.from(rows.From), normOf(norm), addressOf(x.Slice(rows)), uint32(x.Width), uint32(firstColumn)}
-		dispatch(k.queue, k.prepare, &arguments, [3]int{rows.Len(), 1, 1}, workOf(k, rows, x.Width))
+		}{beacon{}, to.from(rows.From), normOf(norm), addressOf(x.Slice(rows)), uint32(x.Width()), uint32(firstColumn)}
+		dispatch(k.queue, k.prepare, &arguments, [3]int{rows.Len(), 1, 1}, workOf(k, rows, x.Width()))
 	}
 }
 

@@ -51,7 +51,7 @@ func (b *buffer) words(count int) uint64 {
 
 func (b *buffer) tensor(rows, width int) device.Tensor {
 	b.Reserve(rows * width)
-	return device.Tensor{Buffer: b, Rows: rows, Width: width}
+	return device.NewTensor(b, rows, width)
 }
 
 func spanOf(t device.Tensor) vk.Span {

@@ -26,17 +26,17 @@ type products struct {
 }
 
 func (p *products) Prepare(x device.Tensor, norm *device.Norm, w device.Weights) device.Input {
-	p.prepared.reset(w, x.Rows)
+	p.prepared.reset(w, x.Rows())
 	encodeRows(p.kernels, p.prepared.encodings, 0, x, norm)
 	return p.prepared
 }
 
 func (p *products) Concatenate(parts []device.Tensor, w device.Weights) device.Input {
-	p.prepared.reset(w, parts[0].Rows)
+	p.prepared.reset(w, parts[0].Rows())
 	column := 0
 	for _, part := range parts {
 		encodeRows(p.kernels, p.prepared.encodings, column, part, nil)
-		column += part.Width
+		column += part.Width()
 	}
 	return p.prepared
 }
@@ -44,7 +44,7 @@ func (p *products) Concatenate(parts []device.Tensor, w device.Weights) device.I
 func (p *products) Multiply(dst device.Tensor, w device.Weights, in device.Input) {
 	column := 0
 	for _, v := range w.(*weights).views {
-		p.multiply(dst, column, v.viewShape, v.address, in.(*input), denseTiling(v.kernels, dst.Rows))
+		p.multiply(dst, column, v.viewShape, v.address, in.(*input), denseTiling(v.kernels, dst.Rows()))
 		column += v.width()
 	}
 }
@@ -81,11 +81,11 @@ func (t tiling) kernel(k *typeKernels) (vk.Pipeline, int) {
 
 // multiply sets the columns of dst from one on. views is the address of one view, or of one for each expert.
 func (p *products) multiply(dst device.Tensor, column int, shape viewShape, views uint64, in *input, t tiling) {
-	if dst.Rows == 0 || shape.width() == 0 {
+	if dst.Rows() == 0 || shape.width() == 0 {
 		return
 	}
 	kernel, groupTiles := t.kernel(shape.kernels)
-	tileWork := max(1, shape.kernels.cost*int64(min(t.size, dst.Rows)*shape.panels*shape.blocks)*arch.Block*arch.Block)
+	tileWork := max(1, shape.kernels.cost*int64(min(t.size, dst.Rows())*shape.panels*shape.blocks)*arch.Block*arch.Block)
 	source := in.readBy(shape.kernels.packing)
 	for tiles := range chunks(t.count, int(min(max(p.queue.workLimit/tileWork, 1), maxGrid))) {
 		arguments := struct {
@@ -94,7 +94,7 @@ func (p *products) multiply(dst device.Tensor, column int, shape viewShape, view
 			dstWidth, inputBlocks, rows, firstTile, endTile uint32
 		}{
 			beacon{}, views, t.tiles, t.picks, source.codes, source.scales, addressOf(dst) + 4*uint64(column),
-			uint32(dst.Width), in.blocks, uint32(dst.Rows), uint32(tiles.From), uint32(tiles.To),
+			uint32(dst.Width()), in.blocks, uint32(dst.Rows()), uint32(tiles.From), uint32(tiles.To),
 		}
 		dispatch(p.queue, kernel, &arguments, [3]int{shape.panels, shape.sums, ceilDiv(tiles.Len(), groupTiles)}, tileWork*int64(tiles.Len()))
 	}
@@ -108,17 +108,17 @@ func (p *products) Activate(in device.Input, mlp *device.MLP) device.Input {
 }
 
 func (p *products) activate(projected device.Tensor, mlp *device.MLP) *input {
-	p.activated.reset(mlp.Down, projected.Rows)
+	p.activated.reset(mlp.Down, projected.Rows())
 	biases := p.stageBiases(mlp)
-	for rows := range chunks(projected.Rows, maxGrid) {
+	for rows := range chunks(projected.Rows(), maxGrid) {
 		arguments := struct {
 			beacon
 			to                encodings
 			projected, biases uint64
 			width, activation uint32
-		}{beacon{}, p.activated.from(rows.From), addressOf(projected.Slice(rows)), biases, uint32(projected.Width), uint32(mlp.Activation)}
+		}{beacon{}, p.activated.from(rows.From), addressOf(projected.Slice(rows)), biases, uint32(projected.Width()), uint32(mlp.Activation)}
 		grid := [3]int{ceilDiv(int(p.activated.blocks)*arch.Block, rowThreads), rows.Len(), 1}
-		dispatch(p.queue, p.kernels.activate, &arguments, grid, workOf(p.kernels, rows, projected.Width))
+		dispatch(p.queue, p.kernels.activate, &arguments, grid, workOf(p.kernels, rows, projected.Width()))
 	}
 	return p.activated
 }

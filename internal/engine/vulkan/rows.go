@@ -45,14 +45,14 @@ func (o *rowOperations) AddEmbedding(x device.Tensor, table device.Matrix, ids [
 
 func (o *rowOperations) embed(dst device.Tensor, table *matrix, ids []int32, adds bool) {
 	o.queue.startOperation()
-	for rows := range chunks(dst.Rows, maxGrid) {
+	for rows := range chunks(dst.Rows(), maxGrid) {
 		arguments := struct {
 			beacon
 			table       matrixArguments
 			ids, dst    uint64
 			width, adds uint32
-		}{beacon{}, table.arguments(), stage(o.queue, ids[rows.From:rows.To]).Address, addressOf(dst.Slice(rows)), uint32(dst.Width), flag(adds)}
-		dispatch(o.queue, table.kernels.embed, &arguments, [3]int{dst.Width / arch.Block, rows.Len(), 1}, 0)
+		}{beacon{}, table.arguments(), stage(o.queue, ids[rows.From:rows.To]).Address, addressOf(dst.Slice(rows)), uint32(dst.Width()), flag(adds)}
+		dispatch(o.queue, table.kernels.embed, &arguments, [3]int{dst.Width() / arch.Block, rows.Len(), 1}, 0)
 	}
 }
 
@@ -67,13 +67,13 @@ func (o *rowOperations) Gather(dst, src device.Tensor, picks []int32) {
 			beacon
 			dst, src, rows uint64
 			width          uint32
-		}{beacon{}, addressOf(dst.Slice(rows)), addressOf(src), stage(o.queue, picks[rows.From:rows.To]).Address, uint32(dst.Width)}
-		dispatch(o.queue, o.kernels.gather, &arguments, [3]int{ceilDiv(dst.Width, rowThreads), rows.Len(), 1}, 0)
+		}{beacon{}, addressOf(dst.Slice(rows)), addressOf(src), stage(o.queue, picks[rows.From:rows.To]).Address, uint32(dst.Width())}
+		dispatch(o.queue, o.kernels.gather, &arguments, [3]int{ceilDiv(dst.Width(), rowThreads), rows.Len(), 1}, 0)
 	}
 }
 
 func (o *rowOperations) Normalize(dst, x device.Tensor, norm *device.Norm) {
-	encodeRows(o.kernels, encodings{floats: addressOf(dst), blocks: uint32(dst.Width / arch.Block)}, 0, x, norm)
+	encodeRows(o.kernels, encodings{floats: addressOf(dst), blocks: uint32(dst.Width() / arch.Block)}, 0, x, norm)
 }
 
 // termArguments is Term in add_sum.comp.
@@ -84,10 +84,10 @@ type termArguments struct {
 
 func (o *rowOperations) AddSum(x device.Tensor, parts []device.Tensor, tree *device.Tree, bias device.Tensor) {
 	o.queue.startOperation()
-	for rows := range chunks(x.Rows, maxGrid) {
+	for rows := range chunks(x.Rows(), maxGrid) {
 		locate := func(t device.Term) termArguments {
 			part := parts[t.Part]
-			return termArguments{values: addressOf(part.Slice(rows)) + 4*uint64(t.Index*x.Width), width: uint32(part.Width)}
+			return termArguments{values: addressOf(part.Slice(rows)) + 4*uint64(t.Index*x.Width()), width: uint32(part.Width())}
 		}
 		o.terms = o.terms[:0]
 		for _, merge := range tree.Merges {
@@ -98,7 +98,7 @@ func (o *rowOperations) AddSum(x device.Tensor, parts []device.Tensor, tree *dev
 			beacon
 			x, bias, terms uint64
 			merges, width  uint32
-		}{beacon{}, addressOf(x.Slice(rows)), addressOf(bias), stage(o.queue, o.terms).Address, uint32(len(tree.Merges)), uint32(x.Width)}
-		dispatch(o.queue, o.kernels.addSum, &arguments, [3]int{ceilDiv(x.Width, rowThreads), rows.Len(), 1}, 0)
+		}{beacon{}, addressOf(x.Slice(rows)), addressOf(bias), stage(o.queue, o.terms).Address, uint32(len(tree.Merges)), uint32(x.Width())}
+		dispatch(o.queue, o.kernels.addSum, &arguments, [3]int{ceilDiv(x.Width(), rowThreads), rows.Len(), 1}, 0)
 	}
 }

@@ -37,8 +37,8 @@ func speculatorNormOf(n *device.SpeculatorNorm) [2]uint64 {
 
 // run gives each row of a tensor a workgroup.
 func (o *speculatorOperations) run(over device.Tensor, arguments speculatorArguments) {
-	arguments.width = uint32(over.Width)
-	dispatch(o.queue, o.kernels.speculator, &arguments, [3]int{over.Rows, 1, 1}, 0)
+	arguments.width = uint32(over.Width())
+	dispatch(o.queue, o.kernels.speculator, &arguments, [3]int{over.Rows(), 1, 1}, 0)
 }
 
 func (o *speculatorOperations) AddScaled(dst, x device.Tensor, scale float32) {
@@ -59,7 +59,7 @@ func (o *speculatorOperations) AdvanceLSTM(state, cell device.Tensor, gates devi
 }
 
 func (o *speculatorOperations) ArgMax(best []int32, x device.Tensor, count int) error {
-	found := o.best.tensor(x.Rows, 1)
+	found := o.best.tensor(x.Rows(), 1)
 	o.run(x, speculatorArguments{operation: argMax, dst: addressOf(found), x: addressOf(x), size: uint32(count)})
 	values, err := read(o.queue, found)
 	copy(bytesOf(best), bytesOf(values))

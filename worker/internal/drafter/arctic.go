@@ -150,7 +150,7 @@ func (a *arctic) start(batch []int, states [][]float32) (state, cell device.Tens
 			scale = cpu.InverseRMS(states[i]) / math.Sqrt2
 		}
 		for col, value := range states[i] {
-			values[row*state.Width+col] = scale * value
+			values[row*state.Width()+col] = scale * value
 		}
 	}
 	return state, cell
@@ -170,7 +170,7 @@ func (a *arctic) advance(s *stage, state, cell device.Tensor, tokens []int32) de
 			Output: a.multiply(s.projections[2], previous),
 			Cell:   a.multiply(s.projections[3], previous),
 		}
-		state = a.perStage.Tensor(cell.Rows, cell.Width)
+		state = a.perStage.Tensor(cell.Rows(), cell.Width())
 		a.dev.AdvanceLSTM(state, cell, gates, embedded, &s.LSTM)
 		return state
 	}
