@@ -2,6 +2,7 @@ package survival
 
 import (
 	"context"
+	"encoding/json"
 	"math/rand/v2"
 	"strings"
 	"sync/atomic"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/e2e/internal/rig"
+	"github.com/lockstep/lockstep/internal/report"
 )
 
 // costlyClients is how many costly requests are open at a time.
@@ -116,6 +118,22 @@ func BenchmarkCostlyRequests(b *testing.B) {
 	b.ReportMetric(float64(memoryOf(b, s.PID, peakResident))/mebibyte, "coordinator-peak-MiB")
 	b.ReportMetric(s.Metric("lockstep_request_memory_limit_bytes")/mebibyte, "budget-MiB")
 	b.Log(costly)
+	logSlowestSteps(s)
+}
+
+// logSlowestSteps shows whether a long gap was the worker's or the coordinator's.
+func logSlowestSteps(s *rig.Server) {
+	_, text := s.Get("/debug/steps?slowest=3")
+	var slowest report.Steps
+	check(s.T, json.Unmarshal([]byte(text), &slowest))
+	for _, step := range slowest.Steps {
+		var computing report.Micros
+		for _, rank := range step.Ranks {
+			computing = max(computing, rank.End-rank.Start)
+		}
+		s.T.Logf("step %d of %d tokens in %d chunks took %v, of which a rank worked for %v",
+			step.Number, step.Tokens, len(step.Requests), (step.Done - step.Sent).Duration(), computing.Duration())
+	}
 }
 
 // reportBelow reports a figure, which must be under its bound. It is logged too, since a benchmark that fails
