@@ -62,6 +62,9 @@ func (c *Cluster) hear(beat *wire.Beat) {
 		}
 		return
 	}
+	if m.isOutdated(beat) {
+		return
+	}
 	if beat.Epoch != m.Beat.Epoch || beat.Ready != m.Beat.Ready || beat.Trouble != nil && m.Beat.Trouble == nil {
 		c.isDue = true
 	}

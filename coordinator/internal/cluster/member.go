@@ -40,6 +40,8 @@ type member struct {
 	// notBefore is when its backoff ends.
 	notBefore time.Time
 
+	// hasSkippedBeat is set if its last heartbeat was outdated.
+	hasSkippedBeat bool
 	isProbed bool
 	// isPortOpen is as seen from here when it joined.
 	isPortOpen bool
@@ -59,6 +61,13 @@ func (m *member) release(now time.Time) {
 	m.assignment = nil
 	m.orderedAt = time.Time{}
 	m.fencedAt = now
+}
+
+// isOutdated reports a heartbeat that a later one has overtaken, as can happen when a worker moves to another NATS node.
+// Two in a row mean that its clock was set back instead.
+func (m *member) isOutdated(beat *wire.Beat) bool {
+	m.hasSkippedBeat = beat.SentAt < m.Beat.SentAt && !m.hasSkippedBeat
+	return m.hasSkippedBeat
 }
 
 // hasTakenUpRank reports whether its last heartbeat is from the epoch to which it is assigned.
