@@ -39,7 +39,7 @@ func TestManyChoicesOfLongPromptsAreAdmittedByBytes(t *testing.T) {
 	const requests = 100
 	for i := range requests {
 		prompts := list(8, func(j int) []int { return rig.Tokens(8*i+j, 8000) })
-		costly.start(completions, encode(object{"prompt": prompts, "n": 128, "max_tokens": 16, "ignore_eos": true}))
+		costly.start(encode(object{"prompt": prompts, "n": 128, "max_tokens": 16, "ignore_eos": true}))
 	}
 	rig.Eventually(t, rig.Patience, "most are refused", func() bool { return t.Failed() || costly.count(busy) > requests/2 })
 	others.awaitAnswers()
@@ -54,7 +54,7 @@ func TestHugeTextsAreTokenizedWithinTheBudget(t *testing.T) {
 	costly := newCrowd(s)
 	body := encode(object{"prompt": strings.Repeat("a", 8_000_000), "truncate_prompt_tokens": 8, "max_tokens": 1})
 	for range 10 {
-		costly.start(completions, body)
+		costly.start(body)
 	}
 	costly.clients.Wait()
 	others.stop()

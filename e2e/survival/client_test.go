@@ -109,9 +109,9 @@ func newCrowd(s *rig.Server) *crowd {
 	return c
 }
 
-// start sends a request in the background.
-func (c *crowd) start(route, body string) {
-	c.clients.Go(func() { c.send(c.present, "a request to "+route, route, body) })
+// start sends a completion request in the background.
+func (c *crowd) start(body string) {
+	c.clients.Go(func() { c.send(c.present, "a completion request", completions, body) })
 }
 
 // send counts the outcome of a request, and fails the test if that is a failure.

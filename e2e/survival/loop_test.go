@@ -22,7 +22,7 @@ func TestCostlyGrammarHoldsOnlyItsOwnRequest(t *testing.T) {
 			others := startBystanders(s)
 			costly := newCrowd(s)
 			request := everyPlace.With(fields).With(object{"max_tokens": 200, "guided_regex": manyStates(200)})
-			costly.start(completions, encode(request))
+			costly.start(encode(request))
 			awaitRunning(s, costly)
 			others.awaitAnswers()
 			costly.leave()
@@ -55,7 +55,7 @@ func TestNoRequestHoldsAGroupWhileOthersWait(t *testing.T) {
 			s := rig.Serve(t, tiny(t), c.flags)
 			want := s.InTurn(smallRequest)
 			costly := newCrowd(s)
-			costly.start(completions, encode(everyPlace.With(object{"max_tokens": 8000, "ignore_eos": true})))
+			costly.start(encode(everyPlace.With(object{"max_tokens": 8000, "ignore_eos": true})))
 			rig.Eventually(t, rig.Patience, "the group is full", func() bool { return costly.ended() > 0 || c.isFull(s) })
 			rig.Same(t, s.InTurn(smallRequest), want)
 			if status := s.Status(); status.Running+status.Waiting < 256 {

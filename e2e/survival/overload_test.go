@@ -55,7 +55,7 @@ func BenchmarkTenfoldLoad(b *testing.B) {
 	sent := 0
 	for elapsed := time.Duration(0); elapsed < *duration && !b.Failed(); elapsed = time.Since(start) {
 		for ; float64(sent) < rate*elapsed.Seconds(); sent++ {
-			c.start(completions, heavyRequest(sent))
+			c.start(heavyRequest(sent))
 		}
 		minute := &minutes[elapsed/time.Minute]
 		*minute = max(*minute, float64(memoryOf(b, s.PID, resident))/mebibyte)
