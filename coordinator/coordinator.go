@@ -13,8 +13,8 @@ import (
 	"github.com/lockstep/lockstep/coordinator/internal/budget"
 	"github.com/lockstep/lockstep/coordinator/internal/deploy"
 	"github.com/lockstep/lockstep/coordinator/internal/observe"
-	"github.com/lockstep/lockstep/coordinator/internal/page"
 	"github.com/lockstep/lockstep/coordinator/internal/served"
+	"github.com/lockstep/lockstep/coordinator/internal/statuspage"
 	"github.com/lockstep/lockstep/internal/host"
 	"github.com/lockstep/lockstep/internal/report"
 	"github.com/lockstep/lockstep/internal/telemetry/logqueue"
@@ -87,7 +87,7 @@ func run(ctx context.Context, cfg *Config) error {
 		Names: cfg.ServedNames, Root: cfg.Model, MaxModelLen: kv.Context, Vocab: m.Config.Vocab,
 		Longest: func() int { return int(w.longest.Load()) },
 		APIKeys: cfg.APIKeys, AllowedOrigins: cfg.AllowedOrigins, Version: host.Version(), Log: cfg.Log,
-		Metrics: observer.Metrics(), Page: page.Handler(),
+		Metrics: observer.Metrics(), Page: statuspage.Handler(),
 		Debug: observer.DebugRoutes(e.onLoop, func() report.Status { return describe(e.loop, cfg.MaxQueue) }),
 	})
 	return port.serve(ctx, routes, memory, e.loop)

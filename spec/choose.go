@@ -126,6 +126,7 @@ func (p *Policy) offer(q *Stream) {
 		if q.allow != nil && usable > 0 {
 			usable = q.allow(g.tokens[:usable])
 		}
+		// The offers of the best guess so far lie from first to rival. This guess's follow them, and the worse of the two are cut out.
 		rival, chance, expected := len(p.offers), 1.0, 0.0
 		for i := range usable {
 			chance *= q.acceptance[d].of(g, i)

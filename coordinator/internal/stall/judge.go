@@ -156,17 +156,18 @@ func (g *Group) idleFor(r *Rank, since time.Time) time.Duration {
 	return g.withNATS(r, min(r.HeardAt.Sub(r.ProgressAt), r.HeardAt.Sub(since)))
 }
 
+// stuck finds a rank that is heard but makes no progress, though it has work and waits for nobody.
 func (g *Group) stuck() *fault.Error {
 	for i, r := range g.Ranks {
 		beat := &r.Beat
 		switch idle := g.idleFor(r, g.FormedAt); {
 		case idle < g.Timeout || beat.Trouble != nil:
+			// It moves, or has said itself what is wrong.
 		case beat.Epoch != g.Epoch:
 			return g.lost(i, "it does not take up its rank")
 		case !beat.Ready && g.deafFor(r) >= g.deafAfter():
 			return g.lost(i, "")
-		case !beat.Ready && (beat.Phase != fault.Link || idle >= linkTime),
-			beat.Received > beat.Finished && beat.WaitingFor == fault.NoRank:
+		case isLoading(beat, idle) || isComputing(beat):
 			err := g.blame(i, fault.Stuck, "for "+seconds(idle))
 			err.Site = beat.Site
 			return err
@@ -175,6 +176,15 @@ func (g *Group) stuck() *fault.Error {
 		}
 	}
 	return nil
+}
+
+// isLoading gives a rank that links to its peers the time that its own attempt may take.
+func isLoading(beat *wire.Beat, idle time.Duration) bool {
+	return !beat.Ready && (beat.Phase != fault.Link || idle >= linkTime)
+}
+
+func isComputing(beat *wire.Beat) bool {
+	return beat.Received > beat.Finished && beat.WaitingFor == fault.NoRank
 }
 
 // deadlocked finds a step in which every rank has finished or waits, so that a frame must be missing.

@@ -1,5 +1,5 @@
-// Package page is the status page: one document that polls the debug routes.
-package page
+// Package statuspage is the status page: one document that polls the debug routes.
+package statuspage
 
 import (
 	"crypto/sha256"
