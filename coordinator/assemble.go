@@ -121,7 +121,10 @@ func closeWorld(w *world) {
 func stopEngine(e *engine) {
 	e.loop.world.end(dispatch.ErrShuttingDown)
 	if e.watchdog.stuck.Load() == nil {
-		<-e.loop.stopped
+		select {
+		case <-e.loop.stopped:
+		case <-time.After(e.watchdog.stallTimeout):
+		}
 	}
 	closeWorld(e.loop.world)
 }

@@ -113,7 +113,8 @@ func (c *Config) drill(m *served.Model) (*drill.Drill, error) {
 func (c *Config) clusterSettings(m *served.Model, kv deploy.KV, b *bus.Bus) cluster.Settings {
 	return cluster.Settings{
 		Topology: c.topology(), KV: kv, MemoryUtilization: c.MemoryUtilization, MaxWorkers: deploy.MaxWorkers,
-		Model: m, ModelName: c.Model,
+		StepBytes: m.StepBytes(c.MaxStepTokens),
+		Model:     m, ModelName: c.Model,
 		Assignment: wire.Assignment{
 			Config: m.Config, Quantization: m.Quantization, Digest: m.Digest, Stamp: m.Stamp, TracesEndpoint: c.TracesEndpoint,
 		},

@@ -107,7 +107,9 @@ func (c *controller) handle(ctx context.Context, event session.Event) (next sess
 // A worker that has not been admitted has nothing else to do.
 func (c *controller) sayHello(ctx context.Context) session.Event {
 	hello := c.hello
-	hello.FreeBytes = c.FreeBytes() + c.runner.LoadedBytes()
+	if c.GPU == nil {
+		hello.FreeBytes = host.FreeBytes() + c.runner.LoadedBytes()
+	}
 	reply, err := c.control.Request(ctx, wire.HelloSubject, wire.Encode(hello), session.HelloTimeout)
 	if err != nil {
 		return session.HelloFailed{NoCoordinator: errors.Is(err, transport.ErrNoListener)}

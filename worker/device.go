@@ -38,6 +38,9 @@ func (w *worker) openDevice() error {
 	described := w.GPU.Describe()
 	w.hello.Device = fmt.Sprintf("%s (%s)", chosen[0], described.Model)
 	w.hello.HasOwnMemory = !described.IsSoftware && !described.IsIntegrated
+	w.hello.MaxLayerBytes = described.LargestPiece
+	// Every hello gives this figure from before any load, so that a new coordinator plans the pages that are already there.
+	w.hello.FreeBytes = described.FreeBytes
 	w.Log.Info("the GPU has passed its self-test", "device", w.hello.Device, "kernels", w.GPU.Kernels)
 	return nil
 }

@@ -40,6 +40,8 @@ type Hello struct {
 	Device string `json:"device,omitempty"`
 	// HasOwnMemory says that the device's memory is not the host's.
 	HasOwnMemory bool `json:"has_own_memory,omitempty"`
+	// MaxLayerBytes bounds the memory of one layer's pages, unless it is zero.
+	MaxLayerBytes int64 `json:"max_layer_bytes,omitempty"`
 	// DeviceFailure says why the GPU that the worker was told to use cannot serve.
 	DeviceFailure string `json:"device_failure,omitempty"`
 }

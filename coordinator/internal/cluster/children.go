@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/coordinator/internal/deploy"
+	"github.com/lockstep/lockstep/internal/wire"
 )
 
 // A server gives up when one worker has failed to start this often: at once if it has never been ready,
@@ -83,10 +84,12 @@ type children struct {
 	slots  []*child
 	// byID has those with a process.
 	byID map[string]*child
+	// gpuBytes has the most free memory that any of them has seen on each GPU.
+	gpuBytes map[string]int64
 }
 
 func newChildren(s *scope, r *roster) children {
-	all := children{scope: s, roster: r, byID: map[string]*child{}}
+	all := children{scope: s, roster: r, byID: map[string]*child{}, gpuBytes: map[string]int64{}}
 	seats := s.Topology.Seats()
 	for slot := range s.Topology.LocalWorkers {
 		c := &child{slot: slot}
@@ -213,4 +216,18 @@ func (all *children) isTestingGPU(g *group) bool {
 	return slices.ContainsFunc(all.slots, func(c *child) bool {
 		return c.seat != nil && c.seat.Group == g.index && all.Topology.HasGPU(c.slot) && (c.member == nil || c.member.state == welcomed)
 	})
+}
+
+// withOwnShare gives a local worker on a GPU its even share of that GPU's memory. What it finds free itself depends
+// on whether the others on that GPU have loaded yet.
+func (all *children) withOwnShare(h *wire.Hello) *wire.Hello {
+	c := all.byID[h.Worker]
+	if c == nil || !all.Topology.HasGPU(c.slot) || all.Topology.Sharing(c.slot) == 1 {
+		return h
+	}
+	device := all.Topology.Device(c.slot)
+	all.gpuBytes[device] = max(all.gpuBytes[device], h.FreeBytes)
+	shared := *h
+	shared.FreeBytes = all.gpuBytes[device] / int64(all.Topology.Sharing(c.slot))
+	return &shared
 }

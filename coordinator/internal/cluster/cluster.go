@@ -33,7 +33,9 @@ type Settings struct {
 	KV       deploy.KV
 	// MemoryUtilization is the share of its free memory that a worker on another host may fill.
 	MemoryUtilization float64
-	MaxWorkers        int
+	// StepBytes is kept free on a GPU, for a step's activations.
+	StepBytes  int64
+	MaxWorkers int
 
 	Model     Model
 	ModelName string
@@ -54,6 +56,7 @@ type Settings struct {
 // Model is what forming a group needs to know of the model.
 type Model interface {
 	Bytes(l layout.Layout, rank int) (weights, page int64)
+	LayerPageBytes(l layout.Layout, rank int) int64
 	DrafterFor(l layout.Layout, rank int, local bool) *wire.Drafter
 	MissingTypes(known []string) []string
 }

@@ -18,6 +18,7 @@ const gib = 1 << 30
 type eightB struct{}
 
 func (eightB) Bytes(layout.Layout, int) (weights, page int64)    { return 8 * gib, 2 << 20 }
+func (eightB) LayerPageBytes(layout.Layout, int) int64           { return 64 << 10 }
 func (eightB) DrafterFor(layout.Layout, int, bool) *wire.Drafter { return nil }
 func (eightB) MissingTypes([]string) []string                    { return nil }
 
@@ -26,7 +27,7 @@ func join(hello wire.Hello, kv deploy.KV) (refusal string, assignment *wire.Assi
 	now := new(stall.Clock).Read(time.Unix(1e9, 0))
 	c := New(Settings{
 		Topology: deploy.Topology{Layouts: []layout.Layout{layout.Single()}, Decoders: 1},
-		KV:       kv, MemoryUtilization: 0.9, MaxWorkers: 1, Model: eightB{}, StallTimeout: time.Second,
+		KV:       kv, MemoryUtilization: 0.9, StepBytes: gib * 3 / 2, MaxWorkers: 1, Model: eightB{}, StallTimeout: time.Second,
 	}, now)
 	hello.Worker, hello.Proof = "w", wire.Proof("", "w")
 	hello.OldestProtocol, hello.Protocol, hello.Arithmetic = wire.OldestProtocol, wire.Protocol, arch.ArithmeticVersion
@@ -52,11 +53,12 @@ func TestPagesFollowTheDevicesMemory(t *testing.T) {
 		kv    deploy.KV
 		pages int
 	}{
-		"a GPU fills its share":            {wire.Hello{Device: "vulkan:0", HasOwnMemory: true, FreeBytes: 80 * gib}, byDefault, 64 * 512},
-		"unless a flag says otherwise":     {wire.Hello{Device: "vulkan:0", HasOwnMemory: true, FreeBytes: 80 * gib}, byFlag, 600},
-		"a small one takes only its share": {wire.Hello{Device: "vulkan:0", HasOwnMemory: true, FreeBytes: 10 * gib}, byDefault, 512},
-		"an integrated one leaves memory":  {wire.Hello{Device: "vulkan:0", FreeBytes: 80 * gib}, byDefault, 2048},
-		"a CPU reserves without taking":    {wire.Hello{FreeBytes: 10 * gib}, byDefault, 2048},
+		"a GPU fills its share":              {wire.Hello{Device: "vulkan:0", HasOwnMemory: true, FreeBytes: 80 * gib}, byDefault, 64 * 512},
+		"unless a flag says otherwise":       {wire.Hello{Device: "vulkan:0", HasOwnMemory: true, FreeBytes: 80 * gib}, byFlag, 600},
+		"a small one leaves room for a step": {wire.Hello{Device: "vulkan:0", HasOwnMemory: true, FreeBytes: 11 * gib}, byDefault, 768},
+		"a layer fits one allocation":        {wire.Hello{Device: "vulkan:0", HasOwnMemory: true, FreeBytes: 80 * gib, MaxLayerBytes: gib}, byDefault, 16384},
+		"an integrated one leaves memory":    {wire.Hello{Device: "vulkan:0", FreeBytes: 80 * gib}, byDefault, 2048},
+		"a CPU reserves without taking":      {wire.Hello{FreeBytes: 10 * gib}, byDefault, 2048},
 	} {
 		if refusal, assignment := join(c.hello, c.kv); assignment == nil || assignment.Pages != c.pages {
 			t.Errorf("%s: got %+v (%s), want %d pages", name, assignment, refusal, c.pages)
@@ -67,7 +69,7 @@ func TestPagesFollowTheDevicesMemory(t *testing.T) {
 func TestUnfitGPUIsRefusedInTheHandshake(t *testing.T) {
 	for want, hello := range map[string]wire.Hello{
 		"failed its self-test": {DeviceFailure: "vulkan:0 failed its self-test", FreeBytes: 80 * gib},
-		"6.0 GiB of memory":    {Device: "vulkan:0", HasOwnMemory: true, FreeBytes: 6 * gib},
+		"9.0 GiB of memory free and the smallest rank needs 9.5 GiB": {Device: "vulkan:0", HasOwnMemory: true, FreeBytes: 9 * gib},
 	} {
 		if refusal, assignment := join(hello, deploy.KV{Longest: 8192}); assignment != nil || !strings.Contains(refusal, want) {
 			t.Errorf("got %q, want %q", refusal, want)

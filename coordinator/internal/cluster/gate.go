@@ -49,9 +49,9 @@ func (g *gate) objection(h *wire.Hello) string {
 			h.Digest, g.Assignment.Digest, g.ModelName)
 	case h.Role == wire.PrefillRole && !g.Topology.HasPrefill():
 		return "the worker has --role prefill and the coordinator no prefill group: leave that out, or serve with --prefill-replicas"
-	case h.FreeBytes < leastBytes:
+	case g.seating.room(h) < leastBytes:
 		return fmt.Sprintf("the worker has %s of memory free and the smallest rank needs %s: free some, or use --quantization, "+
-			"a lower --max-model-len or a smaller share in --tensor-split", host.Size(h.FreeBytes), host.Size(leastBytes))
+			"a lower --max-model-len, or a smaller share in --tensor-split or --n-gpu-layers", host.Size(h.FreeBytes), host.Size(leastBytes+h.FreeBytes-g.seating.room(h)))
 	case known == nil && len(g.roster.members) >= g.MaxWorkers:
 		return fmt.Sprintf("the coordinator already has its limit of %d workers", g.MaxWorkers)
 	case known != nil && (known.hello.PID != h.PID || known.hello.Host != h.Host):

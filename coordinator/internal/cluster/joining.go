@@ -10,7 +10,7 @@ import (
 )
 
 func (c *Cluster) greet(e Hello) {
-	h := e.Hello
+	h := c.children.withOwnShare(e.Hello)
 	objection := c.gate.objection(h)
 	c.emit(SendWelcome{e.Reply, wire.Welcome{Session: c.Session, Refusal: objection}})
 	c.isDue = true

@@ -7,6 +7,7 @@ import (
 	"github.com/lockstep/lockstep/coordinator/internal/deploy"
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/layout"
+	"github.com/lockstep/lockstep/internal/wire"
 )
 
 // seating matches workers to ranks, by their memory and by the weights that they hold.
@@ -24,6 +25,14 @@ func (s *seating) bytesNeeded(shape layout.Layout, rank int) int64 {
 	}
 	weights, page := s.Model.Bytes(shape, rank)
 	return weights + int64(arch.PagesFor(tokens))*page
+}
+
+// room is the most memory that a worker can give to weights and pages.
+func (s *seating) room(h *wire.Hello) int64 {
+	if h.HasGPU() {
+		return max(0, h.FreeBytes-s.StepBytes)
+	}
+	return h.FreeBytes
 }
 
 // leastBytes is what the smallest rank needs. The groups of one kind have one layout, so the first and the last stand for all.
@@ -59,7 +68,7 @@ func (s *seating) fill(g *group, shape layout.Layout, left []*member) []*member 
 		for rank := range ranks {
 			needed := s.bytesNeeded(shape, rank)
 			fits := func(m *member) bool {
-				return (!onlyAtHome || m.home == rank && m.group == g) && m.hello.FreeBytes >= needed
+				return (!onlyAtHome || m.home == rank && m.group == g) && s.room(&m.hello) >= needed
 			}
 			if i := slices.IndexFunc(left, fits); ranks[rank] == nil && i >= 0 {
 				ranks[rank] = left[i]
@@ -72,17 +81,17 @@ func (s *seating) fill(g *group, shape layout.Layout, left []*member) []*member 
 
 // capacity is how many pages a worker can hold as a rank.
 func (s *seating) capacity(m *member, shape layout.Layout, rank int) int {
-	usable := m.hello.FreeBytes
+	usable := s.room(&m.hello)
 	// A local worker's share of the host's memory is in the plan already.
 	if m.child == nil || m.hello.HasGPU() {
-		share := s.MemoryUtilization
-		if m.child != nil {
-			share /= float64(s.Topology.Sharing(m.child.slot))
-		}
-		usable = max(s.bytesNeeded(shape, rank), int64(share*float64(usable)))
+		share := int64(s.MemoryUtilization * float64(m.hello.FreeBytes))
+		usable = max(s.bytesNeeded(shape, rank), min(usable, share))
 	}
 	weights, page := s.Model.Bytes(shape, rank)
 	pages := int((usable - weights) / page)
+	if limit := m.hello.MaxLayerBytes; limit > 0 {
+		pages = min(pages, int(limit/s.Model.LayerPageBytes(shape, rank)))
+	}
 	// Nothing else has a use for a GPU's own memory.
 	if m.hello.HasOwnMemory && s.KV.IsDefault {
 		return pages

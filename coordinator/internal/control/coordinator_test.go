@@ -51,6 +51,7 @@ type savedPages struct {
 type facts struct{}
 
 func (facts) Bytes(layout.Layout, int) (weights, page int64)    { return 1 << 20, 1 << 10 }
+func (facts) LayerPageBytes(layout.Layout, int) int64           { return 1 << 10 }
 func (facts) DrafterFor(layout.Layout, int, bool) *wire.Drafter { return nil }
 func (facts) MissingTypes([]string) []string                    { return nil }
 func (facts) HasRoom(int) bool                                  { return true }

@@ -35,7 +35,7 @@ type (
 		LookUp
 		Pages, DraftPages [][]byte
 	}
-	// Saved says that the pages which a step saves have reached the cache, or never will.
+	// Saved says that the pages which an epoch's steps up to one save have reached the cache, or never will.
 	Saved struct{ Epoch, Step uint64 }
 	// Recalled brings a record that this or another coordinator has Learned.
 	Recalled struct{ Record []byte }

@@ -116,7 +116,7 @@ func (f *fleet) found(e Found) {
 
 func (f *fleet) saved(e Saved) {
 	if r := f.byEpoch[e.Epoch]; r != nil {
-		r.forgetSaves(func(s pendingSave) bool { return s.step == e.Step })
+		r.forgetSaves(func(s pendingSave) bool { return s.step <= e.Step })
 	}
 }
 

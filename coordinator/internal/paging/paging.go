@@ -15,6 +15,9 @@ import (
 	"github.com/lockstep/lockstep/kvcache"
 )
 
+// Past this many bytes of pages that are not whole yet, the oldest are given up.
+const maxPendingBytes = 512 << 20
+
 // Pager saves and finds one model's pages.
 type Pager struct {
 	Cache *kvcache.Cache
@@ -33,6 +36,15 @@ func (p *Pager) Expect(step dispatch.SendStep) {
 	p.saving = append(p.saving, &assembly{
 		epoch: step.Frame.Epoch, step: step.Frame.Number, sentAt: time.Now(), layout: step.Layout, saves: step.Saves,
 	})
+	// A rank that falls behind skips saves, whose other parts would else pile up here.
+	pending := 0
+	for i, a := range slices.Backward(p.saving) {
+		pending += len(a.saves) * p.Model.WholePageBytes
+		if pending > maxPendingBytes && a.sentAt.Before(p.saving[len(p.saving)-1].sentAt) {
+			p.saving = slices.Delete(p.saving, 0, i+1)
+			return
+		}
+	}
 }
 
 // Save takes one rank's part of a step's pages, and stores the pages once all parts are there. It reports whether the step
@@ -69,10 +81,11 @@ func (p *Pager) find(part *wire.Saved) *assembly {
 	return nil
 }
 
+// forget also drops the earlier steps of the epoch. Ranks send their parts in order, so those will never be whole.
 func (p *Pager) forget(done *assembly) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.saving = slices.DeleteFunc(p.saving, func(a *assembly) bool { return a == done })
+	p.saving = slices.DeleteFunc(p.saving, func(a *assembly) bool { return a.epoch == done.epoch && a.step <= done.step })
 }
 
 // LookUp fetches the leading pages that the stores have, and a draft model's pages for the same tokens.
@@ -83,8 +96,8 @@ func (p *Pager) LookUp(ctx context.Context, e dispatch.LookUp) dispatch.Found {
 	if !p.Model.HasDraftModel() || len(found.Pages) == 0 {
 		return found
 	}
-	missing := len(e.Lookup.Keys) - len(found.Pages)
-	keys := make([]pages.Key, max(0, len(e.Lookup.DraftKeys)-missing))
+	useful := e.Lookup.First + len(found.Pages) - e.Lookup.FirstDraft
+	keys := make([]pages.Key, max(0, min(useful, len(e.Lookup.DraftKeys))))
 	for i := range keys {
 		keys[i] = p.Model.DraftKey(e.Lookup.DraftKeys[i])
 	}

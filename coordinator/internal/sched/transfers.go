@@ -26,8 +26,10 @@ type Lookup struct {
 	// Keys are those of the pages from the one numbered First.
 	Keys  []pages.Key
 	First int
-	// DraftKeys are those of the pages that a draft model lacks, up to the last of Keys.
-	DraftKeys []pages.Key
+	// DraftKeys are those of the first pages that a draft model lacks, from the one numbered FirstDraft. They are no more
+	// than a lookup's worth, and end no later than Keys.
+	DraftKeys  []pages.Key
+	FirstDraft int
 	// IsHandedOver says that the pages are worth waiting for, however fast they could be computed.
 	IsHandedOver bool
 
@@ -91,10 +93,12 @@ func (s *Scheduler) startLookups(step *Step, budget Budget) {
 		}
 		first := q.planned / arch.PageTokens
 		end := min(q.reusablePages(), first+budget.LookupPages)
+		firstDraft := q.seen / arch.PageTokens
 		r.asked = end - first
 		room -= r.asked
 		step.Lookups = append(step.Lookups, Lookup{
-			Sequence: q, Keys: q.keys(first, end), First: first, DraftKeys: q.keys(q.seen/arch.PageTokens, end),
+			Sequence: q, Keys: q.keys(first, end), First: first,
+			DraftKeys: q.keys(firstDraft, min(end, firstDraft+budget.LookupPages)), FirstDraft: firstDraft,
 			IsHandedOver: q.isHandedOver, admission: q.admissions,
 		})
 	}

@@ -49,6 +49,10 @@ type Description struct {
 	Model, Driver            string
 	IsSoftware, IsIntegrated bool
 	TotalBytes, FreeBytes    int64
+	// LargestPiece bounds the bytes of one matrix, and of one layer's pages.
+	LargestPiece int64
+	// UUID is the same for one card under two drivers.
+	UUID [16]byte
 	// Problem says why the kernels cannot run on it, if they cannot.
 	Problem string
 }

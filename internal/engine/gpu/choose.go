@@ -114,12 +114,13 @@ func (c Chooser) usable(asked string, from, count int) (names []string) {
 	return append(names, slices.Repeat([]string{CPU}, count-len(names))...)
 }
 
-// realGPUs leaves out software drivers, and also integrated GPUs if there is any other.
+// realGPUs leaves out software drivers, a card's second driver, and also integrated GPUs if there is any other.
 func realGPUs(all []device.Description) []int {
 	var discrete, integrated []int
 	for number, d := range all {
+		isTwin := d.UUID != [16]byte{} && slices.ContainsFunc(all[:number], func(other device.Description) bool { return other.UUID == d.UUID })
 		switch {
-		case d.IsSoftware:
+		case d.IsSoftware || isTwin:
 		case d.IsIntegrated:
 			integrated = append(integrated, number)
 		default:

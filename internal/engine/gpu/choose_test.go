@@ -23,6 +23,7 @@ func TestChoose(t *testing.T) {
 		{"auto", 1, []device.Description{software, integrated}, "vulkan:1", ""},
 		{"auto", 3, []device.Description{discrete}, "vulkan:0 cpu cpu", "fewer usable GPUs"},
 		{"auto", 1, []device.Description{inexact, discrete}, "vulkan:1", "a GPU is not used"},
+		{"auto", 2, []device.Description{{UUID: [16]byte{1}}, {UUID: [16]byte{1}}, {UUID: [16]byte{2}}}, "vulkan:0 vulkan:2", ""},
 		{"cuda", 1, []device.Description{software}, "cpu", "--device cuda has no effect"},
 		{"CUDA1,CUDA0", 2, []device.Description{integrated, discrete, discrete}, "vulkan:2 vulkan:1", ""},
 		{"Vulkan0", 1, []device.Description{software}, "cpu", "has no effect"},

@@ -46,7 +46,10 @@ var Adapters = sync.OnceValues(func() (adapters []Adapter, err error) {
 // Describe reads what the driver says of the device now.
 func (a Adapter) Describe() device.Description {
 	p := a.physical
-	d := device.Description{Model: p.Name, Driver: p.Driver, IsSoftware: p.Kind == vk.Software, IsIntegrated: p.Kind == vk.Integrated}
+	d := device.Description{
+		Model: p.Name, Driver: p.Driver, UUID: p.UUID, LargestPiece: p.MaxAllocation,
+		IsSoftware: p.Kind == vk.Software, IsIntegrated: p.Kind == vk.Integrated,
+	}
 	if len(p.Lacks) > 0 {
 		d.Problem = "it lacks " + strings.Join(p.Lacks, ", ")
 		return d

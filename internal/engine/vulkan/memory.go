@@ -36,7 +36,7 @@ type buffer struct {
 
 func (b *buffer) Reserve(values int) {
 	if size := 4 * int64(values); size > b.span.Size {
-		size = max(size, b.span.Size+b.span.Size/2)
+		size = max(size, min(b.span.Size+b.span.Size/2, b.pool.queue.dev.MaxAllocation))
 		b.pool.giveBack(b.span, onDevice)
 		b.pool.giveBack(b.shadow, onHost)
 		*b = buffer{pool: b.pool, span: b.pool.take(size, onDevice)}

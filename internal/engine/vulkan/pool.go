@@ -3,9 +3,11 @@
 package vulkan
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/lockstep/lockstep/internal/engine/vulkan/internal/vk"
+	"github.com/lockstep/lockstep/internal/host"
 )
 
 // place says whose memory something is in.
@@ -51,6 +53,10 @@ func (p *pool) take(size int64, at place) vk.Span {
 }
 
 func (p *pool) allocate(size int64, at place) vk.Span {
+	if limit := p.queue.dev.MaxAllocation; size > limit {
+		p.queue.fail(fmt.Errorf("its driver allows %s in one piece, and %s is needed: use --quantization, more tensor-parallel ranks "+
+			"or a lower --max-num-batched-tokens", host.Size(limit), host.Size(size)))
+	}
 	if p.queue.err == nil {
 		a, err := p.queue.dev.Allocate(size, at == onHost)
 		if err == nil {

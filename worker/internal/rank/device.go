@@ -19,8 +19,8 @@ func (r *Resources) device() device.Device {
 	return r.GPU.Queued
 }
 
-// FreeBytes is the free memory of the worker's device.
-func (r *Resources) FreeBytes() int64 {
+// freeBytes is the free memory of the worker's device.
+func (r *Resources) freeBytes() int64 {
 	if r.GPU == nil {
 		return host.FreeBytes()
 	}

@@ -84,12 +84,7 @@ func (r *Runner) LoadedBytes() int64 {
 	if r.share.model == nil {
 		return 0
 	}
-	spec := r.share.spec
-	// A GPU's pages take their memory at once, and the host's only as they are used.
-	if r.resources.GPU != nil {
-		return spec.WeightBytes() + int64(spec.Pages)*spec.PageBytes()
-	}
-	return spec.WeightBytes()
+	return r.share.spec.WeightBytes()
 }
 
 // Close ends the running epoch, waits for it, and frees the weights.

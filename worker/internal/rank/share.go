@@ -38,7 +38,7 @@ func (s *share) loadModel(ctx context.Context, spec arch.Spec, a *wire.Assignmen
 		return nil
 	}
 	s.unload()
-	if need, free := spec.WeightBytes(), s.sources.FreeBytes(); need > free {
+	if need, free := spec.WeightBytes(), s.sources.freeBytes(); need > free {
 		return fmt.Errorf("its share of the weights needs %s of memory and %s is free: use --quantization, more ranks or a smaller model",
 			host.Size(need), host.Size(free))
 	}

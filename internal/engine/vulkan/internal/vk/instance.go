@@ -5,6 +5,7 @@ package vk
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"unsafe"
 
@@ -67,6 +68,10 @@ type Physical struct {
 	Name, Driver string
 	Kind         Kind
 	Vendor       uint32
+	// UUID is the same for one card under two drivers.
+	UUID [16]byte
+	// MaxAllocation is the size of the largest buffer.
+	MaxAllocation int64
 	// Lacks lists what kernels need and the device does not have.
 	Lacks      []string
 	HasFloat64 bool
@@ -142,9 +147,26 @@ func (p *Physical) readProperties() bool {
 		name, info [256]byte
 		_          uint32
 	}{header: header{1000196000, unsafe.Pointer(controls)}}
-	properties.next = unsafe.Pointer(driver)
+	// VkPhysicalDeviceIDProperties, VkPhysicalDeviceMaintenance3Properties and VkPhysicalDeviceMaintenance4Properties.
+	identity := &struct {
+		header
+		uuid [16]byte
+		_    [32]byte
+	}{header: header{1000071004, unsafe.Pointer(driver)}}
+	allocations := &struct {
+		header
+		_       uint32
+		largest uint64
+	}{header: header{1000168000, unsafe.Pointer(identity)}}
+	buffers := &struct {
+		header
+		largest uint64
+	}{header: header{1000413001, unsafe.Pointer(allocations)}}
+	properties.next = unsafe.Pointer(buffers)
 	call("vkGetPhysicalDeviceProperties2", p.handle, uintptr(unsafe.Pointer(properties)))
 	p.Driver = fmt.Sprintf("%s %s", unix.ByteSliceToString(driver.name[:]), unix.ByteSliceToString(driver.info[:]))
+	p.UUID = identity.uuid
+	p.MaxAllocation = int64(min(allocations.largest, buffers.largest, math.MaxInt64))
 	p.KeepsSignedZeros = controls.signedZeros[1] != 0
 	p.KeepsSubnormals = controls.subnormals[1] != 0
 	p.RoundsToEven = controls.toEven[1] != 0
