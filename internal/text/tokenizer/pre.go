@@ -24,6 +24,7 @@ const (
 
 	llama3Pattern = contractions + `|` + lead + `\p{L}+|\p{N}{1,3}|` + symbols + `[\r\n]*|` + spaces
 	qwen2Pattern  = contractions + `|` + lead + `\p{L}+|\p{N}|` + symbols + `[\r\n]*|` + spaces
+	qwen35Pattern = contractions + `|` + lead + `[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|` + spaces
 	tekkenPattern = lead + upper + `*` + lower + `+|` + lead + upper + `+` + lower + `*|\p{N}|` + symbols + `[\r\n/]*|` + spaces
 	gpt4oPattern  = lead + upper + `*` + lower + `+` + contractions + `?|` + lead + upper + `+` + lower + `*` + contractions +
 		`?|\p{N}{1,3}|` + symbols + `[\r\n/]*|` + spaces
@@ -44,6 +45,7 @@ var pres = map[string]pre{
 	"llama-bpe llama3 falcon3": {patterns: []string{llama3Pattern}, ignoreMerges: true, addBOS: true},
 	"smaug-bpe dbrx":           {patterns: []string{llama3Pattern}},
 	"qwen2 deepseek-r1-qwen":   {patterns: []string{qwen2Pattern}},
+	"qwen35":                   {patterns: []string{qwen35Pattern}},
 	"tekken pixtral":           {patterns: []string{tekkenPattern}, ignoreMerges: true, addBOS: true},
 	"gpt-4o":                   {patterns: []string{gpt4oPattern}},
 	"seed-coder":               {patterns: []string{seedPattern}},
