@@ -41,8 +41,8 @@ func requests(maxTokens int) (all []rig.Request) {
 	return all
 }
 
-func onCPU(t *testing.T, model, flags string, all ...rig.Request) []rig.Answer {
-	s := rig.Serve(t, model, rig.Reference+" --device cpu "+flags)
+func onCPU(t *testing.T, model string, all ...rig.Request) []rig.Answer {
+	s := rig.Serve(t, model, rig.Reference+" --device cpu -q q8_0")
 	defer s.Kill()
 	return s.InTurn(all...)
 }
@@ -75,13 +75,13 @@ func TestRealModelGivesTheCPUsBits(t *testing.T) {
 	asked := rig.Request{"prompt": "The capital of France is", "max_tokens": 6, "temperature": 0, "logprobs": 5}
 	s := rig.Serve(t, model, "-q q8_0 --device "+name+patient)
 	expectDevices(t, s, name)
-	rig.Same(t, s.InTurn(asked), onCPU(t, model, "-q q8_0", asked))
+	rig.Same(t, s.InTurn(asked), onCPU(t, model, asked))
 	s.NoStall()
 }
 
 func TestMixedRanksGiveOneCPURanksBits(t *testing.T) {
 	name, model := theGPU(t), modeltest.Tiny(t, modeltest.Shape{})
-	want := onCPU(t, model, "-q q8_0", requests(12)...)
+	want := onCPU(t, model, requests(12)...)
 	for flags, devices := range map[string][]string{
 		"-tp 2 --device " + name + ",cpu": {name, "cpu"},
 		"-pp 2 --device " + name + ",cpu": {name, "cpu"},
@@ -108,7 +108,7 @@ func TestAutoNeverTakesASoftwareDriver(t *testing.T) {
 func TestPagesThatOneDeviceStoredTheOtherRestores(t *testing.T) {
 	name, model := theGPU(t), modeltest.Tiny(t, modeltest.Shape{})
 	asked := requests(8)[2]
-	want := onCPU(t, model, "-q q8_0", asked)
+	want := onCPU(t, model, asked)
 	for _, devices := range [][2]string{{name, "cpu"}, {"cpu", name}} {
 		flags := "-q q8_0 --kv-store file://" + filepath.Join(t.TempDir(), "pages") + patient + "--device "
 		writer := rig.Serve(t, model, flags+devices[0])
@@ -126,7 +126,7 @@ func TestPagesThatOneDeviceStoredTheOtherRestores(t *testing.T) {
 func TestNeuralDraftersRunOnTheGPU(t *testing.T) {
 	name, model := theGPU(t), modeltest.Tiny(t, modeltest.Shape{})
 	asked := rig.Request{"prompt": rig.Tokens(1, 20), "max_tokens": 150, "ignore_eos": true, "temperature": 0, "logit_bias": map[string]int{"97": 100}}
-	want := onCPU(t, model, "-q q8_0", asked)
+	want := onCPU(t, model, asked)
 	for method, drafter := range map[string]string{
 		"draft_model": modeltest.Tiny(t, modeltest.Shape{Layers: 1}), "arctic": modeltest.EchoSpeculator(t, 96, 512),
 	} {
@@ -142,7 +142,7 @@ func TestNeuralDraftersRunOnTheGPU(t *testing.T) {
 
 func TestStreamsOutliveTheirGPUOnACPUSpare(t *testing.T) {
 	name, model := theGPU(t), modeltest.Tiny(t, modeltest.Shape{})
-	want := onCPU(t, model, "-q q8_0", requests(30)...)
+	want := onCPU(t, model, requests(30)...)
 	for action, cause := range map[string]fault.Cause{"gpu-hang": fault.Stuck, "gpu-lost": fault.DeviceFailed} {
 		t.Run(action, func(t *testing.T) {
 			s := rig.Serve(t, model, "-q q8_0 --local-workers 2 --device "+name+",cpu --stall-timeout 5s --num-gpu-blocks-override 64 "+

@@ -42,7 +42,7 @@ type member struct {
 
 	// hasSkippedBeat is set if its last heartbeat was outdated.
 	hasSkippedBeat bool
-	isProbed bool
+	isProbed       bool
 	// isPortOpen is as seen from here when it joined.
 	isPortOpen bool
 	clock      clockEstimate

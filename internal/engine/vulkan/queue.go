@@ -133,8 +133,16 @@ type beacon struct {
 	dispatch, _ uint32
 }
 
-// dispatch records a kernel, which takes about so many multiply-adds. The arguments must start with a beacon.
-func dispatch[Arguments any](q *queue, kernel vk.Pipeline, arguments *Arguments, grid [3]int, work int64) {
+func (b *beacon) set(to beacon) { *b = to }
+
+// withBeacon is a pointer to arguments that start with a beacon.
+type withBeacon[Arguments any] interface {
+	*Arguments
+	set(beacon)
+}
+
+// dispatch records a kernel, which takes about so many multiply-adds.
+func dispatch[A any, Pointer withBeacon[A]](q *queue, kernel vk.Pipeline, arguments Pointer, grid [3]int, work int64) {
 	if grid[0]*grid[1]*grid[2] == 0 {
 		return
 	}
@@ -143,8 +151,8 @@ func dispatch[Arguments any](q *queue, kernel vk.Pipeline, arguments *Arguments,
 		return
 	}
 	q.progress.recorded++
-	*(*beacon)(unsafe.Pointer(arguments)) = beacon{reached: q.progress.beacon.Address, dispatch: q.progress.recorded}
-	q.dev.Dispatch(b.body, kernel, bytesOf(unsafe.Slice(arguments, 1)), grid)
+	arguments.set(beacon{reached: q.progress.beacon.Address, dispatch: q.progress.recorded})
+	q.dev.Dispatch(b.body, kernel, bytesOf(unsafe.Slice((*A)(arguments), 1)), grid)
 	b.body.Barrier()
 	q.counts.Dispatches++
 	b.dispatches++
