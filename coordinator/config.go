@@ -40,7 +40,7 @@ type Config struct {
 	GenerationOverrides string
 	// ChatTemplateKwargs is --default-chat-template-kwargs, a JSON object.
 	ChatTemplateKwargs string
-	// ToolCallParser is hermes or llama3_json. Default: what the chat template implies.
+	// ToolCallParser is hermes, llama3_json, qwen3_coder or qwen3_xml. Default: what the chat template implies.
 	ToolCallParser string
 	// ReasoningParser "none" leaves reasoning in the content. Default: <think> tags are read.
 	ReasoningParser string

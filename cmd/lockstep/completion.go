@@ -37,7 +37,7 @@ var completeStore = cobra.FixedCompletions([]string{"memory://", "file:///", "je
 func completionOf(flag *pflag.Flag) cobra.CompletionFunc {
 	choices := map[string][]string{
 		"quantization": arch.Quantizations(), "load-format": loadFormats, "generation-config": {"auto", "vllm"},
-		"tool-call-parser": {"hermes", "llama3_json"}, "reasoning-parser": {"none", "deepseek_r1", "qwen3"},
+		"tool-call-parser": {"hermes", "llama3_json", "qwen3_coder", "qwen3_xml"}, "reasoning-parser": {"none", "deepseek_r1", "qwen3"},
 		"collectives": {"auto", "nats", "direct"}, "role": {"decode", "prefill"}, "endpoint": {"completions", "chat"},
 		"log-format": {"text", "json"}, "log-level": {"debug", "info", "warn", "error"}, "host": {"127.0.0.1", "0.0.0.0"},
 	}[flag.Name]

@@ -93,7 +93,7 @@ func (f *serveFlags) addRequestFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&f.GenerationConfig, "generation-config", "auto", "whose sampling defaults hold: auto for the model's, vllm for none, or a `folder`")
 	flags.Var((*jsonObject)(&f.GenerationOverrides), "override-generation-config", "defaults for temperature, top_p and the like; max_new_tokens caps every request")
 	flags.Var((*jsonObject)(&f.ChatTemplateKwargs), "default-chat-template-kwargs", "the chat template's variables, where a request does not set them")
-	flags.StringVar(&f.ToolCallParser, "tool-call-parser", "", "hermes or llama3_json (default: as the chat template implies)")
+	flags.StringVar(&f.ToolCallParser, "tool-call-parser", "", "hermes, llama3_json, qwen3_coder or qwen3_xml (default: as the chat template implies)")
 	flags.StringVar(&f.ReasoningParser, "reasoning-parser", "", "none leaves <think> blocks in the content; deepseek_r1 and qwen3 are the default")
 	countVar(flags, &f.MaxLogprobs, "max-logprobs", 20, "most logprobs that a request may ask for at each token")
 	flags.Int64Var(&f.seed, "seed", 0, "`N` from which requests without a seed get theirs, so that a run can be repeated (default: random)")

@@ -33,14 +33,16 @@ type Defaults struct {
 	variables []generate.Variable
 }
 
-var callFormats = map[string]reply.CallFormat{"hermes": reply.Hermes, "llama3_json": reply.Llama}
+var callFormats = map[string]*reply.CallFormat{
+	"hermes": reply.Hermes, "llama3_json": reply.Llama, "qwen3_coder": reply.QwenXML, "qwen3_xml": reply.QwenXML,
+}
 
 // NewDefaults needs no model, so that a mistake is known before a download.
 func NewDefaults(o Options) (d Defaults, err error) {
 	switch {
-	case o.ToolCallParser != "" && callFormats[o.ToolCallParser] == reply.NoCalls:
-		return d, fmt.Errorf("--tool-call-parser %q is not supported: use %s, or leave it out, and the format follows from the chat template",
-			o.ToolCallParser, strings.Join(slices.Sorted(maps.Keys(callFormats)), " or "))
+	case o.ToolCallParser != "" && callFormats[o.ToolCallParser] == nil:
+		return d, fmt.Errorf("--tool-call-parser %q is not supported: use one of %s, or leave it out, and the format follows from the chat template",
+			o.ToolCallParser, strings.Join(slices.Sorted(maps.Keys(callFormats)), ", "))
 	case !slices.Contains([]string{"", "none", "deepseek_r1", "qwen3"}, o.ReasoningParser):
 		return d, fmt.Errorf("--reasoning-parser %q is not supported: use deepseek_r1 or qwen3, which read <think> tags, or none", o.ReasoningParser)
 	case o.MaxLogprobs < 0 || o.MaxLogprobs > mostLogprobs:

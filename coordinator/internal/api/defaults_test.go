@@ -57,13 +57,13 @@ func TestChosenParsersReadTheReply(t *testing.T) {
 
 func TestBadDefaultsAreNamed(t *testing.T) {
 	for want, options := range map[string]api.Options{
-		"top_p must be":         {GenerationOverrides: `{"top_p":2}`},
-		"num_beams is not one":  {GenerationOverrides: `{"num_beams":2}`},
-		"ignore_eos must be":    {GenerationOverrides: `{"ignore_eos":"yes"}`},
-		"kwargs: messages":      {ChatTemplateKwargs: `{"messages":[]}`},
-		"hermes or llama3_json": {ToolCallParser: "pythonic"},
-		"--reasoning-parser":    {ReasoningParser: "granite"},
-		"--max-logprobs":        {MaxLogprobs: 5000},
+		"top_p must be":                               {GenerationOverrides: `{"top_p":2}`},
+		"num_beams is not one":                        {GenerationOverrides: `{"num_beams":2}`},
+		"ignore_eos must be":                          {GenerationOverrides: `{"ignore_eos":"yes"}`},
+		"kwargs: messages":                            {ChatTemplateKwargs: `{"messages":[]}`},
+		"hermes, llama3_json, qwen3_coder, qwen3_xml": {ToolCallParser: "pythonic"},
+		"--reasoning-parser":                          {ReasoningParser: "granite"},
+		"--max-logprobs":                              {MaxLogprobs: 5000},
 	} {
 		if _, err := api.NewDefaults(options); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%+v: got %v, want %q", options, err, want)

@@ -83,11 +83,11 @@ func (c *compiler) cachedPattern(pattern string, anywhere bool) (a automaton, er
 // root compiles the document. Where a schema contains itself, its node is needed before it is known whether it matches
 // anything, and how it begins. So the first pass assumes that it matches nothing, and each further pass assumes what
 // the one before found, until the assumptions hold.
-func (c *compiler) root() *node {
+func (c *compiler) root(top func(*compiler, *schema) *node) *node {
 	s := c.parse(c.document, nil, "#")
 	for c.err == nil {
 		c.previous, c.built, c.recursions = c.built, map[string]*node{}, map[string]*node{}
-		root, settled := c.value(s), true
+		root, settled := top(c, s), true
 		for key, recursion := range c.recursions {
 			settled = settled && recursion.first == c.built[key].first
 			if recursion != nothing {
@@ -157,7 +157,7 @@ func (c *compiler) ofTypes(b branch, allowed types) *node {
 		options = append(options, c.number(b, allowed&fractionType == 0))
 	}
 	if allowed&objectType != 0 {
-		options = append(options, c.object(b))
+		options = append(options, c.members(b, jsonNotation{c}))
 	}
 	if allowed&arrayType != 0 {
 		options = append(options, c.array(b))
@@ -171,23 +171,30 @@ func (c *compiler) ofTypes(b branch, allowed types) *node {
 	return either(options...)
 }
 
-func (c *compiler) jsonString(b branch) *node {
-	length := noBounds
-	var automata []automaton
+// stringRules returns the automata that a branch's strings must all be in, and the bounds on their length.
+func (c *compiler) stringRules(b branch) (automata []automaton, length bounds) {
+	length = noBounds
 	for _, s := range b.parts {
 		length, automata = length.and(s.length), append(automata, s.automata...)
 		pattern, known := formats[s.format]
 		if !known && s.format != "" {
-			return c.refuse(s, `the "format" %.60q is not supported`, s.format)
+			c.refuse(s, `the "format" %.60q is not supported`, s.format)
+			return nil, length
 		}
 		if pattern != "" {
 			a, err := c.cachedPattern(pattern, false)
 			if err != nil {
-				return c.refuse(s, `"format": %v`, err)
+				c.refuse(s, `"format": %v`, err)
+				return nil, length
 			}
 			automata = append(automata, a)
 		}
 	}
+	return automata, length
+}
+
+func (c *compiler) jsonString(b branch) *node {
+	automata, length := c.stringRules(b)
 	a, how := anyString, asAnyJSON
 	if len(automata) > 0 {
 		a, how = automata[0], asJSON

@@ -30,23 +30,23 @@ func (b brackets) enclose(entries *node, mayBeEmpty bool) *node {
 func (b brackets) around(entries []*node) *node {
 	list := nothing
 	for _, entry := range slices.Backward(entries) {
-		list = followed(entry, list, list == nothing)
+		list = followed(entry, comma, list, list == nothing)
 	}
 	return b.enclose(list, len(entries) == 0)
 }
 
-// followed matches an entry and then, after a comma, more.
-func followed(entry, more *node, mayStop bool) *node {
+// followed matches an entry and then, after a separator, more.
+func followed(entry, separator, more *node, mayStop bool) *node {
 	if mayStop {
-		return pair(entry, optional(pair(comma, more)))
+		return pair(entry, optional(pair(separator, more)))
 	}
-	return sequence(entry, comma, more)
+	return sequence(entry, separator, more)
 }
 
 // several matches an entry from least to most times, and at least once.
-func several(entry *node, least, most int) *node {
+func several(entry, separator *node, least, most int) *node {
 	least, most = fewer(least, most)
-	return pair(entry, repeat(pair(comma, entry), least, most))
+	return pair(entry, repeat(pair(separator, entry), least, most))
 }
 
 func member(name, value *node) *node { return sequence(name, colon, value) }
@@ -58,18 +58,23 @@ type selection struct {
 	required     []bool
 	extra        *node
 	count        bounds
+	separator    *node
 	lastRequired int
 	memo         map[[2]int]*node
 }
 
-func (s *selection) in(b brackets) *node {
+func (s *selection) in(b brackets) *node { return b.enclose(s.joinedBy(comma)) }
+
+// joinedBy matches one or more entries, and reports whether there may also be none.
+func (s *selection) joinedBy(separator *node) (entries *node, mayBeEmpty bool) {
+	s.separator = separator
 	s.memo, s.lastRequired = map[[2]int]*node{}, -1
 	for i, required := range s.required {
 		if required {
 			s.lastRequired = i
 		}
 	}
-	return b.enclose(s.from(0, 0), s.mayStop(0, 0))
+	return s.from(0, 0), s.mayStop(0, 0)
 }
 
 func (s *selection) mayStop(next, taken int) bool {
@@ -93,9 +98,9 @@ func (s *selection) from(next, taken int) *node {
 	case next == len(s.entries) && taken+1 < s.count.least: // extra names may repeat, so they count as one
 		return nothing
 	case next == len(s.entries):
-		return several(s.extra, 1, most)
+		return several(s.extra, s.separator, 1, most)
 	}
-	n := followed(s.entries[next], s.from(next+1, taken+1), s.mayStop(next+1, taken+1))
+	n := followed(s.entries[next], s.separator, s.from(next+1, taken+1), s.mayStop(next+1, taken+1))
 	if !s.required[next] {
 		n = either(n, s.from(next+1, taken))
 	}
@@ -137,7 +142,27 @@ func (c *compiler) objectShape(b branch) objectShape {
 	return shape
 }
 
-func (c *compiler) object(b branch) *node {
+// A notation is a way to write an object. Names and values must satisfy all of their schemas.
+type notation interface {
+	declared(name string, values []*schema) *node
+	extra(name, values []*schema) *node
+	list(members *selection) *node
+}
+
+type jsonNotation struct{ c *compiler }
+
+func (n jsonNotation) declared(name string, values []*schema) *node {
+	return member(literal(quoteJSON(name)), n.c.value(values...))
+}
+
+func (n jsonNotation) extra(name, values []*schema) *node {
+	return member(n.c.value(name...), n.c.value(values...))
+}
+
+func (jsonNotation) list(members *selection) *node { return members.in(objectBrackets) }
+
+// members matches the objects of a branch.
+func (c *compiler) members(b branch, written notation) *node {
 	shape := c.objectShape(b)
 	if c.err != nil || shape.count.least > shape.count.most {
 		return nothing
@@ -158,24 +183,24 @@ func (c *compiler) object(b branch) *node {
 	members := selection{compiler: c, extra: nothing, count: shape.count}
 	var validNames *node
 	if nameRules != nil {
-		validNames = c.propertyName(nameRules, nil)
+		validNames = c.value(c.propertyName(nameRules, nil)...)
 	}
 	for _, name := range shape.names {
 		entry := nothing
 		if c.spend(4+len(b.parts)*(1+len(name)/4096)) && (validNames == nil || c.matches(validNames, quoteJSON(name))) {
-			entry = member(literal(quoteJSON(name)), c.value(b.property(name)...))
+			entry = written.declared(name, b.property(name))
 		}
 		members.entries, members.required = append(members.entries, entry), append(members.required, shape.required[name])
 	}
 	if shape.open {
-		members.extra = c.extraMember(b, shape.names, nameRules)
+		members.extra = written.extra(c.extraMember(b, shape.names, nameRules))
 	}
-	return members.in(objectBrackets)
+	return written.list(&members)
 }
 
-func (c *compiler) extraMember(b branch, declared []string, nameRules []*schema) *node {
+// extraMember returns the schemas of the name and the value of a property that is not declared.
+func (c *compiler) extraMember(b branch, declared []string, nameRules []*schema) (name, values []*schema) {
 	var names []automaton
-	var values []*schema
 	for _, s := range b.parts {
 		if s.patterned != nil {
 			names, values = append(names, s.patterned.names), append(values, s.patterned.schema)
@@ -186,13 +211,13 @@ func (c *compiler) extraMember(b branch, declared []string, nameRules []*schema)
 	if len(declared) > 0 {
 		names = append(names, c.allBut(declared))
 	}
-	return member(c.propertyName(nameRules, names), c.value(values...))
+	return c.propertyName(nameRules, names), values
 }
 
-func (c *compiler) propertyName(rules []*schema, automata []automaton) *node {
+func (c *compiler) propertyName(rules []*schema, automata []automaton) []*schema {
 	s := c.newSchema(nil, "propertyNames")
 	s.constrains, s.typed, s.types, s.hinted, s.automata = true, true, stringType, stringType, automata
-	return c.value(append(slices.Clip(rules), s)...)
+	return append(slices.Clip(rules), s)
 }
 
 func (c *compiler) array(b branch) *node {
@@ -215,10 +240,10 @@ func (c *compiler) array(b branch) *node {
 		left -= fixed
 	}
 	if left > 0 {
-		list = several(c.value(b.item(fixed)...), count.least-fixed, left)
+		list = several(c.value(b.item(fixed)...), comma, count.least-fixed, left)
 	}
 	for i := min(fixed, count.most) - 1; i >= 0 && c.spend(4+len(b.parts)); i-- {
-		list = followed(c.value(b.item(i)...), list, i+1 >= count.least)
+		list = followed(c.value(b.item(i)...), comma, list, i+1 >= count.least)
 	}
 	return arrayBrackets.enclose(list, count.least == 0)
 }

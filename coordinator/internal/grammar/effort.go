@@ -34,6 +34,11 @@ func (e Effort) Bytes(sourceBytes int) int64 {
 
 // JSONSchema is like the function of that name. It also returns the effort spent.
 func (e Effort) JSONSchema(source string) (*Grammar, Effort, error) {
+	return e.schema(source, func(c *compiler, s *schema) *node { return c.value(s) })
+}
+
+// schema compiles a document, whose outermost value is written as top has it.
+func (e Effort) schema(source string, top func(*compiler, *schema) *node) (*Grammar, Effort, error) {
 	if len(source) > MaxSchemaBytes {
 		return nil, 0, fmt.Errorf("the schema has %d bytes, over the limit of %d", len(source), MaxSchemaBytes)
 	}
@@ -43,7 +48,7 @@ func (e Effort) JSONSchema(source string) (*Grammar, Effort, error) {
 	}
 	return e.compile(func(c *compiler) (*Grammar, error) {
 		c.document, c.documentHash = document, hashOf(source)
-		return c.finish(c.root(), "no JSON value satisfies the schema")
+		return c.finish(c.root(top), "no JSON value satisfies the schema")
 	})
 }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
 	"github.com/lockstep/lockstep/coordinator/internal/budget"
@@ -24,7 +23,7 @@ const (
 type compiler struct {
 	payer
 	vocabulary *vocabulary
-	callFormat reply.CallFormat
+	callFormat *reply.CallFormat
 
 	sentBytes int
 	spent     grammar.Effort
@@ -46,7 +45,7 @@ func (c *compiler) start(r *Request, tools *Tools) (state *grammar.State, isWhol
 	}
 	if hasCalls && err == nil {
 		owner = tools.Field
-		calls, err = c.calls(tools)
+		calls, err = callsGrammar(c, tools)
 	}
 	if err := cmp.Or(err, c.check(r, owner)); err != nil {
 		return nil, false, err
@@ -126,6 +125,9 @@ func (c *compiler) try(constraint *Constraint, effort grammar.Effort) (g *gramma
 
 // build copies the texts that a grammar may keep, so that it does not keep the body that they are a part of.
 func build(constraint *Constraint, effort grammar.Effort) (*grammar.Grammar, grammar.Effort, error) {
+	if constraint.elements != nil {
+		return buildElements(constraint, effort)
+	}
 	switch constraint.Kind {
 	case AnyObject:
 		return grammar.JSONObject(), 0, nil
@@ -140,55 +142,4 @@ func build(constraint *Constraint, effort grammar.Effort) (*grammar.Grammar, gra
 		g, err := grammar.Choice(cloneAll(constraint.Options))
 		return g, grammar.Effort(constraint.SentBytes), err
 	}
-}
-
-// calls matches one or more calls, written as the model's own template would write them.
-func (c *compiler) calls(tools *Tools) (*grammar.Grammar, error) {
-	if len(tools.Callable) > grammar.MaxAlternatives {
-		return nil, tools.Field.errorf("has more than the %d items that a grammar can choose among", grammar.MaxAlternatives)
-	}
-	var options []*grammar.Grammar
-	var before, after, between string
-	for _, t := range tools.Callable {
-		arguments, err := c.compile(cmp.Or(t.Arguments, &Constraint{Kind: AnyObject}))
-		if err != nil {
-			return nil, err
-		}
-		before, after, between = callFrame(c.callFormat, t.Name)
-		options = append(options, grammar.Sequence(grammar.Literal(before), arguments))
-	}
-	call := grammar.Sequence(grammar.Alternatives(options...), grammar.Literal(after))
-	if tools.IsSingle {
-		return call, nil
-	}
-	return grammar.Sequence(call, grammar.Repeat(grammar.Sequence(grammar.Literal(between), call), 0, grammar.Unbounded)), nil
-}
-
-// amidText lets a reply be any text, but holds whatever starts like a call to the calls' grammar.
-func amidText(calls *grammar.Grammar, format reply.CallFormat) *grammar.Grammar {
-	if format == reply.Llama {
-		return grammar.Alternatives(calls, textWithoutBrace())
-	}
-	return grammar.Sequence(textWithoutTag(), grammar.Repeat(calls, 0, 1))
-}
-
-var textWithoutBrace = sync.OnceValue(func() *grammar.Grammar { return mustRegex(`\s*(?:[^{\s](?s:.*))?`) })
-
-// textWithoutTag matches text in which no "<" is followed by the rest of the opening tag.
-var textWithoutTag = sync.OnceValue(func() *grammar.Grammar {
-	rest := reply.CallOpen[1:]
-	pattern := `(?:[^<>][^<]*)?`
-	for i := len(rest) - 2; i >= 0; i-- {
-		letter := rest[i : i+1]
-		pattern = `(?:[^<` + letter + `][^<]*|` + letter + pattern + `)?`
-	}
-	return mustRegex(`[^<]*(?:<` + pattern + `)*`)
-})
-
-func mustRegex(pattern string) *grammar.Grammar {
-	g, err := grammar.Regex(pattern)
-	if err != nil {
-		panic(err)
-	}
-	return g
 }

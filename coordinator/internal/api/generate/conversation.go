@@ -52,6 +52,8 @@ type Tool struct {
 	Name string
 	// Definition is JSON in the shape of OpenAI's chat route, which is the one that templates expect.
 	Definition string
+	// Parameters is the JSON schema within it, and may be empty.
+	Parameters string
 	// Arguments is nil unless they must match a schema.
 	Arguments *Constraint
 }

@@ -10,23 +10,29 @@ import (
 
 // dialect is what a chat template knows, judged from its source.
 type dialect struct {
-	calls reply.CallFormat
+	calls *reply.CallFormat
 	// If the template knows no tools, they and their history are written into the messages, in the Hermes format.
 	knowsTools bool
 	// If the template has no such role, a developer speaks as the system.
 	hasDeveloper bool
 }
 
-func dialectOf(template *chat.Template, chosen reply.CallFormat) dialect {
+func dialectOf(template *chat.Template, chosen *reply.CallFormat) dialect {
 	if template == nil {
 		return dialect{}
 	}
 	has := func(text string) bool { return strings.Contains(template.Source(), text) }
 	d := dialect{calls: reply.Hermes, hasDeveloper: has(`'developer'`) || has(`"developer"`)}
+	xml := reply.QwenXML
 	switch {
-	case !has("tool_calls") || has("[TOOL_CALLS]") || has("<function="):
-		// No parser reads those two formats.
-	case chosen != reply.NoCalls:
+	case !has("tool_calls") || has("[TOOL_CALLS]"):
+		// No parser reads Mistral's format.
+	case chosen == xml || chosen == nil && has(xml.Open) && has(xml.Function.Start) && has(xml.Parameter.Start):
+		d.calls = xml
+		d.knowsTools = true
+	case has(xml.Function.Start):
+		// The template would ask for calls that the parser in use does not read.
+	case chosen != nil:
 		d.calls = chosen
 		d.knowsTools = true
 	case has(reply.CallOpen):
@@ -65,14 +71,6 @@ func (d dialect) translate(c *Conversation) (messages []Message, tools json.RawM
 	return messages, tools
 }
 
-// callFrame returns the text around a call's arguments, and between two calls.
-func callFrame(format reply.CallFormat, name string) (before, after, between string) {
-	if format == reply.Llama {
-		return `{"name": ` + quote(name) + `, "parameters": `, "}", "; "
-	}
-	return reply.CallOpen + "\n" + `{"name": ` + quote(name) + `, "arguments": `, "}\n" + reply.CallClose, "\n"
-}
-
 // spellOutCalls writes calls into their message's text, and each run of results into one user message.
 func spellOutCalls(messages []Message) (plain []Message) {
 	var results []string
@@ -95,7 +93,7 @@ func spellOutCalls(messages []Message) (plain []Message) {
 			lines = append(lines, m.Content)
 		}
 		for _, call := range m.Calls {
-			before, after, _ := callFrame(reply.Hermes, call.Function.Name)
+			before, after := reply.Hermes.Frame(call.Function.Name, quote(call.Function.Name))
 			lines = append(lines, before+string(call.Function.Arguments)+after)
 		}
 		m.Content = strings.Join(lines, "\n")

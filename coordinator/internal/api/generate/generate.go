@@ -44,8 +44,8 @@ type Config struct {
 	Seed *int64
 	// Variables are the template's, where a request does not give them.
 	Variables []Variable
-	// CallFormat overrides the format that the template suggests, unless it is reply.NoCalls.
-	CallFormat reply.CallFormat
+	// CallFormat overrides the format that the template suggests, unless it is nil.
+	CallFormat *reply.CallFormat
 	// KeepsThinking leaves reasoning in the content.
 	KeepsThinking bool
 }
@@ -62,7 +62,7 @@ type Generator struct {
 // New returns a generator.
 func New(cfg Config) *Generator {
 	d := dialectOf(cfg.Template, cfg.CallFormat)
-	if cfg.CallFormat != reply.NoCalls && cfg.CallFormat != d.calls {
+	if cfg.CallFormat != nil && cfg.CallFormat != d.calls {
 		cfg.Log.Warn("--tool-call-parser has no effect: the chat template knows no tools, so they are described to the model in the hermes format")
 	}
 	return &Generator{config: cfg, vocabulary: newVocabulary(&cfg), renderer: renderer{cfg.Template, d, cfg.Variables}}
@@ -152,8 +152,8 @@ func (g *Generator) prepareConversation(j *Job, p *prompter, c *compiler) (*gram
 	if tools.Choice != NoTool {
 		j.syntax.Calls = g.renderer.dialect.calls
 		j.syntax.SingleCall = tools.IsSingle
-		for _, t := range tools.Callable {
-			j.syntax.Tools = append(j.syntax.Tools, strings.Clone(t.Name))
+		if j.syntax.Tools, err = signaturesOf(p.payer, tools.Callable, j.syntax.Calls); err != nil {
+			return nil, err
 		}
 	}
 	j.prompts, err = p.prompts([]Source{{Field: conversation.Field, IsText: true, Text: text}})

@@ -3,6 +3,7 @@ package generate
 import (
 	"fmt"
 
+	"github.com/lockstep/lockstep/coordinator/internal/grammar"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/wire"
 )
@@ -142,4 +143,7 @@ type Constraint struct {
 	SentBytes int
 	// Field holds the source, and Owner is the field that asked for a constraint.
 	Field, Owner Field
+
+	// elements is set for the arguments of a call that is not written as JSON.
+	elements *grammar.Elements
 }

@@ -29,6 +29,7 @@ func readTools(body field.Object) *toolSet {
 		fields := readFunction(outer)
 		t := generate.Tool{Name: readLabel(fields.Get("name").Required()), Definition: item.Raw()}
 		f := function{fields.Get("parameters").Object().Value, fields.Get("strict").Bool(false)}
+		t.Parameters = f.parameters.Raw()
 		if _, isKnown := set.functions[t.Name]; isKnown {
 			fields.Get("name").Refuse("is also the name of an earlier tool")
 		}

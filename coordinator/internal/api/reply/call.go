@@ -2,7 +2,6 @@ package reply
 
 import (
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -94,7 +93,7 @@ func (s *Splitter) interrupts(b byte) bool {
 }
 
 func (s *Splitter) announce(name string) bool {
-	if name == "" || s.syntax.Calls == Llama && !slices.Contains(s.syntax.Tools, name) {
+	if _, isTool := s.syntax.Tools[name]; name == "" || !isTool && !s.syntax.Calls.HasTags() {
 		return false
 	}
 	s.call.announced = true
@@ -108,15 +107,7 @@ func (s *Splitter) endCall(rest string) {
 	if !s.call.announced {
 		s.announceWhole(string(s.call.held))
 	}
-	switch {
-	case !s.call.announced:
-		s.emit(Content, s.call.source())
-		s.state = inContent
-	case s.syntax.SingleCall:
-		s.state = ended
-	default:
-		s.state, s.trim = beforeContent, true
-	}
+	s.leaveCall(s.call.announced)
 }
 
 func (s *Splitter) announceWhole(object string) {
@@ -129,7 +120,7 @@ func (s *Splitter) announceWhole(object string) {
 		given = call.Get("parameters")
 	}
 	arguments := given.String() // an object as written, or the text of a string that holds one
-	if arguments == "" && (given.Exists() || s.syntax.Calls == Hermes) {
+	if arguments == "" && (given.Exists() || s.syntax.Calls.HasTags()) {
 		arguments = "{}"
 	}
 	if field.IsObject(arguments) && s.announce(call.Get("name").Str) {

@@ -35,7 +35,7 @@ func split(syntax Syntax, text string, size int) (joined []Part) {
 }
 
 func TestSplitter(t *testing.T) {
-	hermes, llama := Syntax{MayThink: true, Calls: Hermes}, Syntax{MayThink: true, Calls: Llama, Tools: []string{"f"}}
+	hermes, llama := Syntax{MayThink: true, Calls: Hermes}, Syntax{MayThink: true, Calls: Llama, Tools: map[string]Signature{"f": {}}}
 	const call = "<tool_call>\n" + `{"name": "f", "arguments": {"n":7}}` + "\n</tool_call>"
 	f, seven := Part{Call, "f"}, Part{Arguments, `{"n":7}`}
 	for name, c := range map[string]struct {

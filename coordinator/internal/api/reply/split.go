@@ -10,7 +10,6 @@ const (
 	ThinkClose = "</think>"
 	CallOpen   = "<tool_call>"
 	CallClose  = "</tool_call>"
-	pythonTag  = "<|python_tag|>"
 )
 
 const space = " \t\r\n"
@@ -32,23 +31,13 @@ type Part struct {
 	Text string
 }
 
-// CallFormat is the way in which a model writes tool calls.
-type CallFormat uint8
-
-// The formats.
-const (
-	NoCalls CallFormat = iota
-	Hermes             // <tool_call>{"name": …, "arguments": {…}}</tool_call>, anywhere in the reply; Qwen's too
-	Llama              // {"name": …, "parameters": {…}} at the reply's start; several are joined by semicolons
-)
-
 // Syntax says what to look for in a reply. The zero value takes it all as content.
 type Syntax struct {
-	MayThink   bool // the reply may open with <think>
-	Thinking   bool // the prompt has opened it already
-	Calls      CallFormat
-	Tools      []string // their names, which tell a Llama call from other JSON
-	SingleCall bool     // the reply ends with its first call
+	MayThink   bool                 // the reply may open with <think>
+	Thinking   bool                 // the prompt has opened it already
+	Calls      *CallFormat          // nil if the reply has no calls
+	Tools      map[string]Signature // by name
+	SingleCall bool                 // the reply ends with its first call
 }
 
 type state uint8
@@ -59,18 +48,20 @@ const (
 	beforeContent // where a call may start, or the last one's closing tag may come
 	inContent
 	inCall
+	inElements
 	ended
 )
 
 // Splitter sorts one choice's text into Parts. White space next to a tag belongs to the tag.
 type Splitter struct {
-	syntax *Syntax
-	state  state
-	unread string // held until it is clear what it is
-	trim   bool   // white space that comes next follows a tag
-	call   callScanner
-	calls  int
-	parts  []Part
+	syntax   *Syntax
+	state    state
+	unread   string // held until it is clear what it is
+	trim     bool   // white space that comes next follows a tag
+	call     callScanner
+	elements elementScanner
+	calls    int
+	parts    []Part
 }
 
 // NewSplitter starts a choice.
@@ -101,7 +92,11 @@ func (s *Splitter) Flush(parts []Part) []Part {
 		s.emit(Reasoning, s.unread)
 	case s.state == inCall && !s.call.announced:
 		s.emit(Content, s.call.source())
-	case s.state == beforeContent && s.calls > 0 && strings.HasPrefix(CallClose, s.unread):
+	case s.state == inElements && !s.elements.announced:
+		s.emit(Content, s.call.opening+s.unread)
+	case s.state == inElements:
+		s.emit(Arguments, s.elements.flush(s.unread))
+	case s.state == beforeContent && s.calls > 0 && strings.HasPrefix(s.syntax.Calls.Close, s.unread):
 	default:
 		s.emit(Content, s.unread)
 	}
@@ -137,6 +132,8 @@ func (s *Splitter) step() bool {
 		return s.readContent()
 	case inCall:
 		return s.readCall()
+	case inElements:
+		return s.readElements()
 	default:
 		s.unread = ""
 		return false
@@ -165,20 +162,14 @@ func (s *Splitter) readReasoning() bool {
 }
 
 func (s *Splitter) readBeforeContent() bool {
-	filler := ""
-	switch {
-	case s.syntax.Calls == Hermes && s.calls > 0:
-		filler = CallClose
-	case s.syntax.Calls == Llama && s.calls > 0:
-		filler = ";"
-	case s.syntax.Calls == Llama:
-		filler = pythonTag
-	default:
+	format := s.syntax.Calls
+	if format == nil || format.HasTags() && format.filler(s.calls) == "" {
 		s.state = inContent
 		return true
 	}
+	filler := format.filler(s.calls)
 	next := strings.TrimLeft(s.unread, space)
-	if rest, ok := strings.CutPrefix(next, filler); ok {
+	if rest, ok := strings.CutPrefix(next, filler); ok && filler != "" {
 		s.unread, s.trim = rest, true
 		return true
 	}
@@ -186,23 +177,59 @@ func (s *Splitter) readBeforeContent() bool {
 		return false
 	}
 	s.state = inContent
-	if s.syntax.Calls == Llama && next[0] == '{' {
-		s.state, s.call = inCall, callScanner{}
+	if !format.HasTags() && next[0] == '{' {
+		s.beginCall("")
 	}
 	return true
 }
 
 func (s *Splitter) readContent() bool {
-	if s.syntax.Calls != Hermes {
+	if s.syntax.Calls == nil || !s.syntax.Calls.HasTags() {
 		s.emit(Content, s.unread)
 		s.unread = ""
 		return false
 	}
-	opening, found := s.readUntil(CallOpen, Content)
+	opening, found := s.readUntil(s.syntax.Calls.Open, Content)
 	if found {
-		s.state, s.call = inCall, callScanner{opening: opening}
+		s.beginCall(opening)
 	}
 	return found
+}
+
+func (s *Splitter) beginCall(opening string) {
+	s.call = callScanner{opening: opening}
+	s.state = inCall
+	if !s.syntax.Calls.IsJSON() {
+		s.elements = elementScanner{syntax: s.syntax}
+		s.state = inElements
+	}
+}
+
+func (s *Splitter) readElements() bool {
+	wasAnnounced := s.elements.announced
+	parts, rest, isFinished := s.elements.read(s.unread)
+	s.parts = append(s.parts, parts...)
+	s.unread = rest
+	if s.elements.announced && !wasAnnounced {
+		s.calls++
+	}
+	if isFinished {
+		s.leaveCall(s.elements.announced)
+	}
+	return isFinished
+}
+
+// leaveCall goes on after a call, or after text that only began like one.
+func (s *Splitter) leaveCall(wasCall bool) {
+	switch {
+	case !wasCall:
+		s.emit(Content, s.call.source())
+		s.state = inContent
+	case s.syntax.SingleCall:
+		s.state = ended
+	default:
+		s.state, s.trim = beforeContent, true
+	}
 }
 
 // readUntil emits the text before a tag, and returns the tag with the white space that led to it.

@@ -1,0 +1,128 @@
+package reply
+
+import "strings"
+
+// maxNameBytes bounds the text that is held back while it may be a name in a tag.
+const maxNameBytes = 1024
+
+// outcome is how far some text has taken a call.
+type outcome uint8
+
+const (
+	needsMore outcome = iota
+	advanced
+	finished
+)
+
+// elementScanner turns one call that is written as elements into a name and JSON arguments.
+type elementScanner struct {
+	syntax *Syntax
+	parts  []Part
+
+	announced bool
+	signature Signature
+	arguments int
+	// value is nil between parameters.
+	value *valueScanner
+}
+
+// read consumes what it can of text. If the call is finished and was never announced, it has consumed nothing.
+func (e *elementScanner) read(text string) (parts []Part, rest string, isFinished bool) {
+	e.parts = e.parts[:0]
+	result := advanced
+	for result == advanced {
+		switch {
+		case !e.announced:
+			text, result = e.readFunction(text)
+		case e.value == nil:
+			text, result = e.readParameter(text)
+		default:
+			text, result = e.readValue(text)
+		}
+	}
+	return e.parts, text, result == finished
+}
+
+func (e *elementScanner) emit(kind Kind, text string) {
+	if text != "" {
+		e.parts = append(e.parts, Part{kind, text})
+	}
+}
+
+func (e *elementScanner) readFunction(text string) (string, outcome) {
+	name, rest, result := e.syntax.Calls.Function.cutStart(text)
+	if result != advanced {
+		return text, result
+	}
+	e.announced = true
+	e.signature = e.syntax.Tools[name]
+	e.emit(Call, name)
+	e.emit(Arguments, "{")
+	return rest, advanced
+}
+
+// readParameter ends the call at anything that is no parameter, since a model may forget the function's end.
+func (e *elementScanner) readParameter(text string) (string, outcome) {
+	format := e.syntax.Calls
+	text = strings.TrimLeft(text, space)
+	name, rest, result := format.Parameter.cutStart(text)
+	if result == advanced {
+		if e.arguments > 0 {
+			e.emit(Arguments, ", ")
+		}
+		e.arguments++
+		e.emit(Arguments, `"`+escape(name)+`": `)
+		e.value = &valueScanner{end: format.Parameter.End, types: e.signature.typesOf(name)}
+		return rest, advanced
+	}
+	rest, hasEnd := strings.CutPrefix(text, format.Function.End)
+	if result == needsMore || !hasEnd && strings.HasPrefix(format.Function.End, text) {
+		return text, needsMore
+	}
+	e.emit(Arguments, "}")
+	return rest, finished
+}
+
+func (e *elementScanner) readValue(text string) (string, outcome) {
+	arguments, rest, isWhole := e.value.read(text)
+	e.emit(Arguments, arguments)
+	if !isWhole {
+		return rest, needsMore
+	}
+	e.value = nil
+	return rest, advanced
+}
+
+// flush passes on a value that was cut short. The arguments stay open, so that they do not pass for whole ones.
+func (e *elementScanner) flush(text string) (arguments string) {
+	if e.value == nil {
+		return ""
+	}
+	return e.value.flush(text)
+}
+
+// cutStart reads the element's start tag, after any white space. The outcome is finished if text cannot become one.
+func (e Element) cutStart(text string) (name, rest string, result outcome) {
+	text = strings.TrimLeft(text, space)
+	rest, hasStart := strings.CutPrefix(text, e.Start)
+	if !hasStart {
+		if strings.HasPrefix(e.Start, text) {
+			return "", "", needsMore
+		}
+		return "", "", finished
+	}
+	name, rest, hasEnd := strings.Cut(rest, e.NameEnd)
+	switch {
+	case len(name) > maxNameBytes || strings.ContainsAny(name, "<\n") || hasEnd && name == "":
+		return "", "", finished
+	case !hasEnd:
+		return "", "", needsMore
+	}
+	return name, rest, advanced
+}
+
+// CanName reports whether a name is read back from the element's start tag.
+func (e Element) CanName(name string) bool {
+	read, _, result := e.cutStart(e.Start + name + e.NameEnd)
+	return result == advanced && read == name
+}

@@ -1,0 +1,131 @@
+package grammar
+
+import (
+	"slices"
+	"strings"
+)
+
+// Elements is a way to write an object without JSON's punctuation. Each property is Start, its name, NameEnd,
+// a line break, its value, a line break, End and a line break. A string is written as it is, and other values as JSON.
+type Elements struct {
+	// End is ASCII, and its first character does not occur in it again.
+	Start, NameEnd, End string
+}
+
+// Elements is like JSONSchema, for a schema of an object that is written as elements.
+func (e Effort) Elements(source string, tags Elements) (*Grammar, Effort, error) {
+	return e.schema(source, func(c *compiler, s *schema) *node {
+		var options []*node
+		for _, b := range c.branches([]*schema{s}) {
+			b = c.excludeRivals(b)
+			if _, isEnum := c.enumerate(b); isEnum {
+				return c.refuse(s, `"enum" and "const" are not supported for all of the arguments together in this model's call format`)
+			}
+			if b.types()&objectType != 0 {
+				options = append(options, c.members(b, elementNotation{c, tags, s}))
+			}
+		}
+		return either(options...)
+	})
+}
+
+// pythonWords are the other spellings that chat templates have shown to models.
+var pythonWords = [][2]string{{"true", "True"}, {"false", "False"}, {"null", "None"}}
+
+type elementNotation struct {
+	c    *compiler
+	tags Elements
+	root *schema
+}
+
+func (n elementNotation) declared(name string, values []*schema) *node {
+	if name == "" || strings.ContainsAny(name, n.notInNames()) {
+		return n.c.refuse(n.root, "the property name %.60q cannot be written in this model's call format", name)
+	}
+	return n.element(literal(name), values)
+}
+
+func (n elementNotation) extra(name, values []*schema) *node {
+	const maxNameLength = 256
+	allowed := allRunes.without(runesOf([]rune(n.notInNames())))
+	plain := automaton{{final: true, edges: []edge{{allowed, 0}}}}
+	var names []*node
+	for _, b := range n.c.branches(name) {
+		names = append(names, n.bareString(n.c.excludeRivals(b), plain, bounds{1, maxNameLength}))
+	}
+	return n.element(either(names...), values)
+}
+
+func (n elementNotation) notInNames() string { return "\n" + n.tags.Start[:1] + n.tags.NameEnd }
+
+func (n elementNotation) list(s *selection) *node {
+	entries, mayBeEmpty := s.joinedBy(empty)
+	if mayBeEmpty {
+		return optional(entries)
+	}
+	return entries
+}
+
+func (n elementNotation) element(name *node, values []*schema) *node {
+	var options []*node
+	for _, b := range n.c.branches(values) {
+		b = n.c.excludeRivals(b)
+		options = append(options, n.bareString(b, textWithout(n.tags.End), noBounds), n.otherValue(b))
+	}
+	n.c.spend(12)
+	return sequence(literal(n.tags.Start), name, literal(n.tags.NameEnd+"\n"), either(options...), literal("\n"+n.tags.End+"\n"))
+}
+
+// bareString matches, without quotes or escapes, the strings of a branch that are also in an automaton.
+func (n elementNotation) bareString(b branch, within automaton, length bounds) *node {
+	if values, isEnum := n.c.enumerate(b); isEnum {
+		valid := n.c.text(within, asUTF8, length.least, length.most)
+		var texts []string
+		for _, v := range values {
+			if v.kind == stringType && n.c.matches(valid, v.text) {
+				texts = append(texts, v.text)
+			}
+		}
+		return literals(texts)
+	}
+	if b.generatedTypes()&stringType == 0 {
+		return nothing
+	}
+	automata, own := n.c.stringRules(b)
+	for _, a := range automata {
+		within = n.c.intersect(within, a)
+	}
+	length = length.and(own)
+	return n.c.text(within, asUTF8, length.least, length.most)
+}
+
+// otherValue matches the values of a branch that are not strings.
+func (n elementNotation) otherValue(b branch) *node {
+	var asJSON *node
+	if values, isEnum := n.c.enumerate(b); isEnum {
+		asJSON = valuesNode(slices.DeleteFunc(values, func(v *value) bool { return v.kind == stringType }))
+	} else {
+		asJSON = n.c.ofTypes(b, b.generatedTypes()&^stringType)
+	}
+	options := []*node{asJSON}
+	for _, word := range pythonWords {
+		if n.c.matches(asJSON, word[0]) {
+			options = append(options, literal(word[1]))
+		}
+	}
+	return either(options...)
+}
+
+// textWithout matches the texts that do not contain a tag. In state i, the text ends with the tag's first i characters.
+func textWithout(tag string) automaton {
+	first := rune(tag[0])
+	a := make(automaton, len(tag))
+	for i, next := range tag {
+		edges := []edge{{allRunes.without(runesOf([]rune{first, next})), 0}, {runeSet{first, first}, 1}}
+		if i > 0 && i+1 < len(tag) {
+			edges = append(edges, edge{runeSet{next, next}, int32(i + 1)})
+		}
+		a[i] = automatonState{final: true, edges: edges}
+	}
+	return a
+}
