@@ -91,10 +91,10 @@ func (t types) mayBeOther(text string) bool {
 			return true
 		}
 	}
-	switch first := text[0]; {
-	case first == '[':
+	switch first := text[0]; first {
+	case '[':
 		return t&arrayType != 0
-	case first == '{':
+	case '{':
 		return t&objectType != 0
 	default:
 		return t&numberType != 0 && (first == '-' || '0' <= first && first <= '9')
