@@ -58,6 +58,30 @@ func TestMessagesReachTheTemplateAsText(t *testing.T) {
 	f.expectPrompt("calm none False")
 }
 
+func TestAnEffortThatTheTemplateRefusesBecomesTheNearestThatItTakes(t *testing.T) {
+	const (
+		check = `{% if reasoning_effort not in ('xhigh', 'medium', 'low') %}{{ raise_exception('unknown effort') }}{% endif %}`
+		show  = `{{ reasoning_effort }} {{ enable_thinking }}`
+	)
+	for template, prompts := range map[string]map[string]string{
+		`{% if enable_thinking %}` + check + `{% endif %}` + show: {
+			"none": "none False", "minimal": "low True", "low": "low True", "medium": "medium True", "high": "xhigh True", "max": "xhigh True",
+		},
+		check + show: {"none": "low False"},
+		show:         {"minimal": "minimal True", "high": "high True"},
+	} {
+		f := setup(t, withTemplate(template))
+		for effort, want := range prompts {
+			f.post(chats, hello+`,"reasoning_effort":"`+effort+`"`)
+			f.expectPrompt(want)
+			f.post(responses, `"input":"a","reasoning":{"effort":"`+effort+`"}`)
+			f.expectPrompt(want)
+		}
+	}
+	f := setup(t, withTemplate(check+show))
+	expectStatus(t, f.do(http.MethodPost, chats, "{"+hello+`,"chat_template_kwargs":{"reasoning_effort":"high"}}`), 400)
+}
+
 func (f *fixture) expectPrompt(want string) {
 	f.t.Helper()
 	if got := f.prompt(); got != want {

@@ -79,14 +79,15 @@ type Tools struct {
 }
 
 // variables lists the conversation's own, then those of its reasoning effort, then the defaults that are still missing.
-func (c *Conversation) variables(defaults []Variable) []Variable {
+func (c *Conversation) variables(defaults []Variable, substitutes map[string]string) []Variable {
 	all := slices.Clone(c.Variables)
 	values := map[string]string{}
 	for _, v := range all {
 		values[v.Name] = v.JSON
 	}
 	if effort := c.ReasoningEffort; effort != "" {
-		for _, v := range []Variable{{"reasoning_effort", quote(effort)}, {"enable_thinking", strconv.FormatBool(effort != "none")}} {
+		level := cmp.Or(substitutes[effort], effort)
+		for _, v := range []Variable{{"reasoning_effort", quote(level)}, {"enable_thinking", strconv.FormatBool(effort != noEffort)}} {
 			if cmp.Or(values[v.Name], "null") == "null" {
 				all = append(all, v)
 				values[v.Name] = v.JSON

@@ -65,7 +65,9 @@ func New(cfg Config) *Generator {
 	if cfg.CallFormat != nil && cfg.CallFormat != d.calls {
 		cfg.Log.Warn("--tool-call-parser has no effect: the chat template knows no tools, so they are described to the model in the hermes format")
 	}
-	return &Generator{config: cfg, vocabulary: newVocabulary(&cfg), renderer: renderer{cfg.Template, d, cfg.Variables}}
+	r := renderer{template: cfg.Template, dialect: d, defaults: cfg.Variables}
+	r.efforts = effortSubstitutes(r)
+	return &Generator{config: cfg, vocabulary: newVocabulary(&cfg), renderer: r}
 }
 
 // Prepare does all of a request's work that comes before the engine's. The job keeps none of the request's strings.

@@ -15,6 +15,8 @@ type renderer struct {
 	template *chat.Template
 	dialect  dialect
 	defaults []Variable
+	// efforts has a substitute for each reasoning effort that the template refuses.
+	efforts map[string]string
 }
 
 // render leaves the text charged to the request.
@@ -54,7 +56,7 @@ func (r *renderer) inputOf(c *Conversation) (chat.Input, error) {
 	messages, tools := r.dialect.translate(c)
 	input := chat.Input{Tools: tools, AddGenerationPrompt: c.AddsGenerationPrompt, ContinueFinalMessage: c.ContinuesFinalMessage}
 	var members []string
-	for _, v := range c.variables(r.defaults) {
+	for _, v := range c.variables(r.defaults, r.efforts) {
 		members = append(members, quote(v.Name)+":"+v.JSON)
 	}
 	if members != nil {

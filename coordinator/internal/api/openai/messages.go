@@ -47,7 +47,7 @@ func readConversation(body field.Object, source, effort field.Value) *generate.C
 		continues.Refuse("needs add_generation_prompt to be false")
 	}
 	c.Variables = readVariables(body.Get("chat_template_kwargs").Object())
-	c.ReasoningEffort = effort.OneOf("none", "minimal", "low", "medium", "high", "xhigh", "max")
+	c.ReasoningEffort = effort.OneOf(generate.Efforts...)
 	return c
 }
 
