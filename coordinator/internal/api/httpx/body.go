@@ -2,6 +2,7 @@ package httpx
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -9,6 +10,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/lockstep/lockstep/coordinator/internal/budget"
 )
@@ -64,7 +67,7 @@ func readBody(w http.ResponseWriter, req *http.Request, memory *budget.Budget, h
 	if _, isRefused := errors.AsType[*budget.Refusal](err); isRefused {
 		arrival.Release(body.discard())
 		deadline.limit(discardTimeout)
-		_, _ = io.Copy(io.Discard, source) // The refusal is sent however this ends.
+		discard(req.Context(), source)
 		deadline.stop()
 		return nil, err
 	}
@@ -78,6 +81,21 @@ func readBody(w http.ResponseWriter, req *http.Request, memory *budget.Budget, h
 	}
 	_ = deadline.control.SetReadDeadline(time.Time{})
 	return body, nil
+}
+
+// discarding paces all refused bodies together, so that a flood of them leaves the cores to the step loop.
+var discarding = rate.NewLimiter(discardBytesPerSecond, discardPieceBytes)
+
+const discardBytesPerSecond, discardPieceBytes = 512 << 20, 256 << 10
+
+// discard reads the rest of a refused body. The refusal is sent however this ends.
+func discard(ctx context.Context, body io.Reader) {
+	for {
+		_, err := io.CopyN(io.Discard, body, discardPieceBytes)
+		if err != nil || discarding.WaitN(ctx, discardPieceBytes) != nil {
+			return
+		}
+	}
 }
 
 func describeReadError(err error) error {
