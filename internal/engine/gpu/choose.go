@@ -33,7 +33,9 @@ type Chooser struct {
 	// List and Prove are this package's List, and a call of Open.
 	List  func() ([]device.Description, error)
 	Prove func(number int) error
-	Log   *slog.Logger
+	// IsOnHost says that the kernel knows of a GPU, whatever Vulkan does.
+	IsOnHost bool
+	Log      *slog.Logger
 }
 
 // NewChooser chooses among this host's devices.
@@ -45,7 +47,7 @@ func NewChooser(log *slog.Logger) Chooser {
 		}
 		return err
 	}
-	return Chooser{List, prove, log}
+	return Chooser{List, prove, isOnHost(), log}
 }
 
 // Choose returns a device for each of a host's workers in turn, as "cpu" or "vulkan:N". A list of one stands for all
@@ -106,7 +108,7 @@ func (c Chooser) usable(asked string, from, count int) (names []string) {
 	case len(names) == count:
 	case len(names) > 0:
 		c.Log.Warn("there are fewer usable GPUs than local ranks, so the others run on the CPU", "gpus", len(names))
-	case err != nil && isOnHost():
+	case err != nil && c.IsOnHost:
 		c.Log.Warn("this host has a GPU, but the model runs on the CPU", "reason", err)
 	case asked != Auto:
 		c.Log.Info("--device " + asked + " has no effect: there is no usable GPU, so the model runs on the CPU")

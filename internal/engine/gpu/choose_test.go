@@ -53,3 +53,14 @@ func TestChoose(t *testing.T) {
 		}
 	}
 }
+
+func TestDefaultBuildNamesTheOtherWhenItSeesAGPU(t *testing.T) {
+	var log strings.Builder
+	chooser := Chooser{List: func() ([]device.Description, error) { return nil, ErrNotBuilt }, IsOnHost: true, Log: slog.New(slog.NewTextHandler(&log, nil))}
+	if chosen, err := chooser.Choose(Auto, 1); err != nil || chosen[0] != CPU || !strings.Contains(log.String(), "-tags vulkan") {
+		t.Errorf("got %v (%v), and the log %q", chosen, err, log.String())
+	}
+	if _, err := chooser.Choose("vulkan:0", 1); !errors.Is(err, ErrNotBuilt) {
+		t.Errorf("got %v", err)
+	}
+}
