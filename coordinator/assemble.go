@@ -30,7 +30,7 @@ const journalPatience = 2 * time.Second
 
 // startEngine builds the step loop and all around it, and starts it. The engine must be stopped.
 func startEngine(ctx context.Context, cfg *Config, m *served.Model, kv deploy.KV, observer *observe.Observer, uptime *awake.Clock) (*engine, error) {
-	policy, err := m.NewPolicy()
+	policy, err := m.NewPolicy(kv.RequestBytes)
 	if err != nil {
 		return nil, fmt.Errorf("--speculative-config: %w", err)
 	}

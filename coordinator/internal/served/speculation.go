@@ -30,9 +30,10 @@ var methods = map[string]Method{
 }
 
 const (
-	maxDraft            = 256
-	defaultSuffixTokens = 48
-	defaultNeuralTokens = 5
+	maxDraft              = 256
+	defaultSuffixTokens   = 48
+	maxDefaultCorpusBytes = 128 << 20
+	defaultNeuralTokens   = 5
 )
 
 // Speculation holds the upper bounds within which a Policy chooses.
@@ -169,9 +170,11 @@ func (c *Speculation) readSuffix(k *keys) (given bool) {
 	}, true)
 }
 
-// NewPolicy returns the drafting policy for the model, or nil if speculation is off.
-func (m *Model) NewPolicy() (*spec.Policy, error) {
-	s := &m.Speculation
+// NewPolicy returns the drafting policy for the model, or nil if speculation is off. By default its corpus may take
+// an eighth as much of the process's memory as requests may, which with the collector's slack is a sixteenth in live bytes.
+func (m *Model) NewPolicy(requestBytes int64) (*spec.Policy, error) {
+	s := m.Speculation
+	s.Suffix.MaxBytes = cmp.Or(s.Suffix.MaxBytes, min(requestBytes/16, maxDefaultCorpusBytes))
 	if s.Method == NoSpeculation {
 		return nil, nil
 	}
