@@ -110,7 +110,7 @@ func TestIdentitiesAreThoseOfTheFirstRelease(t *testing.T) {
 		}
 	}
 	for _, name := range []string{"ibm", "lstm", "mlp", "rnn"} {
-		files := must(checkpoint.OpenSpeculator(modeltest.ReferenceSpeculator(name)))
+		files := must(checkpoint.OpenSpeculator("../../worker/internal/drafter/testdata/" + name))
 		lines = append(lines, fmt.Sprintf("speculator-%s %s %d bytes", name, must(files.Files().Digest(t.Context(), checkpoint.Hashing{})), files.Config().WeightBytes()))
 		files.Close()
 	}

@@ -3,8 +3,6 @@ package modeltest
 import (
 	"encoding/binary"
 	"math/rand/v2"
-	"path/filepath"
-	"runtime"
 	"testing"
 
 	"github.com/lockstep/lockstep/internal/arch"
@@ -44,11 +42,4 @@ func EchoSpeculator(t testing.TB, hidden, vocab int) string {
 	}
 	file.write(t, dir, checkpoint.WeightsFile)
 	return dir
-}
-
-// ReferenceSpeculator is the folder of a tiny speculator that tools/speculator_reference.py wrote, with PyTorch's
-// logits in its expected.json. The kinds are ibm, lstm, mlp and rnn.
-func ReferenceSpeculator(kind string) string {
-	_, thisFile, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(thisFile), "..", "..", "worker", "internal", "drafter", "testdata", kind)
 }
