@@ -18,6 +18,9 @@ type Conversation struct {
 	Variables []Variable
 	// ReasoningEffort sets the variables that templates read for it, unless they are given. It may be empty.
 	ReasoningEffort string
+	// ThinkingBudget is the most tokens that the reply may think for. It is nil if there is no limit.
+	ThinkingBudget *int
+	BudgetField    Field
 
 	AddsGenerationPrompt  bool
 	ContinuesFinalMessage bool

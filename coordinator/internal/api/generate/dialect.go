@@ -103,11 +103,12 @@ func spellOutCalls(messages []Message) (plain []Message) {
 	return plain
 }
 
+// The instructions name no tag but that of a call, because a small model writes whichever one it read last.
 const toolInstructions = `To call one, write its name and arguments as JSON, like this:
 <tool_call>
 {"name": "the_function", "arguments": {"a_parameter": "its value"}}
 </tool_call>
-The result comes back in <tool_response> tags. If no function is needed, just answer.`
+If no function is needed, just answer.`
 
 // describeTools adds the tools to the system message, one to a line.
 func describeTools(messages []Message, definitions []string) []Message {
