@@ -8,9 +8,11 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lockstep/lockstep/coordinator/internal/api"
 	"github.com/lockstep/lockstep/coordinator/internal/budget"
 	"github.com/lockstep/lockstep/coordinator/internal/cluster"
 	"github.com/lockstep/lockstep/coordinator/internal/deploy"
+	"github.com/lockstep/lockstep/coordinator/internal/served"
 	"github.com/lockstep/lockstep/internal/host"
 	"github.com/lockstep/lockstep/kvcache"
 )
@@ -21,6 +23,13 @@ const (
 	minStallTimeout = 500 * time.Millisecond
 	maxStepTokens   = 1 << 16
 )
+
+// Check joins every problem that can be found without the model, each on a line of its own. Run checks the same.
+func (c *Config) Check() error {
+	completed := *c
+	_, defaultsErr := api.NewDefaults(c.apiOptions())
+	return errors.Join(completed.complete(), defaultsErr, served.CheckFlags(c.Speculation, c.Quantization), c.textSettings().Check())
+}
 
 // complete validates the configuration and fills in the defaults that do not depend on the model.
 func (c *Config) complete() error {
@@ -45,6 +54,7 @@ func (c *Config) complete() error {
 }
 
 func (c *Config) check() error {
+	var problems []error
 	for _, count := range []struct {
 		flag        string
 		value, most int64
@@ -66,47 +76,53 @@ func (c *Config) check() error {
 		{"--threads", int64(c.Threads), 1024},
 	} {
 		if count.value < 0 || count.value > count.most {
-			return fmt.Errorf("%s %d: use 1 to %d", count.flag, count.value, count.most)
+			problems = append(problems, fmt.Errorf("%s %d: use 1 to %d", count.flag, count.value, count.most))
 		}
 	}
 	for _, url := range c.StoreURLs {
-		if err := kvcache.CheckURL(url); err != nil {
-			return err
+		problems = append(problems, kvcache.CheckURL(url))
+	}
+	return errors.Join(append(problems, c.checkValues())...)
+}
+
+func (c *Config) checkValues() error {
+	var problems []error
+	refuse := func(isWrong bool, format string, args ...any) {
+		if isWrong {
+			problems = append(problems, fmt.Errorf(format, args...))
 		}
 	}
-	switch {
-	case c.DisablePrefixCache && len(c.StoreURLs)+len(c.Stores)+c.PrefillReplicas > 0:
-		return errors.New("--kv-store and --prefill-replicas reuse pages, which --no-enable-prefix-caching forbids: leave one out")
-	case c.RequestMemoryBytes != 0 && c.RequestMemoryBytes < budget.MinBytes:
-		return fmt.Errorf("--request-memory-bytes %d: use %dM or more", c.RequestMemoryBytes, budget.MinBytes>>20)
-	case c.KVTokens > 0 && c.KVBytes > 0:
-		return errors.New("--kv-cache-memory-bytes and --ctx-size or --num-gpu-blocks-override are one setting: give only one")
-	case slices.Contains(c.APIKeys, ""):
-		return errors.New("an API key is empty, which would admit anyone: give a key, or none")
-	case c.LocalWorkers > 0 && len(c.WorkerCommand) == 0:
-		return errors.New("local workers need a WorkerCommand: give one, or leave LocalWorkers at zero")
-	case c.Model == "":
-		return errors.New("no model: give a hub name or a folder, as in `lockstep serve HuggingFaceTB/SmolLM2-135M-Instruct`")
-	case !(c.MemoryUtilization > 0 && c.MemoryUtilization <= 1):
-		return fmt.Errorf("--gpu-memory-utilization %v: use a fraction above 0, up to 1", c.MemoryUtilization)
-	case c.StallTimeout < minStallTimeout:
-		return fmt.Errorf("--stall-timeout %v: use %v or more", c.StallTimeout, minStallTimeout)
-	case c.RecoveryTimeout < 0 || c.MaxQueueWait < 0 || c.DrainTimeout < 0:
-		return errors.New("--recovery-timeout, --max-queue-wait and --drain-timeout cannot be negative")
-	case c.Collectives != cluster.CollectivesAuto && c.Collectives != cluster.CollectivesNATS && c.Collectives != cluster.CollectivesDirect:
-		return fmt.Errorf("--collectives %q: use auto, nats or direct", c.Collectives)
-	case c.ShiftParallel && c.SequenceParallel < 2:
-		return errors.New("--enable-shift-parallel shifts between Ulysses and tensor parallelism: add --ulysses-sequence-parallel-size 2 or more")
-	case c.ShiftThreshold != 0 && !c.ShiftParallel:
-		return errors.New("--shift-parallel-threshold needs --enable-shift-parallel")
-	case c.NATS.URL != "" && c.NATSListen != "":
-		return errors.New("--nats uses an existing server and --nats-listen embeds one: give only one of them")
-	case c.NATS.URL == "" && c.NATS.CredentialsFile+c.NATS.CAFile+c.NATS.CertFile+c.NATS.KeyFile != "":
-		return errors.New("--nats-creds, --nats-ca, --nats-cert and --nats-key are for an existing server: add --nats URL")
-	case (c.CertFile == "") != (c.KeyFile == ""):
-		return errors.New("--ssl-certfile and --ssl-keyfile go together: give both")
-	}
-	return nil
+	refuse(c.DisablePrefixCache && len(c.StoreURLs)+len(c.Stores)+c.PrefillReplicas > 0,
+		"--kv-store and --prefill-replicas reuse pages, which --no-enable-prefix-caching forbids: leave one out")
+	refuse(c.RequestMemoryBytes != 0 && c.RequestMemoryBytes < budget.MinBytes,
+		"--request-memory-bytes %d: use %dM or more", c.RequestMemoryBytes, budget.MinBytes>>20)
+	refuse(c.KVTokens > 0 && c.KVBytes > 0,
+		"--kv-cache-memory-bytes and --ctx-size or --num-gpu-blocks-override are one setting: give only one")
+	refuse(slices.Contains(c.APIKeys, ""),
+		"an API key is empty, which would admit anyone: give a key, or none")
+	refuse(c.LocalWorkers > 0 && len(c.WorkerCommand) == 0,
+		"local workers need a WorkerCommand: give one, or leave LocalWorkers at zero")
+	refuse(c.Model == "",
+		"no model: give a hub name or a folder, as in `lockstep serve HuggingFaceTB/SmolLM2-135M-Instruct`")
+	refuse(!(c.MemoryUtilization > 0 && c.MemoryUtilization <= 1),
+		"--gpu-memory-utilization %v: use a fraction above 0, up to 1", c.MemoryUtilization)
+	refuse(c.StallTimeout < minStallTimeout,
+		"--stall-timeout %v: use %v or more", c.StallTimeout, minStallTimeout)
+	refuse(c.RecoveryTimeout < 0 || c.MaxQueueWait < 0 || c.DrainTimeout < 0,
+		"--recovery-timeout, --max-queue-wait and --drain-timeout cannot be negative")
+	refuse(c.Collectives != cluster.CollectivesAuto && c.Collectives != cluster.CollectivesNATS && c.Collectives != cluster.CollectivesDirect,
+		"--collectives %q: use auto, nats or direct", c.Collectives)
+	refuse(c.ShiftParallel && c.SequenceParallel < 2,
+		"--enable-shift-parallel shifts between Ulysses and tensor parallelism: add --ulysses-sequence-parallel-size 2 or more")
+	refuse(c.ShiftThreshold != 0 && !c.ShiftParallel,
+		"--shift-parallel-threshold needs --enable-shift-parallel")
+	refuse(c.NATS.URL != "" && c.NATSListen != "",
+		"--nats uses an existing server and --nats-listen embeds one: give only one of them")
+	refuse(c.NATS.URL == "" && c.NATS.CredentialsFile+c.NATS.CAFile+c.NATS.CertFile+c.NATS.KeyFile != "",
+		"--nats-creds, --nats-ca, --nats-cert and --nats-key are for an existing server: add --nats URL")
+	refuse((c.CertFile == "") != (c.KeyFile == ""),
+		"--ssl-certfile and --ssl-keyfile go together: give both")
+	return errors.Join(problems...)
 }
 
 func (c *Config) completeLayout() error {

@@ -23,7 +23,7 @@ type Config struct {
 	Offline bool
 	// Tokenizer is a hub name or a folder. Default: the model's.
 	Tokenizer string
-	// ChatTemplate is a file or the text itself. Default: the model's.
+	// ChatTemplate is a file, the text itself, or a name such as chatml. Default: the model's.
 	ChatTemplate string
 	// ModelOverrides is --hf-overrides, a JSON object of keys of config.json.
 	ModelOverrides string

@@ -33,6 +33,9 @@ func Run(ctx context.Context, cfg Config) error {
 }
 
 func run(ctx context.Context, cfg *Config) error {
+	if err := cfg.Check(); err != nil {
+		return err
+	}
 	if err := cfg.complete(); err != nil {
 		return err
 	}

@@ -43,7 +43,8 @@ func (c *clusterFlags) transport() transport.Config {
 
 func (c *clusterFlags) logger() (*slog.Logger, error) {
 	var level slog.Level
-	if err := level.UnmarshalText([]byte(strings.Replace(strings.ToLower(c.logLevel), "warning", "warn", 1))); err != nil {
+	name := strings.NewReplacer("warning", "warn", "critical", "error").Replace(strings.ToLower(c.logLevel))
+	if err := level.UnmarshalText([]byte(name)); err != nil {
 		return nil, fmt.Errorf("--log-level %q: use debug, info, warn or error", c.logLevel)
 	}
 	switch c.logFormat {

@@ -13,7 +13,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/lockstep/lockstep/cmd/lockstep/internal/respell"
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/host"
@@ -44,12 +43,11 @@ func execute(args []string) error {
 	}
 	if len(args) > 0 && args[0] == "serve" {
 		serve, _, _ := root.Find(args[:1]) // it was just added
-		line, err := respell.Serve(args[1:], serve.Flags())
-		if err != nil {
-			return err
+		if slices.Contains(args, "--help") || slices.Contains(args, "-h") {
+			args = []string{"serve", "--help"}
+		} else {
+			args = slices.Concat([]string{"serve", "--"}, flags.respell(args[1:], serve.Flags()))
 		}
-		args = slices.Insert(line.Args, 0, "serve")
-		flags.notes = line.Notes
 	}
 	root.SetArgs(args)
 	return root.Execute()

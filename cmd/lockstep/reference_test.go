@@ -64,11 +64,11 @@ func flagReference() string {
 		})
 	}
 	page.WriteString("\n## Other programs' flags\n\n`serve` takes these too. One that has no effect is accepted with a line in the log.\n")
-	for _, table := range respell.Tables() {
+	for _, table := range append(respell.Tables(), respell.Variables()) {
 		fmt.Fprintf(&page, "\n### %s\n\n| Flags | Here | As, or why |\n|---|---|---|\n", table.Program)
 		for _, row := range spellingRows(table) {
 			fmt.Fprintf(&page, "| `%s` | %s | %s |\n", cell(strings.Join(row.flags, "`, `")), row.fate, cell(row.says))
 		}
 	}
-	return page.String()
+	return page.String() + "\n" + llamaVariablesText("`") + "\n"
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"os"
 	"slices"
@@ -31,11 +32,16 @@ type serveFlags struct {
 	seed          int64
 	pages         int
 	cacheMiB      int64
-	// notes are what the log is to say about the flags of other servers on the command line.
+	// notes are what the log is to say about the flags and variables of other servers.
 	notes []string
+	// misspelt joins the problems of the flags that could not be set.
+	misspelt error
 }
 
 var loadFormats = []string{"auto", "safetensors", "gguf", "dummy"}
+
+// otherLoaders are vLLM's other ways to read the same safetensors files.
+var otherLoaders = []string{"hf", "fastsafetensors", "instanttensor", "runai_streamer"}
 
 func newServeCommand(f *serveFlags) *cobra.Command {
 	cmd := &cobra.Command{
@@ -49,7 +55,7 @@ func newServeCommand(f *serveFlags) *cobra.Command {
 			"  lockstep serve ./my-model --quantization q8_0 -tp 2 --port 8080\n" +
 			"  lockstep serve -m ./model-Q4_K_M.gguf -c 8192 --temp 0.6",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := f.translate(cmd.Flags(), args); err != nil {
+			if err := f.check(cmd.Flags(), args); err != nil {
 				return err
 			}
 			for _, note := range f.notes {
@@ -82,7 +88,7 @@ func (f *serveFlags) addModelFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&f.DownloadDir, "download-dir", "", "`folder` of the hub's cache (env HF_HUB_CACHE)")
 	flags.BoolVar(&f.Offline, "offline", false, "use only what that cache holds (env HF_HUB_OFFLINE)")
 	flags.StringVar(&f.Tokenizer, "tokenizer", "", "hub `name` or folder of another tokenizer")
-	flags.StringVar(&f.ChatTemplate, "chat-template", "", "Jinja chat template, as a `file` or the text itself")
+	flags.StringVar(&f.ChatTemplate, "chat-template", "", "Jinja chat template, as a `file`, the text itself, or a name such as chatml or llama3")
 	flags.StringVarP(&f.Quantization, "quantization", "q", "", "q8_0, q4_0 or fp8, applied at load to weights that are not yet quantized")
 	flags.StringVar(&f.loadFormat, "load-format", "auto", "auto, safetensors, gguf, or dummy for seeded random weights")
 	flags.Var((*jsonObject)(&f.ModelOverrides), "hf-overrides", "new values for rope_scaling, rope_theta and max_position_embeddings")
@@ -158,26 +164,20 @@ func (f *serveFlags) addStoreFlags(flags *pflag.FlagSet) {
 	countVar(flags, &f.PrefillThreshold, "prefill-threshold", 0, "fewest uncached tokens of a prompt that goes to one (default 256)")
 }
 
-func (f *serveFlags) translate(flags *pflag.FlagSet, args []string) (err error) {
-	if f.Model != "" {
-		args = append(args, f.Model)
-	}
-	switch {
-	case len(args) > 1:
-		return fmt.Errorf("one server has one model, but %q and %q are given", args[0], args[1])
-	case !slices.Contains(loadFormats, f.loadFormat):
-		return fmt.Errorf("--load-format %q: use auto, safetensors, gguf or dummy", f.loadFormat)
-	case f.LocalWorkers < 0:
-		return errors.New("--local-workers cannot be negative")
-	case len(args) == 1:
-		f.Model = args[0]
+// translate goes on after a problem, and joins all that it finds.
+func (f *serveFlags) translate(flags *pflag.FlagSet, args []string) error {
+	log, logErr := f.cluster.logger()
+	f.Log = cmp.Or(log, slog.Default())
+	problems := []error{logErr, f.translateModel(args)}
+	if f.LocalWorkers < 0 {
+		problems = append(problems, errors.New("--local-workers cannot be negative"))
 	}
 	if f.LocalWorkers == 0 && flags.Changed("local-workers") {
 		f.LocalWorkers = -1
 	}
 	// A local worker would refuse a wrong LOCKSTEP_ISA too, but only after the model has been downloaded.
 	if _, err := cpu.ISA(); err != nil && f.LocalWorkers >= 0 {
-		return err
+		problems = append(problems, err)
 	}
 	f.Listen, f.NATS = net.JoinHostPort(f.host, strconv.Itoa(int(f.port))), f.cluster.transport()
 	f.DummyWeights, f.DisablePrefixCache = f.loadFormat == "dummy", !f.prefixCaching
@@ -187,30 +187,38 @@ func (f *serveFlags) translate(flags *pflag.FlagSet, args []string) (err error) 
 	if flags.Changed("seed") {
 		f.Seed = &f.seed
 	}
-	if err := f.translateKV(flags); err != nil {
-		return err
-	}
-	if f.Log, err = f.cluster.logger(); err != nil {
-		return err
-	}
 	if len(f.APIKeys) == 0 {
-		f.APIKeys, err = keysFromEnvironment(f.Log)
+		keys, err := keysFromEnvironment(f.Log)
+		f.APIKeys = keys
+		problems = append(problems, err)
 	}
-	if err != nil {
-		return err
-	}
-	if err := f.devices.translate(&f.Config, flags); err != nil {
-		return err
-	}
-	if f.loadFormat == "safetensors" || f.loadFormat == "gguf" {
-		f.Log.Info("--load-format " + f.loadFormat + " has no effect: the files decide; to take the GGUF of a model that has both, name its file or MODEL:QUANT")
-	}
+	problems = append(problems, f.translateKV(flags), f.devices.translate(&f.Config, flags))
 	self, err := os.Executable()
 	if err != nil {
 		return fmt.Errorf("cannot find this program, to start its workers: %w", err)
 	}
 	f.WorkerCommand = []string{self, "worker", "--log-format", f.cluster.logFormat, "--log-level", f.cluster.logLevel}
-	return nil
+	return errors.Join(problems...)
+}
+
+func (f *serveFlags) translateModel(args []string) (err error) {
+	switch {
+	case f.loadFormat == "auto" || f.loadFormat == "dummy":
+	case slices.Contains(loadFormats, f.loadFormat) || slices.Contains(otherLoaders, f.loadFormat):
+		f.Log.Info("--load-format " + f.loadFormat + " has no effect: the files decide; to take the GGUF of a model that has both, name its file or MODEL:QUANT")
+	default:
+		err = fmt.Errorf("--load-format %q is not supported: use auto, safetensors, gguf or dummy", f.loadFormat)
+	}
+	if f.Model != "" {
+		args = append(args, f.Model)
+	}
+	if len(args) > 0 {
+		f.Model = args[0]
+	}
+	if len(args) > 1 {
+		err = errors.Join(err, fmt.Errorf("one server has one model, but %q and %q are given", args[0], args[1]))
+	}
+	return err
 }
 
 func (f *serveFlags) translateKV(flags *pflag.FlagSet) error {

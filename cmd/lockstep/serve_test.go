@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -20,13 +21,8 @@ func parseServe(args ...string) (cfg coordinator.Config, notes []string, err err
 	var f serveFlags
 	flags := pflag.NewFlagSet("serve", pflag.ContinueOnError)
 	f.add(flags)
-	line, err := respell.Serve(args, flags)
-	if err == nil {
-		err = flags.Parse(line.Args)
-	}
-	if err == nil {
-		err = f.translate(flags, flags.Args())
-	}
+	line, err := respell.Serve(args, nil, flags)
+	err = errors.Join(err, f.translate(flags, line.Models))
 	return f.Config, line.Notes, err
 }
 

@@ -4,6 +4,7 @@ package served
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -55,6 +56,12 @@ type Model struct {
 	Drafter     *Drafter // It is nil without a neural drafter.
 
 	files *checkpoint.Checkpoint // It is nil for dummy weights.
+}
+
+// CheckFlags joins the problems of --speculative-config and --quantization that do not depend on the model.
+func CheckFlags(speculation, quantization string) error {
+	_, err := parseSpeculation(speculation)
+	return errors.Join(err, checkQuantization(quantization))
 }
 
 // Open downloads the model and its drafter if it has to, and checks them against the settings.

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"slices"
-	"strings"
 
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/files/hub"
@@ -18,11 +18,22 @@ import (
 // An empty field means the model's own.
 type TextSettings struct {
 	Tokenizer        string // A hub name or a folder.
-	ChatTemplate     string // A file, or the template itself.
+	ChatTemplate     string // A file, the template itself, or the name of a well-known one.
 	GenerationConfig string // A folder, or "vllm" for none.
 
 	Hub hub.Options
 	Log *slog.Logger
+}
+
+// Check joins the problems that are known before a download.
+func (s TextSettings) Check() error {
+	_, err := chooseGeneration(s.GenerationConfig, checkpoint.Generation{})
+	// Only a value that names no file is read here, since a pipe can be read only once.
+	if _, statErr := os.Stat(s.ChatTemplate); s.ChatTemplate != "" && statErr != nil {
+		_, templateErr := templateSource(s.ChatTemplate, "")
+		err = errors.Join(err, templateErr)
+	}
+	return err
 }
 
 // Text is how a model's prompts are written. Dummy weights can do without a tokenizer, and any model without a template.
@@ -70,12 +81,9 @@ func (m *Model) loadText(ctx context.Context, s TextSettings) (t Text, err error
 		}
 		return t, err
 	}
-	source := s.ChatTemplate
-	if !strings.Contains(source, "{") {
-		source, err = chat.ReadFile(source)
-		if err != nil {
-			return t, fmt.Errorf("--chat-template is neither a template nor a readable file: %w", err)
-		}
+	source, err := templateSource(s.ChatTemplate, leadingText(t.Tokenizer))
+	if err != nil {
+		return t, err
 	}
 	if t.Template, err = chat.Parse(source, path); err != nil {
 		return t, fmt.Errorf("--chat-template: %w", err)

@@ -77,7 +77,7 @@ func Resolve(ctx context.Context, model string, options Options) (path string, e
 		return "", err
 	}
 	f := fetcher{
-		client: newClient(env, name), cache: cache{env.cacheDir, name}, progress: newProgress(options.Progress),
+		client: newClient(env, name), cache: env.cacheOf(name), progress: newProgress(options.Progress),
 		revision: revision, tag: tag, skipWeights: options.SkipWeights,
 	}
 	defer f.client.http.CloseIdleConnections()

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -16,7 +17,37 @@ import (
 const maxFileBytes = 1 << 20
 
 // readFile reads vLLM's --config: a YAML mapping from long flags to their values.
-func (t *translation) readFile(path string) (settings []setting, err error) {
+func (t *translation) readFile(path string) (settings []setting) {
+	mappings, err := readMappings(path)
+	if err != nil {
+		t.refuse(setting{}, err)
+	}
+	for pair := range slices.Chunk(mappings, 2) {
+		key, value := pair[0], pair[1]
+		if value.Kind == yaml.AliasNode {
+			value = value.Alias
+		}
+		s, err := t.identify("--" + strings.TrimLeft(key.Value, "-"))
+		s.source = fromFile
+		s.place = fmt.Sprintf("%s:%d", path, key.Line)
+		if err != nil {
+			t.refuse(s, fmt.Errorf("%s: %w", s.place, err))
+			continue
+		}
+		if value.ShortTag() == "!!null" {
+			continue
+		}
+		if s, err = t.withValue(s, value); err != nil {
+			t.refuse(s, s.blame(err))
+			continue
+		}
+		settings = append(settings, s)
+	}
+	return settings
+}
+
+// readMappings returns the keys and values, in turn, of every document in a YAML file.
+func readMappings(path string) (nodes []*yaml.Node, err error) {
 	text, err := userfile.ReadText(path, maxFileBytes)
 	if err != nil {
 		return nil, fmt.Errorf("--config: %w", err)
@@ -25,7 +56,7 @@ func (t *translation) readFile(path string) (settings []setting, err error) {
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-			return settings, nil
+			return nodes, nil
 		} else if err != nil {
 			return nil, fmt.Errorf("%s is not valid YAML (%s): %s", path, strings.TrimPrefix(err.Error(), "yaml: "), fix)
 		}
@@ -33,24 +64,7 @@ func (t *translation) readFile(path string) (settings []setting, err error) {
 		if root.Kind != yaml.MappingNode && root.ShortTag() != "!!null" {
 			return nil, fmt.Errorf("%s:%d is not a flag and its value: %s", path, root.Line, fix)
 		}
-		for i := 0; i < len(root.Content); i += 2 {
-			key, value := root.Content[i], root.Content[i+1]
-			if value.Kind == yaml.AliasNode {
-				value = value.Alias
-			}
-			place := fmt.Sprintf("%s:%d", path, key.Line)
-			s, err := t.identify("--" + strings.TrimLeft(key.Value, "-"))
-			if err != nil {
-				return nil, fmt.Errorf("%s: %w", place, err)
-			}
-			if s.place = place; value.ShortTag() == "!!null" {
-				continue
-			}
-			if s, err = t.withValue(s, value); err != nil {
-				return nil, s.blame(err)
-			}
-			settings = append(settings, s)
-		}
+		nodes = append(nodes, root.Content...)
 	}
 }
 

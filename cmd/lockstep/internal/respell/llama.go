@@ -122,7 +122,7 @@ func llamaRefused() [][]Rule {
 	const noSampler = "there is no such sampler"
 	return [][]Rule{
 		each("--rpc HOST:PORT", Refused, "run `lockstep worker` on that host; the refusal gives the commands", rpc),
-		only("-ctk --cache-type-k TYPE, -ctv --cache-type-v TYPE", halfKV, "f16"),
+		only("-ctk --cache-type-k TYPE, -ctv --cache-type-v TYPE", halfKV, "f16", "bf16"),
 		only("--repeat-last-n N", "a penalty always counts the whole context", "-1"),
 		only("--dry-multiplier N, --xtc-probability N, --dynatemp-range N, --mirostat N", noSampler, "0"),
 		only("--typical --typical-p N", noSampler, "1"),

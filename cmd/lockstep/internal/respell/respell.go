@@ -1,11 +1,13 @@
 // Package respell turns a command line written for vLLM or llama-server into the flags of `lockstep serve`.
 //
-// scan.go and file.go read settings, as they were spelled, from the line and from its --config file.
-// The tables in vllm.go and llama.go say what becomes of each one that is not a flag of serve's own.
+// Settings are read, as they were spelled, from the line (scan.go), its --config file (file.go) and the environment
+// (environment.go). The tables in the other files say what becomes of each one that is not a flag of serve's own.
 package respell
 
 import (
+	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -20,10 +22,18 @@ const (
 	WordsType  = "words"
 )
 
-// Line is a command line that pflag can parse.
+// Line is what is left of a command line once its flags are set.
 type Line struct {
-	Args  []string
-	Notes []string // for the log: one for each flag that has no effect, or not quite its usual one
+	// Models are the words that belong to no flag.
+	Models []string
+	// Notes are for the log. There is one for each variable, and for each flag that has no effect or not quite its usual one.
+	Notes []string
+}
+
+// assignment is a value for one of serve's own flags, and the setting that it comes from.
+type assignment struct {
+	value string
+	from  setting
 }
 
 // translation is a Line in the making.
@@ -31,56 +41,69 @@ type translation struct {
 	flags    *pflag.FlagSet
 	settings []setting
 	current  setting
+	model    string // as the line or its file gives it
 
-	values  map[string][]string
-	objects map[string]object
-	inFile  map[string]bool // flags whose values so far are the file's
-	notes   []string
+	values   map[string][]assignment
+	objects  map[string]object
+	notes    []string
+	problems []error
 }
 
-// Serve translates the arguments that follow "serve", whose own flags are given.
-func Serve(args []string, flags *pflag.FlagSet) (Line, error) {
-	t := &translation{flags: flags, values: map[string][]string{}, objects: map[string]object{}, inFile: map[string]bool{}}
-	if slices.Contains(args, "--help") || slices.Contains(args, "-h") {
-		return Line{Args: []string{"--help"}}, nil
-	}
-	models, err := t.read(args)
-	if err != nil {
-		return Line{}, err
-	}
+// Serve sets serve's own flags from the arguments that follow "serve", and from an environment as os.Environ gives it.
+// Its error joins every problem, and the flags that have none are set all the same.
+func Serve(args, environment []string, flags *pflag.FlagSet) (Line, error) {
+	t := &translation{flags: flags, values: map[string][]assignment{}, objects: map[string]object{}}
+	models := t.read(args)
+	t.model = cmp.Or(strings.Join(models, " "), t.given("model"))
+	variables := readEnvironment(environment, t)
+	t.settings = slices.Concat(variables, t.settings)
 	for _, t.current = range t.settings {
 		if err := t.apply(t.current); err != nil {
-			return Line{}, t.current.blame(err)
+			t.refuse(t.current, t.current.blame(err))
 		}
 	}
-	if len(models) > 0 && t.inFile["model"] {
+	if given := t.values["model"]; len(models) > 0 && len(given) > 0 && given[0].from.source != fromLine {
 		delete(t.values, "model")
 	}
-	var out []string
+	t.setFlags()
+	return Line{Models: models, Notes: t.notes}, errors.Join(t.problems...)
+}
+
+func (t *translation) setFlags() {
+	for name, value := range t.objects {
+		t.values[name] = []assignment{{value: value.String()}}
+	}
 	for _, name := range slices.Sorted(maps.Keys(t.values)) {
-		for _, value := range t.values[name] {
-			out = append(out, "--"+name+"="+value)
+		for _, a := range t.values[name] {
+			err := t.flags.Set(name, a.value)
+			switch {
+			case err == nil:
+			case a.from.source == fromLine:
+				t.refuse(a.from, err)
+			case a.from.source == fromFile:
+				t.refuse(a.from, fmt.Errorf("%s: %w", a.from.place, err))
+			default:
+				t.refuse(a.from, fmt.Errorf("%s: %w", a.from.spelled, err))
+			}
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(t.objects)) {
-		out = append(out, "--"+name+"="+t.objects[name].String())
+}
+
+func (t *translation) refuse(s setting, err error) {
+	switch {
+	case s.isOptional:
+		t.notes = append(t.notes, err.Error()+"; the variable is passed over, since it changes no answer")
+	case !slices.ContainsFunc(t.problems, func(old error) bool { return old.Error() == err.Error() }):
+		t.problems = append(t.problems, err)
 	}
-	return Line{Args: slices.Concat(out, []string{"--"}, models), Notes: t.notes}, nil
 }
 
 // read gathers the file's settings and then the line's, and returns the words that belong to no flag.
-func (t *translation) read(args []string) (models []string, err error) {
-	line, models, err := t.scan(args)
-	if err != nil {
-		return nil, err
-	}
+func (t *translation) read(args []string) (models []string) {
+	line, models, strays := t.scan(args)
 	for _, s := range line {
 		if s.name == "config" {
-			file, err := t.readFile(s.values[0])
-			if err != nil {
-				return nil, err
-			}
-			t.settings = append(t.settings, file...)
+			t.settings = append(t.settings, t.readFile(s.values[0])...)
 		}
 	}
 	for _, s := range line {
@@ -99,11 +122,13 @@ func (t *translation) read(args []string) (models []string, err error) {
 		for i, s := range slices.Backward(t.settings) {
 			if last := len(s.values) - 1; last > 0 && !s.inFile() {
 				t.settings[i].values = s.values[:last]
-				return s.values[last:], nil
+				return s.values[last:]
 			}
 		}
+		// What follows an unknown flag may be its value or the model.
+		return strays[:min(1, len(strays))]
 	}
-	return models, nil
+	return models
 }
 
 func (t *translation) apply(s setting) error {
@@ -132,10 +157,10 @@ func (t *translation) set(target, value string) error {
 		}
 		return t.objects[name].set(path, value)
 	}
-	if !repeats(kind) || t.inFile[name] != t.current.inFile() {
+	if old := t.values[name]; !repeats(kind) || len(old) > 0 && old[0].from.source != t.current.source {
 		t.values[name] = nil
 	}
-	t.values[name], t.inFile[name] = append(t.values[name], value), t.current.inFile()
+	t.values[name] = append(t.values[name], assignment{value, t.current})
 	return nil
 }
 
@@ -171,7 +196,9 @@ func (t *translation) has(name string) bool {
 
 // isLlama reports a line with a flag that only llama-server has. It settles the few that both programs have, with different meanings.
 func (t *translation) isLlama() bool {
-	return slices.ContainsFunc(t.settings, func(s setting) bool { return s.rule != nil && s.rule.program == llamaServer })
+	return slices.ContainsFunc(t.settings, func(s setting) bool {
+		return s.source != fromEnvironment && s.rule != nil && s.rule.program == llamaServer
+	})
 }
 
 func (t *translation) note(format string, args ...any) {

@@ -35,6 +35,7 @@ type Rule struct {
 	Says  string
 
 	program string
+	isRare  bool
 	partly  bool                                     // Refused, but for some values
 	apply   func(t *translation, value string) error // its error goes on from the flag's name
 }
@@ -47,7 +48,19 @@ type Table struct {
 
 // Tables lists every rule.
 func Tables() []Table {
-	return []Table{{vLLM, slices.Concat(vllmRules()...)}, {llamaServer, slices.Concat(llamaRules()...)}, {both, slices.Concat(sharedRules()...)}}
+	return []Table{
+		{vLLM, slices.Concat(slices.Concat(vllmRules()...), rare(vllmRareMoot(), vllmRareRefused()))},
+		{llamaServer, slices.Concat(slices.Concat(llamaRules()...), rare(llamaRare()))},
+		{both, slices.Concat(sharedRules()...)},
+	}
+}
+
+func rare(tables ...[][]Rule) []Rule {
+	all := slices.Concat(slices.Concat(tables...)...)
+	for i := range all {
+		all[i].isRare = true
+	}
+	return all
 }
 
 // Accepted lists the spellings that serve takes, with at least one value, besides its own flags.

@@ -20,7 +20,20 @@ type setting struct {
 	negated bool     // a rule's switch, after --no-
 	takes   arity
 	values  []string
+
+	source source
+	// isOptional is set for a variable that changes no answer, so that a value which cannot be honoured is only logged.
+	isOptional bool
 }
+
+// source is where a setting was written. The line wins over the file, and the file over the environment.
+type source uint8
+
+const (
+	fromLine source = iota
+	fromFile
+	fromEnvironment
+)
 
 type arity uint8
 
@@ -31,7 +44,7 @@ const (
 	manyValues
 )
 
-func (s setting) inFile() bool { return s.place != "" }
+func (s setting) inFile() bool { return s.source == fromFile }
 
 func (s setting) blame(err error) error {
 	if s.inFile() {
@@ -45,11 +58,12 @@ func isFlag(word string) bool {
 	return len(word) > 1 && word[0] == '-' && err != nil
 }
 
-func (t *translation) scan(args []string) (settings []setting, words []string, err error) {
+// scan also returns the words that belong to no flag, and apart from them those that follow an unknown one.
+func (t *translation) scan(args []string) (settings []setting, words, strays []string) {
 	for len(args) > 0 {
 		word := args[0]
 		if args = args[1:]; word == "--" {
-			return settings, append(words, args...), nil
+			return settings, append(words, args...), strays
 		} else if !isFlag(word) {
 			words = append(words, word)
 			continue
@@ -57,7 +71,11 @@ func (t *translation) scan(args []string) (settings []setting, words []string, e
 		spelled, value, attached := strings.Cut(word, "=")
 		s, err := t.identify(spelled)
 		if err != nil {
-			return nil, nil, err
+			t.refuse(s, err)
+			for ; !attached && len(args) > 0 && !isFlag(args[0]); args = args[1:] {
+				strays = append(strays, args[0])
+			}
+			continue
 		}
 		count := 0
 		for !attached && count < len(args) && s.wantsMore(count, args[count]) {
@@ -74,11 +92,12 @@ func (t *translation) scan(args []string) (settings []setting, words []string, e
 			err = errors.New("needs a value")
 		}
 		if err != nil {
-			return nil, nil, s.blame(err)
+			t.refuse(s, s.blame(err))
+			continue
 		}
 		settings = append(settings, s)
 	}
-	return settings, words, nil
+	return settings, words, strays
 }
 
 func (s setting) wantsMore(taken int, next string) bool {
@@ -112,13 +131,16 @@ func (t *translation) toggle(s setting, value string) (setting, error) {
 
 func truth(value string) (on, known bool) {
 	value = strings.ToLower(value)
-	on = slices.Contains([]string{"true", "yes", "on", "1"}, value)
-	return on, on || slices.Contains([]string{"false", "no", "off", "0"}, value)
+	on = slices.Contains([]string{"true", "yes", "on", "enabled", "1"}, value)
+	return on, on || slices.Contains([]string{"false", "no", "off", "disabled", "0"}, value)
 }
 
 // identify finds the flag that a word names. As in vLLM, an underscore is a dash up to the first dot.
 func (t *translation) identify(spelled string) (setting, error) {
 	parts := strings.Split(spelled, ".")
+	if rules()[spelled] != nil { // A few names have a dot of their own.
+		parts = []string{spelled}
+	}
 	word := strings.ReplaceAll(parts[0], "_", "-")
 	s, found := t.find(word)
 	if positive, negates := strings.CutPrefix(word, "--no-"); !found && negates {
@@ -184,5 +206,11 @@ func (t *translation) startingWith(word string) (matches []string) {
 	}
 	t.flags.VisitAll(func(flag *pflag.Flag) { matches = append(matches, "--"+flag.Name) })
 	slices.Sort(matches)
-	return slices.DeleteFunc(slices.Compact(matches), func(name string) bool { return !strings.HasPrefix(name, word) })
+	matches = slices.DeleteFunc(slices.Compact(matches), func(name string) bool { return !strings.HasPrefix(name, word) })
+	// A rare flag does not take an abbreviation away from a common one.
+	common := slices.DeleteFunc(slices.Clone(matches), func(name string) bool { return rules()[name] != nil && rules()[name].isRare })
+	if len(common) > 0 {
+		return common
+	}
+	return matches
 }
