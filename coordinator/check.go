@@ -82,7 +82,7 @@ func (c *Config) check() error {
 	for _, url := range c.StoreURLs {
 		problems = append(problems, kvcache.CheckURL(url))
 	}
-	return errors.Join(append(problems, c.checkValues())...)
+	return errors.Join(append(problems, c.responsesSettings().Check(), c.checkValues())...)
 }
 
 func (c *Config) checkValues() error {

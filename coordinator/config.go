@@ -44,6 +44,8 @@ type Config struct {
 	ToolCallParser string
 	// ReasoningParser "none" leaves reasoning in the content. Default: <think> tags are read.
 	ReasoningParser string
+	// ReasoningContent also sends reasoning as reasoning_content. Default: only as reasoning.
+	ReasoningContent bool
 	// MaxLogprobs is the most that a request may ask for with each token. Default: 20.
 	MaxLogprobs int
 	// Seed gives requests without a seed theirs, in order of arrival. Default: a random one.
@@ -59,6 +61,12 @@ type Config struct {
 	CertFile string
 	// KeyFile is --ssl-keyfile.
 	KeyFile string
+	// SSEKeepAliveInterval is how long a stream may be silent before it gets a comment. Default: it gets none.
+	SSEKeepAliveInterval time.Duration
+	// ResponsesStore is the URL of the store for /v1/responses. Default: nothing is stored.
+	ResponsesStore string
+	// ResponsesStoreBytes is its size. Default: 128 MiB in memory, and else 1 GiB.
+	ResponsesStoreBytes int64
 	// DrainTimeout is how long running requests may go on once the context ends. Default: 30 s.
 	DrainTimeout time.Duration
 

@@ -10,6 +10,7 @@ import (
 	"runtime/debug"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api"
+	"github.com/lockstep/lockstep/coordinator/internal/api/responses/store"
 	"github.com/lockstep/lockstep/coordinator/internal/budget"
 	"github.com/lockstep/lockstep/coordinator/internal/deploy"
 	"github.com/lockstep/lockstep/coordinator/internal/observe"
@@ -72,6 +73,13 @@ func run(ctx context.Context, cfg *Config) error {
 		return err
 	}
 	defer stopEngine(e)
+	var responses *store.Store
+	if cfg.ResponsesStore != "" {
+		if responses, err = store.Open(ctx, cfg.responsesSettings(), e.loop.world.bus.LocateStore); err != nil {
+			return err
+		}
+		defer responses.Close()
+	}
 	// The workers load their weights meanwhile.
 	text, err := m.LoadText(ctx, cfg.textSettings())
 	if err != nil {
@@ -88,7 +96,8 @@ func run(ctx context.Context, cfg *Config) error {
 	routes := api.New(api.Config{
 		Engine: e, Memory: memory, Cores: w.cores, Tokenizer: text.Tokenizer, Template: text.Template, Generation: text.Generation, Defaults: defaults,
 		Names: cfg.ServedNames, Root: cfg.Model, MaxModelLen: kv.Context, Vocab: m.Config.Vocab,
-		Longest: func() int { return int(w.longest.Load()) },
+		Longest:   func() int { return int(w.longest.Load()) },
+		Responses: responses, Slots: cfg.MaxSequences * cfg.DataParallel, Busy: e.running,
 		APIKeys: cfg.APIKeys, AllowedOrigins: cfg.AllowedOrigins, Version: host.Version(), Log: cfg.Log,
 		Metrics: observer.Metrics(), Page: statuspage.Handler(),
 		Debug: observer.DebugRoutes(e.onLoop, func() report.Status { return describe(e.loop, cfg.MaxQueue) }),

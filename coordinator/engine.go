@@ -74,3 +74,12 @@ func (e *engine) onLoop(read func()) error {
 	}
 	return e.loop.ask(read)
 }
+
+// running counts the sequences that groups are running.
+func (e *engine) running() (int, error) {
+	var count int
+	if err := e.onLoop(func() { count = e.loop.plane.Status(e.loop.clock.Read(time.Now())).Running }); err != nil {
+		return 0, err
+	}
+	return count, nil
+}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api"
+	"github.com/lockstep/lockstep/coordinator/internal/api/responses/store"
 	"github.com/lockstep/lockstep/coordinator/internal/bus"
 	"github.com/lockstep/lockstep/coordinator/internal/children"
 	"github.com/lockstep/lockstep/coordinator/internal/cluster"
@@ -155,5 +156,10 @@ func (c *Config) apiOptions() api.Options {
 	return api.Options{
 		GenerationOverrides: c.GenerationOverrides, ChatTemplateKwargs: c.ChatTemplateKwargs,
 		ToolCallParser: c.ToolCallParser, ReasoningParser: c.ReasoningParser, MaxLogprobs: c.MaxLogprobs, Seed: c.Seed,
+		ReasoningContent: c.ReasoningContent, KeepAlive: c.SSEKeepAliveInterval,
 	}
+}
+
+func (c *Config) responsesSettings() store.Config {
+	return store.Config{URL: c.ResponsesStore, Bytes: c.ResponsesStoreBytes}
 }

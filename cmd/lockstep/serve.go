@@ -101,6 +101,7 @@ func (f *serveFlags) addRequestFlags(flags *pflag.FlagSet) {
 	flags.Var((*jsonObject)(&f.ChatTemplateKwargs), "default-chat-template-kwargs", "the chat template's variables, where a request does not set them")
 	flags.StringVar(&f.ToolCallParser, "tool-call-parser", "", "hermes, llama3_json, qwen3_coder or qwen3_xml (default: as the chat template implies)")
 	flags.StringVar(&f.ReasoningParser, "reasoning-parser", "", "none leaves <think> blocks in the content; deepseek_r1 and qwen3 are the default")
+	flags.BoolVar(&f.ReasoningContent, "reasoning-content", false, "send a chat's reasoning as reasoning_content too, as llama-server does")
 	countVar(flags, &f.MaxLogprobs, "max-logprobs", 20, "most logprobs that a request may ask for at each token")
 	flags.Int64Var(&f.seed, "seed", 0, "`N` from which requests without a seed get theirs, so that a run can be repeated (default: random)")
 }
@@ -130,6 +131,11 @@ func (f *serveFlags) addServerFlags(flags *pflag.FlagSet) {
 	durationVar(flags, &f.MaxQueueWait, "max-queue-wait", 5*time.Minute, "longest wait for a turn; then a 503")
 	countVar(flags, &f.RequestMemoryBytes, "request-memory-bytes", 0,
 		"memory of all requests together; more get a 429 (default: a quarter of what the weights leave, 64M to 2G)")
+	flags.Var(optionalDuration{(*duration)(&f.SSEKeepAliveInterval)}, "sse-keep-alive-interval",
+		"time after which a silent stream, even a queued one, gets a comment (default: never)")
+	flags.StringVar(&f.ResponsesStore, "responses-store", "", "`URL` of a store for /v1/responses, which previous_response_id needs: "+
+		"memory://, file:///DIR or jetstream://BUCKET (env VLLM_ENABLE_RESPONSES_API_STORE=1 is memory://)")
+	countVar(flags, &f.ResponsesStoreBytes, "responses-store-bytes", 0, "size of that store; the oldest responses make room (default: 128M in memory, else 1G)")
 	durationVar(flags, &f.DrainTimeout, "drain-timeout", 30*time.Second, "time that running requests get after SIGTERM")
 }
 
@@ -183,6 +189,9 @@ func (f *serveFlags) translate(flags *pflag.FlagSet, args []string) error {
 	f.DummyWeights, f.DisablePrefixCache = f.loadFormat == "dummy", !f.prefixCaching
 	if f.NATS.URL == "" {
 		f.NATSListen = cmp.Or(f.NATSListen, os.Getenv("LOCKSTEP_NATS_LISTEN"))
+	}
+	if isOn, _ := strconv.ParseBool(os.Getenv("VLLM_ENABLE_RESPONSES_API_STORE")); isOn {
+		f.ResponsesStore = cmp.Or(f.ResponsesStore, "memory://")
 	}
 	if flags.Changed("seed") {
 		f.Seed = &f.seed

@@ -71,6 +71,17 @@ func durationVar(flags *pflag.FlagSet, d *time.Duration, name string, byDefault 
 	flags.Var((*duration)(d), name, usage)
 }
 
+// optionalDuration is a duration that also takes 0 and -1, which turn something off.
+type optionalDuration struct{ *duration }
+
+func (d optionalDuration) Set(text string) error {
+	if text == "0" || text == "-1" {
+		*d.duration = 0
+		return nil
+	}
+	return d.duration.Set(text)
+}
+
 // originList is a flag for a JSON list, as vLLM has it, or a list with commas.
 type originList []string
 

@@ -1,8 +1,8 @@
 // Package api serves the HTTP routes. It has their table, and the checks of a caller's key and origin.
 //
-// The rest is in its subpackages. A protocol, such as openai, decodes a body (with field) into a typed request.
-// Package generate runs that on the engine, and respond passes its output to the protocol's format. Package httpx
-// reads and writes the connection. A further protocol needs its decoders and formats, and a list of routes in New.
+// The rest is in its subpackages. A protocol (openai, responses, anthropic or llama) turns a body into a typed request,
+// with field and decode. Package generate runs that on the engine, and respond passes its output to the protocol's
+// format. Package httpx reads and writes the connection. A further protocol needs a list of routes in table.go.
 package api
 
 import (
@@ -12,9 +12,14 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/lockstep/lockstep/coordinator/internal/api/anthropic"
+	"github.com/lockstep/lockstep/coordinator/internal/api/decode"
 	"github.com/lockstep/lockstep/coordinator/internal/api/generate"
 	"github.com/lockstep/lockstep/coordinator/internal/api/httpx"
+	"github.com/lockstep/lockstep/coordinator/internal/api/llama"
 	"github.com/lockstep/lockstep/coordinator/internal/api/openai"
+	"github.com/lockstep/lockstep/coordinator/internal/api/responses"
+	"github.com/lockstep/lockstep/coordinator/internal/api/responses/store"
 	"github.com/lockstep/lockstep/coordinator/internal/budget"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
@@ -43,6 +48,12 @@ type Config struct {
 	Generation checkpoint.Generation
 	Defaults   Defaults
 
+	// Responses is nil unless responses are stored.
+	Responses *store.Store
+	// Slots is how many sequences can run at once, and Busy returns how many do. If it is nil, none does.
+	Slots int
+	Busy  func() (int, error)
+
 	// APIKeys lists the keys that are accepted. If it is empty, no key is required.
 	APIKeys []string
 	// AllowedOrigins lists the sites whose pages a browser may let call. The origin "*" is any.
@@ -61,9 +72,12 @@ func New(cfg Config) http.Handler {
 	if cfg.Longest == nil {
 		cfg.Longest = func() int { return cfg.MaxModelLen }
 	}
+	if cfg.Busy == nil {
+		cfg.Busy = func() (int, error) { return 0, nil }
+	}
 	options := cfg.Defaults.options
 	// NewDefaults has checked the overrides.
-	defaults, _ := openai.ReadDefaults(options.GenerationOverrides, generate.DefaultRequest(cfg.Generation))
+	defaults, _ := decode.ReadDefaults(options.GenerationOverrides, generate.DefaultRequest(cfg.Generation))
 	if defaults.MaxNewTokens == 0 && cfg.Generation.MaxNewTokens != nil {
 		defaults.MaxNewTokens = *cfg.Generation.MaxNewTokens
 	}
@@ -73,25 +87,21 @@ func New(cfg Config) http.Handler {
 		MaxNewTokens: defaults.MaxNewTokens, Seed: options.Seed, Variables: cfg.Defaults.variables,
 		CallFormat: callFormats[options.ToolCallParser], KeepsThinking: options.ReasoningParser == "none",
 	})
-	openAI := openai.New(openai.Config{
-		Generator: generator, Names: cfg.Names, Root: cfg.Root, Defaults: defaults,
+	model := &decode.Model{
+		Generator: generator, Names: cfg.Names, Root: cfg.Root, Defaults: defaults, KeepAlive: options.KeepAlive,
 		Vocab: cfg.Vocab, MaxModelLen: cfg.MaxModelLen, MaxLogprobs: cmp.Or(options.MaxLogprobs, defaultLogprobs),
-	})
-
-	get, post := []string{http.MethodGet, http.MethodHead}, []string{http.MethodPost}
+	}
+	openAI := openai.New(model, options.ReasoningContent)
 	r := &router{guard: newGuard(cfg.APIKeys, cfg.AllowedOrigins), memory: cfg.Memory, cores: cfg.Cores, log: cfg.Log}
-	r.add(openAI, []route{
-		{"/v1/completions", post, withKey, openAI.Completions},
-		{"/v1/chat/completions", post, withKey, openAI.Chat},
-		{"/v1/responses", post, withKey, openAI.Responses},
-		{"/v1/models", get, withKey, openAI.Models},
-		{"/v1/models/{name...}", get, withKey, openAI.Model},
-		{"/tokenize", post, withKey, openAI.Tokenize},
-		{"/detokenize", post, withKey, openAI.Detokenize},
-	})
+	addOpenAIRoutes(r, openAI, responses.New(model, cfg.Responses))
+	addAnthropicRoutes(r, anthropic.New(model), openAI)
+	addLlamaRoutes(r, openAI, llama.New(llama.Config{
+		Model: model, Tokenizer: cfg.Tokenizer, Template: cfg.Template, Version: cfg.Version, Slots: cfg.Slots, Busy: cfg.Busy,
+	}))
 	// The server's own routes take their key and report their errors as OpenAI's do.
 	r.add(openAI, []route{
 		{"/health", get, open, health(cfg.Engine)},
+		{"/v1/health", get, open, health(cfg.Engine)},
 		{"/ping", slices.Concat(get, post), open, health(cfg.Engine)},
 		{"/version", get, open, version(cfg.Version)},
 		{"/metrics", get, open, mounted(cfg.Metrics)},

@@ -22,6 +22,8 @@ const (
 	completions = "/v1/completions"
 	chats       = "/v1/chat/completions"
 	responses   = "/v1/responses"
+	messages    = "/v1/messages"
+	native      = "/completion"
 
 	hello = `"messages":[{"role":"user","content":"Hello"}]`
 
@@ -119,13 +121,13 @@ func (f *fixture) events(path, members string) (events []gjson.Result) {
 	f.t.Helper()
 	w := f.do(http.MethodPost, path, `{"stream":true,`+members+"}")
 	text, done := strings.CutSuffix(w.Body.String(), "data: [DONE]\n\n")
-	if !strings.HasPrefix(w.Header().Get("Content-Type"), "text/event-stream") || done == (path == responses) {
+	if !strings.HasPrefix(w.Header().Get("Content-Type"), "text/event-stream") || done != strings.HasSuffix(path, "/completions") {
 		f.t.Fatalf("%s {%s}: not a whole stream: %d %s", path, members, w.Code, w.Body)
 	}
 	for block := range strings.SplitSeq(strings.TrimSuffix(text, "\n\n"), "\n\n") {
 		name, data, _ := strings.Cut(block, "data: ")
 		event := gjson.Parse(data)
-		if !json.Valid([]byte(data)) || path == responses && name != "event: "+event.Get("type").Str+"\n" {
+		if !json.Valid([]byte(data)) || (path == responses || path == messages) && name != "event: "+event.Get("type").Str+"\n" {
 			f.t.Fatalf("malformed event %q", block)
 		}
 		events = append(events, event)

@@ -5,9 +5,10 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/lockstep/lockstep/coordinator/internal/api/decode"
 	"github.com/lockstep/lockstep/coordinator/internal/api/generate"
-	"github.com/lockstep/lockstep/coordinator/internal/api/openai"
 	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
 )
 
@@ -25,6 +26,8 @@ type Options struct {
 	ReasoningParser     string
 	MaxLogprobs         int
 	Seed                *int64
+	ReasoningContent    bool
+	KeepAlive           time.Duration
 }
 
 // Defaults are Options that have been checked. The zero value chooses nothing.
@@ -48,10 +51,10 @@ func NewDefaults(o Options) (d Defaults, err error) {
 	case o.MaxLogprobs < 0 || o.MaxLogprobs > mostLogprobs:
 		return d, fmt.Errorf("--max-logprobs %d: use 1 to %d", o.MaxLogprobs, mostLogprobs)
 	}
-	if _, err := openai.ReadDefaults(o.GenerationOverrides, generate.Request{}); err != nil {
+	if _, err := decode.ReadDefaults(o.GenerationOverrides, generate.Request{}); err != nil {
 		return d, fmt.Errorf("the sampling defaults (--override-generation-config, --temp and its kin): %w", err)
 	}
-	variables, err := openai.ReadTemplateVariables(o.ChatTemplateKwargs)
+	variables, err := decode.ReadTemplateVariables(o.ChatTemplateKwargs)
 	if err != nil {
 		return d, fmt.Errorf("--default-chat-template-kwargs: %w", err)
 	}

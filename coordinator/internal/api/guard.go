@@ -30,13 +30,14 @@ func (g *guard) checkKey(p protocol, x *httpx.Exchange) error {
 	if len(g.keys) == 0 {
 		return nil
 	}
-	key, hasKey := p.Key(x.Request.Header)
-	given := sha256.Sum256([]byte(key))
 	matches := 0
-	for _, known := range g.keys {
-		matches |= subtle.ConstantTimeCompare(given[:], known[:])
+	for _, key := range p.Keys(x.Request.Header) {
+		given := sha256.Sum256([]byte(key))
+		for _, known := range g.keys {
+			matches |= subtle.ConstantTimeCompare(given[:], known[:])
+		}
 	}
-	if matches == 1 && hasKey {
+	if matches == 1 {
 		return nil
 	}
 	how := p.DemandKey(x.Writer.Header())
@@ -64,7 +65,7 @@ func (g *guard) checkOrigin(x *httpx.Exchange) (preflight bool, err error) {
 	header.Set("Access-Control-Allow-Origin", origin)
 	header.Set("Access-Control-Expose-Headers", "X-Request-Id, Retry-After")
 	if preflight {
-		header.Set("Access-Control-Allow-Methods", "GET, POST")
+		header.Set("Access-Control-Allow-Methods", "GET, POST, DELETE")
 		header.Set("Access-Control-Allow-Headers", x.Request.Header.Get("Access-Control-Request-Headers"))
 		header.Set("Access-Control-Max-Age", "600")
 		x.Writer.WriteHeader(http.StatusNoContent)

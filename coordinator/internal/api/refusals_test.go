@@ -39,7 +39,8 @@ func badRequests() []badRequest {
 		`"input":null`, "input",
 		`"input":[]`, "input",
 		`"input":7`, "input",
-		`"input":[{"type":"item_reference"}]`, "input[0].type",
+		`"input":[{"type":"item_reference"}]`, "input[0].id",
+		`"input":[{"type":"web_search_call"}]`, "input[0].type",
 		`"input":[{"type":"function_call_output"}]`, "input[0].output",
 		`"input":[{"role":"user","content":[{"type":"input_image"}]}]`, "input[0].content[0].type",
 		`"previous_response_id":"resp_1"`, "previous_response_id",
@@ -100,7 +101,7 @@ var badSampling = []string{
 	`"n":0`, "n",
 	`"n":1000000000`, "n",
 	`"max_tokens":0`, "max_tokens",
-	`"max_tokens":-1`, "max_tokens",
+	`"max_tokens":-2`, "max_tokens",
 	`"max_tokens":1024`, "max_tokens",
 	`"max_tokens":1e30`, "max_tokens",
 	`"min_tokens":17`, "min_tokens",
@@ -110,7 +111,7 @@ var badSampling = []string{
 	`"stop":` + listOf(`"a"`, 129), "stop",
 	`"stop":"` + strings.Repeat("a", 1025) + `"`, "stop",
 	`"stop_token_ids":[49152]`, "stop_token_ids[0]",
-	`"logit_bias":[]`, "logit_bias",
+	`"logit_bias":[[1]]`, "logit_bias[0]",
 	`"logit_bias":{"a":1}`, "logit_bias",
 	`"logit_bias":{"49152":1}`, "logit_bias",
 	`"logit_bias":{"1":"a"}`, "logit_bias.1",
@@ -247,7 +248,7 @@ func TestABodyOverTheLimitGets413WithOrWithoutALength(t *testing.T) {
 
 // FuzzRequest checks that any body gets an answer or a 4xx, and that the engine gets only what it is promised.
 func FuzzRequest(fuzz *testing.F) {
-	paths := []string{completions, chats, responses, "/tokenize", "/detokenize"}
+	paths := []string{completions, chats, responses, "/tokenize", "/detokenize", messages, native, "/infill", "/apply-template"}
 	for _, c := range badRequests() {
 		if len(c.body) < 1000 {
 			fuzz.Add(uint8(slices.Index(paths, c.path)), c.body)
@@ -256,7 +257,11 @@ func FuzzRequest(fuzz *testing.F) {
 	fuzz.Add(uint8(0), `{"prompt":["a",[1,2]],"echo":true,"logprobs":2,"stream":true,"stop":["r"],"truncate_prompt_tokens":-1,"n":2}`)
 	fuzz.Add(uint8(1), "{"+history+","+tools+`,"tool_choice":"required","chat_template_kwargs":{"a":[1]}}`)
 	fuzz.Add(uint8(2), `{"input":[{"type":"function_call","name":"f","arguments":"{"}],"metadata":{},"stream":true,`+flatTools+"}")
-	f := setup(fuzz)
+	fuzz.Add(uint8(2), `{"input":"a","tool_choice":"required","tools":[`+patchTool+","+fileTools+`,{"type":"shell"}]}`)
+	fuzz.Add(uint8(5), "{"+blocksHistory+","+blocksTools+`,"thinking":{"type":"enabled","budget_tokens":2},"stream":true}`)
+	fuzz.Add(uint8(6), `{"prompt":["a",[1]],"n_probs":2,"n_indent":1,"samplers":"kpt","logit_bias":[[1,false]],"response_fields":["timings/prompt_n"]}`)
+	fuzz.Add(uint8(7), `{"input_prefix":"a","input_suffix":"b","prompt":"c","input_extra":[{"text":"d"}],"n_predict":0}`)
+	f := setup(fuzz, withInfill(fuzz), withStore(fuzz, "memory://"))
 	fuzz.Fuzz(func(t *testing.T, route uint8, body string) {
 		f.streams = nil
 		w := f.do(http.MethodPost, paths[int(route)%len(paths)], body)

@@ -14,8 +14,8 @@ import (
 
 // protocol is what differs between families of routes, besides their handlers.
 type protocol interface {
-	// Key returns the API key that a request bears, if any.
-	Key(request http.Header) (key string, ok bool)
+	// Keys returns the API keys that a request bears. One good one is enough.
+	Keys(request http.Header) []string
 	// DemandKey sets the answer's headers for a request without a good key, and says how to send one.
 	DemandKey(answer http.Header) (how string)
 	// ErrorBody is the JSON that reports an error.
@@ -97,6 +97,6 @@ func mounted(handler http.Handler) func(*httpx.Exchange) error {
 
 func unknownRoute(x *httpx.Exchange) error {
 	return httpx.Errorf(http.StatusNotFound,
-		"there is no route %s; text comes from /v1/chat/completions, /v1/completions and /v1/responses",
+		"there is no route %s; text comes from /v1/chat/completions, /v1/completions, /v1/responses and /v1/messages",
 		field.Shorten(x.Request.URL.Path))
 }

@@ -16,8 +16,8 @@ import (
 // otherProtocol has a key header and an error shape of its own.
 type otherProtocol struct{}
 
-func (otherProtocol) Key(h http.Header) (string, bool) { return h.Get("X-Api-Key"), true }
-func (otherProtocol) DemandKey(http.Header) string     { return "the header X-Api-Key" }
+func (otherProtocol) Keys(h http.Header) []string  { return h.Values("X-Api-Key") }
+func (otherProtocol) DemandKey(http.Header) string { return "the header X-Api-Key" }
 func (otherProtocol) ErrorBody(e *httpx.Error) any {
 	return httpx.NewObject().With("problem", e.Message)
 }

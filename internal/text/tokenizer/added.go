@@ -32,6 +32,8 @@ type addedSet struct {
 	starts   [256]bool
 	children map[addedEdge]int
 	ends     map[int]*addedToken
+	// skipsSpecial leaves the spellings of special tokens as text.
+	skipsSpecial bool
 }
 
 type addedEdge struct {
@@ -68,7 +70,7 @@ func (set *addedSet) longest(text string) (match *addedToken, size int) {
 		if node = set.children[addedEdge{node, text[i]}]; node == 0 {
 			break
 		}
-		if a := set.ends[node]; a != nil {
+		if a := set.ends[node]; a != nil && (!a.Special || !set.skipsSpecial) {
 			match, size = a, i+1
 		}
 	}
@@ -116,3 +118,14 @@ func touchesWord(before, after string) bool {
 	next, _ := utf8.DecodeRuneInString(after)
 	return unicode.In(last, wordCharacters...) || unicode.In(next, wordCharacters...)
 }
+
+// Plain returns a tokenizer that takes the spelling of a special token for ordinary text.
+func (t *Tokenizer) Plain() *Tokenizer {
+	plain := *t
+	plain.rawAdded.skipsSpecial = true
+	plain.normalizedAdded.skipsSpecial = true
+	return &plain
+}
+
+// Prefix returns the tokens that the model wants before every text, such as BOS. The caller must not change them.
+func (t *Tokenizer) Prefix() []int32 { return t.prefix }

@@ -53,7 +53,8 @@ func llamaHonoured() [][]Rule {
 		choice("-rea --reasoning [on|off|auto]", kwargs+"enable_thinking", "", "true", "on", "true", "off", "false", "auto", ""),
 		choice("--reasoning-budget N", kwargs+"enable_thinking", "0", "false", "-1", ""),
 		same("--reasoning-effort LEVEL", kwargs+"reasoning_effort", "default"),
-		choice("--reasoning-format NAME", "reasoning-parser", "none", "none", "deepseek", "deepseek_r1", "auto", ""),
+		custom("--reasoning-format NAME", "deepseek and auto are `--reasoning-content`; none is `--reasoning-parser none`", reasoningFormat),
+		same("--sse-ping-interval N", "sse-keep-alive-interval"),
 
 		custom("-md --model-draft --spec-draft-model MODEL", "`--"+speculation+"model`", func(t *translation, model string) error { return t.setText(speculation+"model", model) }),
 		custom("-hfd -hfrd --hf-repo-draft --spec-draft-hf REPO", "the same, from the hub", func(t *translation, repo string) error {
@@ -109,7 +110,7 @@ func llamaMoot() [][]Rule {
 			"--spec-ngram-size-n --spec-ngram-simple-size-n --spec-ngram-mod-n-match N, --spec-ngram-size-m --spec-ngram-simple-size-m --spec-ngram-mod-n-max N, "+
 			"--spec-ngram-mod-n-min N, -ctkd --cache-type-k-draft TYPE, -ctvd --cache-type-v-draft TYPE",
 			"speculation is on by default, sizes each draft by its measured gain, and cannot change an answer"),
-		moot("-to --timeout N, --sse-ping-interval N", "an answer may take any time; --max-queue-wait and --stall-timeout bound the waits"),
+		moot("-to --timeout N", "an answer may take any time; --max-queue-wait and --stall-timeout bound the waits"),
 		moot("--log-file FILE, --log-colors [on|off|auto], --log-prefix, --log-timestamps, -lv --verbosity --log-verbosity N",
 			"the log goes to standard error, shaped by --log-level and --log-format"),
 		moot("--no-mmproj, --no-mmproj-offload", textOnly),
@@ -289,4 +290,14 @@ func rpc(t *translation, _ string) error {
 	return fmt.Errorf("is not supported: workers call the server, not the other way round. In place of the rpc-server at %s, run "+
 		"`LOCKSTEP_TOKEN=SECRET lockstep worker --nats nats://THIS_HOST:4222`. Here, set the same LOCKSTEP_TOKEN, and replace --rpc by "+
 		"`--nats-listen 0.0.0.0:4222 --tensor-split %s`; the first share is this host's", strings.Join(hosts, " and "), split)
+}
+
+func reasoningFormat(t *translation, name string) error {
+	switch name {
+	case "none":
+		return t.set("reasoning-parser", "none")
+	case "deepseek", "auto":
+		return t.set("reasoning-content", "true")
+	}
+	return fmt.Errorf("%.40s is not supported: use none, deepseek or auto", name)
 }

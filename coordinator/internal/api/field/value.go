@@ -64,6 +64,15 @@ func (v Value) Equals(number float64) bool {
 // Raw is the value as the client wrote it.
 func (v Value) Raw() string { return v.json.Raw }
 
+// Replace puts JSON from elsewhere, such as a stored item, in the value's place.
+func (v Value) Replace(text string) Value {
+	if tooDeepAt(text) >= 0 || !gjson.Valid(text) {
+		v.Refuse("stands for something that is damaged")
+		text = "null"
+	}
+	return Value{v.path, gjson.Parse(text), v.first}
+}
+
 // Required refuses an absent value.
 func (v Value) Required() Value {
 	if !v.Present() {

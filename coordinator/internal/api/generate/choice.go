@@ -3,6 +3,7 @@ package generate
 import (
 	"slices"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
@@ -24,6 +25,7 @@ type Choice struct {
 	Finish request.Finish
 	// StopReason is the stop string that was met, or the stop token unless it is the model's own, or nil.
 	StopReason any
+	Times      Times
 
 	// HasBegun says that some output has been sent.
 	HasBegun bool
@@ -40,6 +42,7 @@ type Choice struct {
 	decoder  *tokenizer.Decoder
 	stopper  reply.Stopper
 	splitter reply.Splitter
+	lines    lineCutter
 
 	hasStarted bool
 	usage      Usage
@@ -83,6 +86,7 @@ func newChoices(j *Job) []Choice {
 			Index: i, Prompt: &j.prompts[i/perPrompt], job: j, sequence: &j.request.Sequences[i],
 			stopper: j.stops.NewStopper(), splitter: reply.NewSplitter(&j.syntax),
 		}
+		c.Times.Submitted = time.Now()
 		if t := j.vocabulary.tokenizer; t != nil {
 			c.decoder = t.NewDecoder(c.Prompt.Tokens, j.output.SkipsSpecialTokens)
 		}
@@ -125,6 +129,7 @@ func (c *Choice) isFirst() bool { return c.sequence.Params.Choice == 0 }
 // add returns the memory that the event's tokens take from now on.
 func (c *Choice) add(event *request.Event) (grownBytes int64) {
 	c.hasStarted = true
+	c.Times.note(time.Now())
 	c.usage.Cached = event.CachedTokens
 	c.usage.AcceptedDrafts = event.AcceptedDrafts
 	c.usage.RejectedDrafts = event.RejectedDrafts
@@ -153,7 +158,7 @@ func (c *Choice) addToken(token wire.Token) {
 	_, stops := slices.BinarySearch(c.sequence.StopTokens, token.ID)
 	if !stops || c.job.output.KeepsStopText {
 		wasThinking := c.splitter.Thinking()
-		c.addText(c.decode(token.ID))
+		c.addText(c.lines.cut(c.decode(token.ID), c.job.output.Lines, &c.Times))
 		if wasThinking || c.splitter.Thinking() {
 			c.usage.Reasoned++
 		}
@@ -163,6 +168,9 @@ func (c *Choice) addToken(token wire.Token) {
 			c.StopReason = token.ID
 		}
 		c.end(request.Stopped)
+	}
+	if c.lines.isOver && c.Finish == "" {
+		c.end(request.Length)
 	}
 }
 

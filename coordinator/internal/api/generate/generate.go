@@ -111,6 +111,9 @@ func (g *Generator) sharedSequence(r *Request) (q request.Sequence, err error) {
 	if !r.IgnoresEOS {
 		stopTokens = append(stopTokens, g.vocabulary.endTokens...)
 	}
+	if prompts := r.Input.Prompts; !r.IgnoresEOS && len(prompts) > 0 && prompts[0].Infill != nil {
+		stopTokens = append(stopTokens, g.vocabulary.infill.ends...)
+	}
 	slices.Sort(stopTokens)
 	stopTokens = slices.Compact(stopTokens)
 	if r.MinTokens > 0 && len(stopTokens) >= g.config.Vocab {
@@ -148,7 +151,7 @@ func (g *Generator) prepareConversation(j *Job, p *prompter, c *compiler) (*gram
 		isThinking = false
 	}
 	j.showsTags = true
-	if !g.config.KeepsThinking {
+	if !g.config.KeepsThinking && !j.output.KeepsThinking {
 		j.syntax = reply.Syntax{MayThink: !isConstrained, Thinking: isThinking}
 	}
 	if tools.Choice != NoTool {
@@ -194,11 +197,20 @@ func (g *Generator) Tokenize(ctx context.Context, account *budget.Account, input
 	if err != nil {
 		return nil, err
 	}
-	tokens, err := tokenize(p, g.config.Tokenizer, text, input.AddsSpecialTokens, len(text))
+	t := g.config.Tokenizer
+	if input.IsPlain {
+		t = t.Plain()
+	}
+	tokens, err := tokenize(p, t, text, input.AddsSpecialTokens, len(text))
 	if err != nil {
 		return nil, err
 	}
 	return tokens, account.Reserve(tokenIDBytes*int64(cap(tokens)), "its reply")
+}
+
+// Render returns the prompt of a conversation, and leaves it charged.
+func (g *Generator) Render(ctx context.Context, account *budget.Account, c *Conversation) (string, error) {
+	return g.textOf(payer{ctx, account, g.config.Cores}, &Input{Conversation: c})
 }
 
 func (g *Generator) textOf(p payer, input *Input) (string, error) {

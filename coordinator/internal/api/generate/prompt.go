@@ -1,6 +1,7 @@
 package generate
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"strconv"
@@ -18,6 +19,8 @@ type Prompt struct {
 	Scores []wire.Token
 	// Echo is nil unless the request asked for it.
 	Echo *Echo
+	// IsCut says that a part of the source was left out.
+	IsCut bool
 
 	seed uint64
 	// maxTokens is how many tokens may follow it.
@@ -52,7 +55,7 @@ type prompter struct {
 
 func (p *prompter) prompts(sources []Source) ([]Prompt, error) {
 	for _, source := range sources {
-		p.textBytes += len(source.Text)
+		p.textBytes += len(source.Text) + source.Infill.bytes()
 	}
 	prompts := make([]Prompt, len(sources))
 	for i, source := range sources {
@@ -70,13 +73,18 @@ func (p *prompter) prompt(source Source) (prompt Prompt, err error) {
 		prompt.seed = p.newSeed()
 	}
 	tokens := source.Tokens
-	if source.IsText {
-		if tokens, err = p.encode(source); err != nil {
-			return prompt, err
-		}
+	if source.Infill != nil {
+		tokens, prompt.IsCut, err = infillPrompt(p, source)
+		source.IsText = false
+	} else if source.IsText {
+		tokens, err = p.encode(source)
+	}
+	if err != nil {
+		return prompt, err
 	}
 	if keep := p.tokensToKeep(); len(tokens) > keep {
 		tokens = tokens[len(tokens)-keep:]
+		prompt.IsCut = true
 		source.IsText = false
 	}
 	if prompt.maxTokens, err = p.fit(source.Field, len(tokens)); err != nil {
@@ -118,12 +126,7 @@ func (p *prompter) encode(source Source) ([]int32, error) {
 		return nil, err
 	}
 	tokens, err := tokenize(p.payer, p.vocabulary.tokenizer, source.Text, p.request.Input.AddsSpecialTokens, p.textBytes)
-	for _, id := range tokens {
-		if int(id) >= p.vocabulary.size {
-			return nil, source.Field.errorf("has the token %q, which is in the tokenizer but not in the model", p.vocabulary.bytes(id))
-		}
-	}
-	return tokens, err
+	return tokens, cmp.Or(err, p.vocabulary.checkKnown(source.Field, tokens))
 }
 
 // tokenize encodes one of a request's texts, which have requestBytes in all.
@@ -171,9 +174,11 @@ func (p *prompter) checkStart(source Source) error {
 	return nil
 }
 
+// tooLong and the messages in fit have two phrases by which clients know the error: Anthropic's "prompt is too long",
+// and OpenAI's "this model's maximum context length is". Some read the two numbers after the first.
 func tooLong(f Field, tokens string, maxModelLen int) error {
-	return f.errorf("has %s tokens, but the model's maximum context length is %d tokens, output included; "+
-		"shorten it or raise --max-model-len", tokens, maxModelLen)
+	return f.errorf("cannot be served, since the prompt is too long: %s tokens > %d; this model's maximum context length is %d tokens, "+
+		"output included; shorten it or raise --max-model-len", tokens, maxModelLen-1, maxModelLen)
 }
 
 // fit returns how many tokens may follow a prompt of some length.
@@ -187,15 +192,16 @@ func (p *prompter) fit(f Field, length int) (int, error) {
 	case room < 0 || room == 0 && limit != 0:
 		return 0, tooLong(f, strconv.Itoa(length), p.maxModelLen)
 	case limit > room && r.Fields.MaxTokens != "":
-		return 0, r.Fields.MaxTokens.errorf("is %d and the prompt has %d tokens, but the model's maximum context length is %d tokens; "+
+		return 0, r.Fields.MaxTokens.errorf("is %d, and for that the prompt is too long: it has %d tokens, and this model's maximum context length is %d tokens; "+
 			"ask for at most %d", limit, length, p.maxModelLen, room)
 	case limit > room || limit == AsManyAsFit:
 		limit = room
 	}
 	limit = min(limit, p.longest-length)
 	if limit < 0 || limit == 0 && r.MaxTokens != 0 {
-		return 0, f.errorf("has %d tokens, but this server's memory holds a context length of %d tokens, output included; "+
-			"shorten it, or give the server more memory or more workers", length, p.longest)
+		return 0, f.errorf("cannot be served, since the prompt is too long: %d tokens > %d; this model's maximum context length is %d tokens, but "+
+			"this server's memory holds a context length of %d tokens, output included; shorten it, or give the server more memory or more workers",
+			length, p.longest-1, p.maxModelLen, p.longest)
 	}
 	if p.maxNewTokens > 0 {
 		limit = min(limit, p.maxNewTokens)

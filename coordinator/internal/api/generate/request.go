@@ -69,6 +69,8 @@ type Input struct {
 	Conversation *Conversation
 	// AddsSpecialTokens puts the tokens that the model wants, such as BOS, around each text.
 	AddsSpecialTokens bool
+	// IsPlain has Tokenize take the spelling of a special token for ordinary text.
+	IsPlain bool
 }
 
 // Source is one prompt, as text or as token ids.
@@ -77,6 +79,8 @@ type Source struct {
 	IsText bool
 	Text   string
 	Tokens []int32
+	// Infill is nil unless the text is the prefix of a gap to fill.
+	Infill *Infill
 }
 
 // Output says what the choices hold.
@@ -84,6 +88,10 @@ type Output struct {
 	IsStreamed bool
 	// IsRepeated says that a stream ends with all of its text again, which is therefore kept.
 	IsRepeated bool
+
+	Lines LineLimits
+	// KeepsThinking leaves reasoning in the content.
+	KeepsThinking bool
 
 	KeepsStopText      bool
 	SkipsSpecialTokens bool

@@ -21,6 +21,7 @@ type vocabulary struct {
 	tags map[int32]string
 	// longest is the number of bytes in the longest token.
 	longest int
+	infill  infillMarks
 	// forMasks builds its result on first use.
 	forMasks func() *grammar.Vocabulary
 }
@@ -41,6 +42,7 @@ func newVocabulary(cfg *Config) *vocabulary {
 	for id := range int32(v.tokenizer.Size()) {
 		v.longest = max(v.longest, len(v.bytes(id)))
 	}
+	v.infill = infillMarksOf(v.tokenizer, cfg.Vocab)
 	v.forMasks = sync.OnceValue(func() *grammar.Vocabulary { return grammar.NewVocabulary(cfg.Vocab, v.textBytes, v.endTokens) })
 	return v
 }
@@ -49,6 +51,16 @@ func newVocabulary(cfg *Config) *vocabulary {
 func (v *vocabulary) need(f Field) error {
 	if v.tokenizer == nil {
 		return f.errorf("needs a tokenizer, and this model has none; send token ids as the prompt of /v1/completions")
+	}
+	return nil
+}
+
+// checkKnown refuses a text with a token that the model lacks.
+func (v *vocabulary) checkKnown(f Field, tokens []int32) error {
+	for _, id := range tokens {
+		if int(id) >= v.size {
+			return f.errorf("has the token %q, which is in the tokenizer but not in the model", v.bytes(id))
+		}
 	}
 	return nil
 }

@@ -4,8 +4,8 @@ package httpx
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/hex"
-	"math/rand/v2"
 	"net/http"
 	"strconv"
 	"strings"
@@ -28,9 +28,11 @@ type Exchange struct {
 	// Account pays for all that the request holds.
 	Account *budget.Account
 
-	id     string
-	memory *budget.Budget
-	cores  *budget.Cores
+	id string
+	// isNamed says that the client chose the id.
+	isNamed bool
+	memory  *budget.Budget
+	cores   *budget.Cores
 	// bodyBytes is the part of the account that pays for the body and for what is decoded from it.
 	bodyBytes int64
 	answer    answer
@@ -41,7 +43,8 @@ func New(w http.ResponseWriter, req *http.Request, memory *budget.Budget, cores 
 	x := &Exchange{Request: req, Writer: w, Account: memory.Open(), memory: memory, cores: cores}
 	x.answer.init(w, req, cores)
 	id := req.Header.Get(requestIDHeader)
-	if !IsLabel(id) {
+	x.isNamed = IsLabel(id)
+	if !x.isNamed {
 		id = RandomID()
 	}
 	x.setID(id)
@@ -63,11 +66,20 @@ func (x *Exchange) Context() context.Context {
 // ID is the client's name for the request, or else a random one.
 func (x *Exchange) ID() string { return x.id }
 
+// UniqueID returns an id that nobody can guess or repeat. It is the request's own, unless the client chose that.
+func (x *Exchange) UniqueID() string {
+	if x.isNamed {
+		return RandomID()
+	}
+	return x.id
+}
+
 // SuggestID names the request, unless its header has done so.
 func (x *Exchange) SuggestID(id string) {
 	if IsLabel(id) && x.Request.Header.Get(requestIDHeader) == "" {
 		// Reports keep the id, and without the copy they would keep the whole body that it is a part of.
 		x.setID(strings.Clone(id))
+		x.isNamed = true
 	}
 }
 
@@ -88,8 +100,21 @@ func (x *Exchange) ReadJSON(decode func(body string) error) error {
 		return err
 	}
 	x.bodyBytes = decoded
-	cost := budget.Cost{IsSlow: body.size > quickBodyBytes}
-	return x.cores.Spend(x.Request.Context(), x.Account, cost, func() error { return decode(body.take()) })
+	return x.Decode(body.size, func() error { return decode(body.take()) })
+}
+
+// Decode runs work on so many bytes of JSON, which waits for a turn if they are many. The work must wait for nothing.
+func (x *Exchange) Decode(bytes int64, work func() error) error {
+	return x.cores.Spend(x.Request.Context(), x.Account, budget.Cost{IsSlow: bytes > quickBodyBytes}, work)
+}
+
+// ExtendBody charges for something that counts as a part of the body, until ReleaseBody.
+func (x *Exchange) ExtendBody(bytes int64) error {
+	err := x.Account.Reserve(bytes, "its body")
+	if err == nil {
+		x.bodyBytes += bytes
+	}
+	return err
 }
 
 // ReleaseBody says that nothing refers to the body or to a string from it any more.
@@ -115,11 +140,23 @@ func (x *Exchange) Fail(e *Error, body any) {
 // Event queues a server-sent event, whose name may be empty. The next Flush reports any failure.
 func (x *Exchange) Event(name string, value any) { x.answer.addEvent(name, value) }
 
+// Comment queues a line that clients of a stream skip.
+func (x *Exchange) Comment(text string) { x.answer.encoder.buffer.WriteString(": " + text + "\n\n") }
+
 // Flush writes the events that are queued. The first of them sends the status.
 func (x *Exchange) Flush() error { return x.answer.flush() }
 
 // Answered reports whether the status has been sent.
 func (x *Exchange) Answered() bool { return x.answer.hasBegun }
+
+// BearerTokens returns the token of the header Authorization, if it has one.
+func BearerTokens(header http.Header) []string {
+	scheme, token, _ := strings.Cut(header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return nil
+	}
+	return []string{strings.TrimSpace(token)}
+}
 
 // IsLabel reports whether a client's text is fit for a header or a log.
 func IsLabel(text string) bool {
@@ -129,8 +166,6 @@ func IsLabel(text string) bool {
 // RandomID returns 32 hexadecimal digits.
 func RandomID() string {
 	var id [16]byte
-	for i := range id {
-		id[i] = byte(rand.Uint32())
-	}
+	_, _ = rand.Read(id[:]) // It never fails.
 	return hex.EncodeToString(id[:])
 }

@@ -28,6 +28,16 @@ func NewObject() Object { return make(Object, 0, 8) }
 // With appends a member, whose name must need no escapes.
 func (o Object) With(name string, value any) Object { return append(o, member{name, value}) }
 
+// Get returns the value of a member, or nil.
+func (o Object) Get(name string) any {
+	for _, member := range o {
+		if member.name == name {
+			return member.value
+		}
+	}
+	return nil
+}
+
 // List is a JSON list whose items are made one at a time as it is written, so that it is never in memory whole.
 type List struct {
 	Len  int

@@ -3,32 +3,38 @@ package openai
 import (
 	"strings"
 
+	"github.com/lockstep/lockstep/coordinator/internal/api/decode"
 	"github.com/lockstep/lockstep/coordinator/internal/api/generate"
 	"github.com/lockstep/lockstep/coordinator/internal/api/httpx"
 	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
 	"github.com/lockstep/lockstep/coordinator/internal/api/respond"
 )
 
-func decodeChat(d *decoder) (respond.Format, error) {
-	body := d.body
-	refuseHere(body, "use /v1/completions", "echo")
-	d.readMaxTokens(body.Get("max_completion_tokens").Or(body.Get("max_tokens")), generate.AsManyAsFit, 1)
+func (p *Protocol) decodeChat(d *decode.Decoder) (respond.Format, error) {
+	body := d.Body
+	decode.RefuseHere(body, "use /v1/completions", "echo")
+	d.ReadMaxTokens(body.Get("max_completion_tokens").Or(body.Get("max_tokens")), generate.AsManyAsFit, 1)
+	d.Request.Output.Logprobs = d.ReadProbs(body.Get("n_probs"))
 	top := body.Get("top_logprobs")
-	count := top.Int(0, 0, d.config.MaxLogprobs)
+	count := top.Int(max(0, d.Request.Output.Logprobs), 0, d.Model.MaxLogprobs)
 	if body.Get("logprobs").Bool(false) {
-		d.request.Output.Logprobs = count
-	} else if count > 0 {
+		d.Request.Output.Logprobs = count
+	} else if !top.IsEmpty() {
 		top.Refuse("needs logprobs to be true")
 	}
-	sendsReasoning := body.Get("include_reasoning").Bool(true)
-	d.setConversation(readMessages(body), readTools(body), body.Get("response_format"))
-	return &chatFormat{d.envelope("chatcmpl-", "chat.completion.chunk"), sendsReasoning}, nil
+	d.SetConversation(decode.ReadMessages(body), decode.ReadTools(body), body.Get("response_format"))
+	return &chatFormat{
+		envelope:         newEnvelope(d, "chatcmpl-", "chat.completion.chunk"),
+		sendsReasoning:   body.Get("include_reasoning").Bool(true),
+		repeatsReasoning: p.repeatsReasoning || decode.ReadReasoningFormat(body) != "",
+	}, nil
 }
 
 type chatMessage struct {
 	Role      string     `json:"role"`
 	Content   *string    `json:"content"`
 	Reasoning string     `json:"reasoning,omitempty"`
+	Repeated  string     `json:"reasoning_content,omitempty"`
 	ToolCalls []toolCall `json:"tool_calls,omitempty"`
 }
 
@@ -48,12 +54,15 @@ type chatDelta struct {
 	Role      string     `json:"role,omitempty"`
 	Content   *string    `json:"content,omitempty"`
 	Reasoning string     `json:"reasoning,omitempty"`
+	Repeated  string     `json:"reasoning_content,omitempty"`
 	ToolCalls []toolCall `json:"tool_calls,omitempty"`
 }
 
 type chatFormat struct {
 	envelope
 	sendsReasoning bool
+	// repeatsReasoning sends it as reasoning_content too, which is where llama-server's clients look.
+	repeatsReasoning bool
 }
 
 func (f *chatFormat) SendChunk(x *httpx.Exchange, c *generate.Choice) {
@@ -95,6 +104,9 @@ func (f *chatFormat) message(c *generate.Choice) *chatMessage {
 	m := &chatMessage{ToolCalls: toolCallsOf(c.Parts)}
 	if f.sendsReasoning {
 		m.Reasoning = c.Text(reply.Reasoning)
+	}
+	if f.repeatsReasoning {
+		m.Repeated = m.Reasoning
 	}
 	if content := c.Text(reply.Content); content != "" || m.ToolCalls == nil && m.Reasoning == "" {
 		m.Content = &content

@@ -1,69 +1,55 @@
 package openai
 
 import (
-	"math"
-
-	"github.com/lockstep/lockstep/coordinator/internal/api/field"
+	"github.com/lockstep/lockstep/coordinator/internal/api/decode"
 	"github.com/lockstep/lockstep/coordinator/internal/api/generate"
 	"github.com/lockstep/lockstep/coordinator/internal/api/httpx"
 	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
 	"github.com/lockstep/lockstep/coordinator/internal/api/respond"
+	"github.com/lockstep/lockstep/internal/wire"
 )
 
 const defaultCompletionTokens = 16
 
-func decodeCompletion(d *decoder) (respond.Format, error) {
-	body, r := d.body, d.request
-	refuseHere(body, "use /v1/chat/completions", "tools", "top_logprobs")
+func decodeCompletion(d *decode.Decoder) (respond.Format, error) {
+	body, r := d.Body, d.Request
 	r.Output.HasEcho = body.Get("echo").Bool(false)
-	r.Output.Logprobs = d.readLogprobs(body.Get("logprobs"))
+	r.Output.Logprobs = d.ReadLogprobs(body.Get("logprobs"))
+	if count := d.ReadProbs(body.Get("n_probs")); count != wire.NoLogprobs {
+		r.Output.Logprobs = count
+	}
+	e := newEnvelope(d, "cmpl-", "text_completion")
 	leastTokens := 1
 	if r.Output.HasEcho {
 		leastTokens = 0
 		r.Output.PromptLogprobs = max(r.Output.Logprobs, r.Output.PromptLogprobs)
 	}
-	d.readMaxTokens(body.Get("max_tokens").Or(body.Get("max_completion_tokens")), defaultCompletionTokens, leastTokens)
-	for _, item := range listPrompts(body.Get("prompt").Required(), r.Choices) {
-		source, err := readPrompt(d, item)
-		if err != nil {
-			return nil, err
-		}
-		r.Input.Prompts = append(r.Input.Prompts, source)
+	d.ReadMaxTokens(body.Get("max_tokens").Or(body.Get("max_completion_tokens")), defaultCompletionTokens, leastTokens)
+	prompts, err := decode.ReadPrompts(d, body.Get("prompt"))
+	if err != nil {
+		return nil, err
 	}
-	r.Format = readFormat(body, body.Get("response_format"))
-	r.Input.AddsSpecialTokens = body.Get("add_special_tokens").Bool(true)
-	return &textFormat{d.envelope("cmpl-", "text_completion")}, nil
+	readSuffix(d, prompts)
+	decode.SetPrompts(d, prompts)
+	return &textFormat{e}, nil
 }
 
-// listPrompts takes a string, a list of token ids, or a list of either.
-func listPrompts(v field.Value, choices int) []field.Value {
-	items := []field.Value{v}
-	if v.IsList() && !v.IsNumberList() && !v.IsEmpty() {
-		items = v.List(maxSequences)
+// readSuffix asks for the text between each prompt and the suffix. An empty suffix leaves a plain completion.
+func readSuffix(d *decode.Decoder, prompts []generate.Source) {
+	v := d.Body.Get("suffix")
+	if v.IsEmpty() {
+		return
 	}
-	if len(items)*choices > maxSequences {
-		v.Refuse("times n makes %d sequences, over the limit of %d", len(items)*choices, maxSequences)
+	if d.Request.Output.HasEcho {
+		v.Refuse("cannot come with echo")
 	}
-	return items
-}
-
-func readPrompt(d *decoder, v field.Value) (generate.Source, error) {
-	source := generate.Source{Field: nameOf(v), IsText: v.IsString()}
-	if source.IsText {
-		source.Text = v.Text()
-		return source, nil
-	}
-	if !v.IsList() {
-		v.Refuse("must be a string or a list of token ids")
-		return source, v.Err()
-	}
-	if d.request.KeepLast == 0 {
-		if err := d.config.Generator.CheckLength(source.Field, v.Len()); err != nil {
-			return source, err
+	infill := &generate.Infill{Field: decode.NameOf(v), Suffix: v.Text()}
+	for i := range prompts {
+		if !prompts[i].IsText {
+			v.Refuse("needs a prompt that is text")
 		}
+		prompts[i].Infill = infill
 	}
-	source.Tokens = v.Tokens(d.config.Vocab, math.MaxInt)
-	return source, nil
 }
 
 type textFormat struct{ envelope }

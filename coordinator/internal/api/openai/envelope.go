@@ -1,9 +1,12 @@
 package openai
 
 import (
-	"github.com/lockstep/lockstep/coordinator/internal/api/generate"
+	"time"
 
+	"github.com/lockstep/lockstep/coordinator/internal/api/decode"
+	"github.com/lockstep/lockstep/coordinator/internal/api/generate"
 	"github.com/lockstep/lockstep/coordinator/internal/api/httpx"
+	"github.com/lockstep/lockstep/coordinator/internal/api/respond"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
 	"github.com/lockstep/lockstep/internal/wire"
 )
@@ -13,7 +16,7 @@ const endOfEvents httpx.Verbatim = "[DONE]"
 // reporting is what a request to one of the two completion routes wants to be told.
 type reporting struct {
 	usageAtEnd, usageInChunks bool
-	tokenIDs                  bool
+	tokenIDs, timings         bool
 	scorer
 }
 
@@ -24,6 +27,21 @@ type envelope struct {
 	created              int64
 }
 
+// newEnvelope is called once the request's logprobs have been read.
+func newEnvelope(d *decode.Decoder, idPrefix, chunkType string) envelope {
+	output, options := &d.Request.Output, d.Body.Get("stream_options").Object()
+	return envelope{
+		reporting: reporting{
+			usageAtEnd: options.Get("include_usage").Bool(false), usageInChunks: options.Get("continuous_usage_stats").Bool(false),
+			tokenIDs: output.HasTokenIDs, timings: d.Body.Get("timings_per_token").Bool(false),
+			scorer: scorer{
+				bytesOf: d.Model.Generator.Bytes, tokensAsIDs: d.TokensAsIDs, logprobs: output.Logprobs, promptLogprobs: output.PromptLogprobs,
+			},
+		},
+		id: idPrefix + d.Exchange.ID(), chunkType: chunkType, model: d.Model.Names[0], created: time.Now().Unix(),
+	}
+}
+
 func (e *envelope) wrap(objectType string, choices httpx.List) httpx.Object {
 	return httpx.NewObject().With("id", e.id).With("object", objectType).With("created", e.created).With("model", e.model).With("choices", choices)
 }
@@ -32,15 +50,22 @@ func (e *envelope) wrap(objectType string, choices httpx.List) httpx.Object {
 func (e *envelope) chunk(c *generate.Choice, body httpx.Object) httpx.Object {
 	chunk := e.wrap(e.chunkType, httpx.List{Len: 1, Item: func(int) any { return body }})
 	if e.usageInChunks {
-		return chunk.With("usage", usageOf(c.Usage()))
+		chunk = chunk.With("usage", usageOf(c.Usage()))
 	}
-	return chunk
+	return e.withTimings(chunk, c)
+}
+
+func (e *envelope) withTimings(answer httpx.Object, c *generate.Choice) httpx.Object {
+	if e.timings {
+		return answer.With("timings", respond.Timings(c))
+	}
+	return answer
 }
 
 // wrapWhole renders each choice only when its turn to be written has come.
 func (e *envelope) wrapWhole(objectType string, choices []generate.Choice, render func(*generate.Choice) httpx.Object) httpx.Object {
 	list := httpx.List{Len: len(choices), Item: func(i int) any { return render(&choices[i]) }}
-	return e.wrap(objectType, list).With("usage", usageOf(generate.TotalUsage(choices)))
+	return e.withTimings(e.wrap(objectType, list).With("usage", usageOf(generate.TotalUsage(choices))), &choices[0])
 }
 
 func (e *envelope) SendEnd(x *httpx.Exchange, choices []generate.Choice) {

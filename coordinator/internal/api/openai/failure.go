@@ -7,8 +7,8 @@ import (
 	"github.com/lockstep/lockstep/internal/fault"
 )
 
-// failure is OpenAI's error object. As in vLLM, its code is the HTTP status.
-type failure struct {
+// Failure is OpenAI's error object. As in vLLM, its code is the HTTP status.
+type Failure struct {
 	Message string       `json:"message"`
 	Type    string       `json:"type"`
 	Param   *string      `json:"param"`
@@ -29,8 +29,9 @@ var failureTypes = map[int]string{
 	http.StatusServiceUnavailable:    "ServiceUnavailableError",
 }
 
-func failureOf(e *httpx.Error) *failure {
-	f := &failure{Message: e.Message, Type: failureTypes[e.Status], Code: e.Status, Fault: e.Fault}
+// FailureOf describes an error.
+func FailureOf(e *httpx.Error) *Failure {
+	f := &Failure{Message: e.Message, Type: failureTypes[e.Status], Code: e.Status, Fault: e.Fault}
 	if e.Field != "" {
 		f.Param = &e.Field
 	}
@@ -38,4 +39,4 @@ func failureOf(e *httpx.Error) *failure {
 }
 
 // ErrorBody is the JSON that reports an error.
-func ErrorBody(e *httpx.Error) any { return map[string]*failure{"error": failureOf(e)} }
+func ErrorBody(e *httpx.Error) any { return map[string]*Failure{"error": FailureOf(e)} }

@@ -7,18 +7,9 @@ import (
 
 	"github.com/lockstep/lockstep/coordinator/internal/api/generate"
 	"github.com/lockstep/lockstep/coordinator/internal/api/httpx"
+	"github.com/lockstep/lockstep/coordinator/internal/api/respond"
 	"github.com/lockstep/lockstep/internal/wire"
 )
-
-// lowestLogprob stands for minus infinity, which JSON cannot write.
-const lowestLogprob = -9999
-
-func finite(logprob float32) float32 {
-	if logprob > lowestLogprob && logprob < -lowestLogprob {
-		return logprob
-	}
-	return lowestLogprob
-}
 
 // scorer writes logprobs. Its lists are made as they are written, because their JSON is many times the size of the scores.
 type scorer struct {
@@ -98,17 +89,17 @@ func (s *scorer) textScores(c *generate.Choice, withEcho bool) any {
 	return httpx.NewObject().
 		With("text_offset", text.column(func(_ wire.Token, offset int) any { return offset })).
 		With("tokens", text.column(func(token wire.Token, _ int) any { return s.tokenName(token.ID) })).
-		With("token_logprobs", text.scores(func(token wire.Token) any { return finite(token.Logprob) })).
+		With("token_logprobs", text.scores(func(token wire.Token) any { return respond.Finite(token.Logprob) })).
 		With("top_logprobs", text.scores(s.topByName))
 }
 
 func (s *scorer) topByName(token wire.Token) any {
-	top := map[string]float32{s.tokenName(token.ID): finite(token.Logprob)}
+	top := map[string]float32{s.tokenName(token.ID): respond.Finite(token.Logprob)}
 	for _, candidate := range likeliest(token, s.logprobs) {
 		// Two ids can spell the same text. The likelier one keeps the key.
 		name := s.tokenName(candidate.ID)
 		if known, ok := top[name]; !ok || candidate.Logprob > known {
-			top[name] = finite(candidate.Logprob)
+			top[name] = respond.Finite(candidate.Logprob)
 		}
 	}
 	return top
@@ -139,12 +130,7 @@ func (s *scorer) chatScores(c *generate.Choice) any {
 }
 
 func (s *scorer) chatLogprob(id int32, logprob float32) chatLogprob {
-	raw := s.bytesOf(id)
-	numbers := make([]int, len(raw))
-	for i, b := range raw {
-		numbers[i] = int(b)
-	}
-	return chatLogprob{Token: s.tokenName(id), Logprob: finite(logprob), Bytes: numbers}
+	return chatLogprob{Token: s.tokenName(id), Logprob: respond.Finite(logprob), Bytes: respond.Numbers(s.bytesOf(id))}
 }
 
 type promptLogprob struct {
@@ -160,9 +146,9 @@ func (s *scorer) promptScores(p *generate.Prompt) httpx.List {
 			return nil
 		}
 		token := p.Scores[i-1]
-		entry := map[int32]promptLogprob{token.ID: {finite(token.Logprob), token.Rank, s.tokenName(token.ID)}}
+		entry := map[int32]promptLogprob{token.ID: {respond.Finite(token.Logprob), token.Rank, s.tokenName(token.ID)}}
 		for k, candidate := range likeliest(token, s.promptLogprobs) {
-			entry[candidate.ID] = promptLogprob{finite(candidate.Logprob), int32(k + 1), s.tokenName(candidate.ID)}
+			entry[candidate.ID] = promptLogprob{respond.Finite(candidate.Logprob), int32(k + 1), s.tokenName(candidate.ID)}
 		}
 		return entry
 	}}

@@ -3,6 +3,7 @@ package respond
 
 import (
 	"net/http"
+	"time"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api/generate"
 	"github.com/lockstep/lockstep/coordinator/internal/api/httpx"
@@ -18,9 +19,15 @@ type Format interface {
 	Whole(choices []generate.Choice) any
 }
 
+// Keeper is a Format with work to do, which may fail, before the client learns that the answer is complete.
+type Keeper interface {
+	Keep(x *httpx.Exchange, choices []generate.Choice) error
+}
+
 // Generate runs a request and writes its answer. The format must keep no string from the request's body.
 // A stream's headers wait for its first output, so a request that fails in the queue still gets its status.
-func Generate(x *httpx.Exchange, g *generate.Generator, r *generate.Request, f Format) error {
+// If keepAlive is positive, they wait only that long, and the stream is never silent for longer.
+func Generate(x *httpx.Exchange, g *generate.Generator, r *generate.Request, f Format, keepAlive time.Duration) error {
 	ctx := x.Context()
 	r.ID = x.ID()
 	job, err := g.Prepare(ctx, x.Account, r)
@@ -28,9 +35,17 @@ func Generate(x *httpx.Exchange, g *generate.Generator, r *generate.Request, f F
 		return err
 	}
 	x.ReleaseBody()
-	choices, err := job.Run(ctx, sender{x, f})
+	out := &sender{exchange: x, format: f}
+	if job.IsStreamed() && keepAlive > 0 {
+		out.keepAlive(keepAlive)
+	}
+	choices, err := job.Run(ctx, out)
+	out.close()
+	if keeper, ok := f.(Keeper); ok && err == nil {
+		err = keeper.Keep(x, choices)
+	}
 	switch {
-	case err != nil && x.Answered():
+	case err != nil && out.hasBegun:
 		f.SendFailure(x, httpx.ErrorOf(err))
 		_ = x.Flush() // The first error says more.
 		return err
@@ -42,10 +57,3 @@ func Generate(x *httpx.Exchange, g *generate.Generator, r *generate.Request, f F
 	f.SendEnd(x, choices)
 	return x.Flush()
 }
-
-type sender struct {
-	*httpx.Exchange
-	format Format
-}
-
-func (s sender) Send(c *generate.Choice) { s.format.SendChunk(s.Exchange, c) }

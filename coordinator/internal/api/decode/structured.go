@@ -1,4 +1,4 @@
-package openai
+package decode
 
 import (
 	"slices"
@@ -8,20 +8,23 @@ import (
 	"github.com/lockstep/lockstep/coordinator/internal/grammar"
 )
 
-// readFormat returns the constraint that a request asks for, in whichever of its spellings, or nil.
-func readFormat(body field.Object, format field.Value) (chosen *generate.Constraint) {
+// ReadFormat returns the constraint that a request asks for, in whichever of its spellings, or nil.
+func ReadFormat(body field.Object, format field.Value) (chosen *generate.Constraint) {
 	choose := func(owner field.Value, c *generate.Constraint) {
 		if chosen != nil {
 			owner.Refuse("cannot come with %s; send one of them", chosen.Owner)
 		}
 		chosen = c
-		chosen.Owner = nameOf(owner)
+		chosen.Owner = NameOf(owner)
 	}
 	if c := readResponseFormat(format.Object()); c != nil {
 		choose(format, c)
 	}
+	if v := body.Get("json_schema"); v.Present() && v.Raw() != `""` {
+		choose(v, schemaOrAnyObject(v))
+	}
 	outputs := body.Get("structured_outputs").Object()
-	outputs.Members(maxContentParts, func(name string, v field.Value) {
+	outputs.Members(MaxContentParts, func(name string, v field.Value) {
 		if !v.IsEmpty() && !slices.Contains([]string{"json", "json_object", "regex", "choice"}, name) {
 			v.Refuse("is not supported; use json, json_object, regex or choice")
 		}
@@ -45,17 +48,25 @@ func readResponseFormat(format field.Object) *generate.Constraint {
 	}
 	switch format.Get("type").Required().OneOf("text", "json_object", "json_schema") {
 	case "json_object":
-		return &generate.Constraint{Kind: generate.AnyObject}
+		return schemaOrAnyObject(format.Get("schema"))
 	case "json_schema":
-		// The Responses API does not nest the schema.
+		// Only OpenAI's completion routes nest the schema.
 		holder := format
-		if format.Name() == "response_format" {
-			holder = format.Get("json_schema").Required().Object()
+		if nested := format.Get("json_schema"); format.Name() == "response_format" && (nested.Present() || !format.Get("schema").Present()) {
+			holder = nested.Required().Object()
 		}
 		schema := holder.Get("schema").Required()
 		return newConstraint(generate.Schema, schema, schema.Raw())
 	}
 	return nil
+}
+
+// schemaOrAnyObject reads a schema as llama-server does, where an absent or empty one means any object.
+func schemaOrAnyObject(v field.Value) *generate.Constraint {
+	if v.IsEmpty() {
+		return &generate.Constraint{Kind: generate.AnyObject}
+	}
+	return readForm("json", v)
 }
 
 func readForm(form string, v field.Value) *generate.Constraint {
@@ -76,5 +87,5 @@ func readForm(form string, v field.Value) *generate.Constraint {
 }
 
 func newConstraint(kind generate.ConstraintKind, v field.Value, source string) *generate.Constraint {
-	return &generate.Constraint{Kind: kind, Source: source, SentBytes: len(v.Raw()), Field: nameOf(v)}
+	return &generate.Constraint{Kind: kind, Source: source, SentBytes: len(v.Raw()), Field: NameOf(v)}
 }

@@ -1,4 +1,4 @@
-package openai
+package decode
 
 import (
 	"cmp"
