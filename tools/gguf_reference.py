@@ -26,7 +26,7 @@ import numpy as np
 from gguf_writing import Array, Keys, decoder_keys, llama_shapes, llama_sizes, normal, read_keys, run, write
 
 ROOT = Path(__file__).resolve().parent.parent
-TESTDATA = ROOT / "internal" / "accuracy" / "testdata"
+TESTDATA = ROOT / "e2e" / "accuracy" / "testdata"
 FORMAT_VERSION = 1
 TYPES = "F32 F16 BF16 Q8_0 Q5_1 Q5_0 Q4_0 IQ4_NL Q6_K Q5_K Q4_K IQ4_XS".split()
 SUPERBLOCK = 256

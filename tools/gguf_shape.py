@@ -1,4 +1,4 @@
-"""Write GGUF files with random weights at a Llama's shape, to compare speed and memory with llama.cpp.
+"""Write GGUF files with random weights at a Llama's or Qwen3.5's shape, to compare speed and memory with llama.cpp.
 
     pip install gguf numpy
     python tools/gguf_shape.py --quantize BIN/llama-quantize --vocabulary LLAMA_CPP/models/ggml-vocab-llama-bpe.gguf \\
@@ -18,15 +18,18 @@ from pathlib import Path
 import gguf
 import numpy as np
 from gguf_writing import Array, Keys, decoder_keys, llama_shapes, llama_sizes, normal, read_keys, run, start, write
+from hybrid_shape import Shapes, hybrid_keys, hybrid_shapes
 
 DEVIATION = 0.02
-Shapes = dict[str, tuple[int, ...]]
 
 
-def describe(folder: Path) -> tuple[Keys, Shapes]:
+def describe(folder: Path, layers: int | None) -> tuple[Keys, Shapes]:
     config = json.loads((folder / "config.json").read_text())
+    config["num_hidden_layers"] = layers or config["num_hidden_layers"]
+    if config["model_type"] in ("qwen3_5_text", "qwen3_5_moe_text"):
+        return hybrid_keys(config), hybrid_shapes(config)
     if config["model_type"] != "llama" or not config["tie_word_embeddings"]:
-        raise SystemExit(f"{folder} is not a Llama with a tied head")
+        raise SystemExit(f"{folder} is neither a Llama with a tied head nor the text model of Qwen3.5")
     names = "num_hidden_layers hidden_size intermediate_size num_attention_heads num_key_value_heads head_dim"
     sizes = llama_sizes(*(config[name] for name in names.split()))
     sizes |= {"context_length": config["max_position_embeddings"], "rope.freq_base": float(config["rope_theta"])}
@@ -69,19 +72,36 @@ def pool(quantize: Path, scratch: Path, dtype: str) -> Array:
 def draw(blocks: Array, dtype: str, shape: tuple[int, ...], seed: int) -> Array:
     count = int(np.prod(shape)) // gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[dtype]][0]
     picks = np.random.default_rng(seed).integers(len(blocks), size=count, dtype=np.int32)
-    return blocks.take(picks, axis=0).reshape(shape[0], -1)
+    return blocks.take(picks, axis=0).reshape(*shape[:-1], -1)
+
+
+def floats(name: str, shape: tuple[int, ...], seed: int) -> Array:
+    """Give a tensor that the recipes leave in F32."""
+    if name.endswith("norm.weight"):
+        return np.ones(shape, np.float32)
+    if name.endswith(("ssm_a", "ssm_dt.bias")):
+        return np.full(shape, -1, np.float32)
+    return normal(np.random.default_rng(seed), shape, 0.5 if "conv1d" in name else DEVIATION)
+
+
+def padded(vocabulary: Keys, size: int) -> Keys:
+    """Add plain tokens until the vocabulary has the model's size."""
+    tokens, kinds = vocabulary["tokenizer.ggml.tokens"], vocabulary["tokenizer.ggml.token_type"]
+    more = [f"[{n}]" for n in range(len(tokens), size)]
+    return vocabulary | {"tokenizer.ggml.tokens": tokens + more, "tokenizer.ggml.token_type": kinds + [1] * len(more)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--quantize", type=Path, required=True, help="llama-quantize")
     parser.add_argument("--vocabulary", type=Path, required=True, help="a GGUF file whose tokenizer is copied")
+    parser.add_argument("--layers", type=int, help="keeps only the first so many")
     parser.add_argument("shape", type=Path, help="a folder with a config.json")
     parser.add_argument("stem", help="the start of each output's path")
     parser.add_argument("recipes", nargs="+")
     args = parser.parse_args()
-    keys, shapes = describe(args.shape)
-    vocabulary = read_keys(args.vocabulary, "tokenizer.")
+    keys, shapes = describe(args.shape, args.layers)
+    vocabulary = padded(read_keys(args.vocabulary, "tokenizer."), shapes["token_embd.weight"][0])
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         write_hollow(scratch / "hollow.gguf", keys, shapes)
@@ -89,8 +109,8 @@ def main() -> None:
             types = recipe_types(args.quantize, scratch / "hollow.gguf", recipe)
             tensors: dict[str, Array] = {
                 name: draw(pool(args.quantize, scratch, types[name]), types[name], shape, seed)
-                if len(shape) > 1
-                else np.ones(shape, np.float32)
+                if name in types
+                else floats(name, shape, seed)
                 for seed, (name, shape) in enumerate(shapes.items())
             }
             file_type = {"general.file_type": int(gguf.LlamaFileType[f"MOSTLY_{recipe.upper()}"])}

@@ -15,7 +15,7 @@ import torch
 import transformers
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
-TESTDATA = Path(__file__).resolve().parent.parent / "internal" / "accuracy" / "testdata"
+TESTDATA = Path(__file__).resolve().parent.parent / "e2e" / "accuracy" / "testdata"
 FORMAT_VERSION = 1
 HUB_MODELS = {"smollm": "HuggingFaceTB/SmolLM2-135M-Instruct", "gpt2": "openai-community/gpt2"}
 

@@ -67,7 +67,7 @@ func newEngine(t *testing.T, config arch.Config, source checkpoint.Source, quant
 		e.pages = append(e.pages, page)
 	}
 	var err error
-	spec := arch.Spec{Config: config, Quantization: quantization, Layout: layout.Single(), Pages: len(e.pages)}
+	spec := arch.Spec{Config: config, Quantization: quantization, Layout: layout.Single(), Pages: len(e.pages), States: 1}
 	e.model, err = model.Load(t.Context(), spec, source, cpu.NewDevice(pool), pool)
 	check(t, err)
 	t.Cleanup(e.model.Close)

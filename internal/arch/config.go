@@ -3,6 +3,8 @@
 package arch
 
 import (
+	"cmp"
+
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
@@ -28,6 +30,13 @@ type Config struct {
 	TiedEmbedding bool    `json:"tied_embedding"`
 	HeadNorm      bool    `json:"head_norm,omitempty"` // an RMSNorm on each head of the queries and keys, before RoPE
 
+	// GatedAttention multiplies each head's result by the sigmoid of a projection of the layer's input.
+	GatedAttention bool `json:"gated_attention,omitempty"`
+
+	// RecurrentLayers lists, in rising order, the layers that have a Gated DeltaNet of the shape Delta in place of attention.
+	RecurrentLayers []int      `json:"recurrent_layers,omitempty"`
+	Delta           DeltaShape `json:"delta,omitzero"`
+
 	// Window is how many positions a query sees, its own included. Zero means all, as it is for FullLayers.
 	Window     int   `json:"window,omitempty"`
 	FullLayers []int `json:"full_layers,omitempty"`
@@ -38,17 +47,21 @@ type Config struct {
 	ExpertMLP        int   `json:"expert_mlp,omitempty"`
 	NormalizeRouting bool  `json:"normalize_routing,omitempty"` // the chosen experts' weights add up to 1
 	DenseLayers      []int `json:"dense_layers,omitempty"`
+	// SharedMLP is the size of one more expert, to which every token goes. It is zero if there is none.
+	SharedMLP int `json:"shared_mlp,omitempty"`
 
 	// The last LateLayers layers take their keys and values from the state before the first of them (SwiftKV).
 	// With LateGroup above 1, each run of that many shares the key and value matrices of its first.
 	LateLayers int `json:"late_layers,omitempty"`
 	LateGroup  int `json:"late_group,omitempty"`
 
-	// RopeTheta is zero where positions are a learned table. Rotation pairs dimension i with i + HeadDim/2.
+	// RopeTheta is zero where positions are a learned table. Rotation pairs dimension i with i + Rotated()/2.
 	RopeTheta   float64     `json:"rope_theta"`
 	RopeScaling RopeScaling `json:"rope_scaling"`
-	// RopeDivisors, if there are any, divide the HeadDim/2 frequencies before RopeScaling applies.
+	// RopeDivisors, if there are any, divide the frequencies before RopeScaling applies.
 	RopeDivisors []float32 `json:"rope_divisors,omitempty"`
+	// RotaryDim is how many of a head's first dimensions RoPE turns. Zero means all of them.
+	RotaryDim int `json:"rotary_dim,omitempty"`
 
 	// DType is the type in which the weight matrices are stored, but for those in Types. See TypeOf and SetType.
 	DType DType            `json:"dtype"`
@@ -73,6 +86,9 @@ type RopeScaling struct {
 // EarlyLayers is the number of layers before the late ones.
 func (c Config) EarlyLayers() int { return c.Layers - c.LateLayers }
 
+// Rotated is the number of a head's dimensions that RoPE turns.
+func (c Config) Rotated() int { return cmp.Or(c.RotaryDim, c.HeadDim) }
+
 // The slice counts are part of the arithmetic: changing one changes the order of sums.
 const (
 	minMLPSlices   = 16
@@ -86,6 +102,7 @@ func (c Config) Shape() layout.Shape {
 		MLPSlices:   min(blocks(c.MLP), max(minMLPSlices, c.Heads)),
 		VocabSlices: min(blocks(c.Vocab), maxVocabSlices),
 		Experts:     c.Experts,
+		ValueHeads:  c.Delta.ValueHeads, KeyHeads: c.Delta.KeyHeads,
 	}
 }
 

@@ -91,7 +91,7 @@ func (c Config) typeKey(t Tensor) string {
 	if t.Bias {
 		return ""
 	}
-	return fmt.Sprintf("%s.%d", t.Role, t.Layer)
+	return fmt.Sprintf("%s.%d", t.Role.typedAs(), t.Layer)
 }
 
 // StoredTypes lists the types of the model's matrices, each once.

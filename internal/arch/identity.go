@@ -61,6 +61,22 @@ func (c Config) textV1() string {
 	o.addIfSet("rope_divisors", c.RopeDivisors)
 	o.add("dtype", c.DType)
 	o.addIfSet("types", c.Types)
+	o.addIfSet("gated_attention", c.GatedAttention)
+	o.addIfSet("recurrent_layers", c.RecurrentLayers)
+	o.addIfSet("delta", json.RawMessage(c.Delta.textV1()))
+	o.addIfSet("shared_mlp", c.SharedMLP)
+	o.addIfSet("rotary_dim", c.RotaryDim)
+	return o.String()
+}
+
+func (d DeltaShape) textV1() string {
+	var o object
+	o.addIfSet("key_heads", d.KeyHeads)
+	o.addIfSet("value_heads", d.ValueHeads)
+	o.addIfSet("key_dim", d.KeyDim)
+	o.addIfSet("value_dim", d.ValueDim)
+	o.addIfSet("taps", d.Taps)
+	o.addIfSet("tiled_output", d.TiledOutput)
 	return o.String()
 }
 

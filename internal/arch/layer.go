@@ -11,6 +11,8 @@ const (
 	Attention Mixer = iota
 	// LateAttention takes its keys and values from the state that entered the first such layer (SwiftKV).
 	LateAttention
+	// Recurrence is a Gated DeltaNet, which keeps a state of a fixed size in place of keys and values.
+	Recurrence
 )
 
 // FeedForward is the part of a layer that works on each token alone.
@@ -37,6 +39,9 @@ func (c Config) Layer(number int) Layer {
 	var l Layer
 	if number >= c.EarlyLayers() {
 		l.Mixer = LateAttention
+	}
+	if c.recurs(number) {
+		l.Mixer = Recurrence
 	}
 	if c.HasExperts(number) {
 		l.FeedForward = MixtureOfExperts

@@ -25,6 +25,21 @@ func MatrixBytes(dtype DType, rows int, cols layout.Span) int64 {
 	return int64(bytes)
 }
 
+// gatheredBytes is MatrixBytes for heads that come from different places in a tensor's rows, each of so many columns.
+// Blocks then share their scales only within a head.
+func gatheredBytes(dtype DType, rows, heads, size int) int64 {
+	held, rowBlocks := heldBlocks[dtype], heads*blocks(size)
+	bytes := MatrixBytes(dtype, rows, layout.Span{To: rowBlocks * Block})
+	if held.run > 0 {
+		moreRuns := rowBlocks/GatheredRun(held.run, size) - ceilDiv(rowBlocks, held.run)
+		bytes += int64(Padded(rows) * moreRuns * held.sharedBytes)
+	}
+	return bytes
+}
+
+// GatheredRun is how many blocks still share their scales, of a run that is a power of two, in gathered heads of a size.
+func GatheredRun(run, size int) int { return min(run, blocks(size)&-blocks(size)) }
+
 // WeightBytes is the most memory that this rank's weights take.
 func (s Spec) WeightBytes() (bytes int64) {
 	c := s.Config
@@ -66,6 +81,10 @@ func (s Spec) tensorBytes(layer int, roles []Role, held layout.Share) (bytes int
 			bytes += vectorBytes(rows)
 			continue
 		}
+		if role == DeltaOutput && c.Delta.TiledOutput {
+			bytes += gatheredBytes(s.HeldType(t), rows, held.ValueHeads.Len(), c.Delta.ValueDim)
+			continue
+		}
 		joinedRows += Padded(rows)
 		if s.JoinsNext(t) {
 			continue
@@ -80,21 +99,22 @@ func (s Spec) tensorBytes(layer int, roles []Role, held layout.Share) (bytes int
 	return bytes
 }
 
-// JoinsNext reports whether a rank holds a matrix together with the one that follows it in the layer: queries with
-// keys, keys with values, or a gate with its up projection. It does where the two have the same input and the same type.
+// nextRoles gives, for a matrix, the one after it that has the same input.
+var nextRoles = map[Role]Role{
+	Query: Key, AttentionGate: Key, Key: Value, Gate: Up, ExpertGate: ExpertUp, SharedGate: SharedUp,
+	DeltaGate: DeltaQuery, DeltaQuery: DeltaKey, DeltaKey: DeltaValue, DeltaValue: DeltaDecay, DeltaDecay: DeltaStrength,
+}
+
+// JoinsNext reports whether a rank holds a matrix together with the one that follows it in the layer, such as queries with
+// keys, or a gate with its up projection. It does where the two have the same input and the same type.
 func (s Spec) JoinsNext(t Tensor) bool {
 	next := t
+	next.Role = nextRoles[t.Role]
 	switch {
-	case t.Role == Query && t.Layer < s.Config.EarlyLayers():
-		next.Role = Key
-	case t.Role == Key:
-		next.Role = Value
-	case t.Role == Gate:
-		next.Role = Up
-	case t.Role == ExpertGate:
-		next.Role = ExpertUp
-	default:
+	case next.Role == "" || t.Role == Query && t.Layer >= s.Config.EarlyLayers():
 		return false
+	case t.Role == Query && s.Config.GatedAttention:
+		next.Role = AttentionGate
 	}
 	return s.HeldType(t) == s.HeldType(next)
 }
@@ -117,15 +137,16 @@ func vectorBytes(size int) int64 { return 4 * int64(Padded(size)) }
 func (c Config) extent(role Role, share layout.Share) (rows int, cols layout.Span) {
 	rows, width, _ := c.size(role)
 	cols = layout.Span{To: width}
+	heads, size := c.HeadsOf(role, share)
 	switch role {
 	case Embedding, Head:
 		rows = c.VocabRun(share.VocabSlices).Len()
-	case Query:
-		rows = share.Heads.Len() * Padded(c.HeadDim)
-	case Key, Value:
-		rows = share.KVHeads.Len() * Padded(c.HeadDim)
-	case Output:
-		cols = layout.Span{To: share.Heads.Len() * Padded(c.HeadDim)}.Plus(share.Heads.From * c.HeadDim)
+	case Query, AttentionGate, Key, Value, DeltaGate, DeltaQuery, DeltaKey, DeltaValue:
+		rows = heads.Len() * Padded(size)
+	case QueryTaps, KeyTaps, ValueTaps:
+		rows = heads.Len() * Padded(size) * Taps
+	case Output, DeltaOutput:
+		cols = layout.Span{To: heads.Len() * Padded(size)}.Plus(heads.From * size)
 	case Gate, Up:
 		rows = c.MLPRun(share.MLPSlices).Len()
 	case Down:

@@ -21,19 +21,20 @@ func PageBytes(layers, heads, headDim int) int64 {
 // PageBytes is the memory of this rank's part of one page.
 func (s Spec) PageBytes() int64 {
 	owned := s.Owned()
-	return PageBytes(owned.Layers.Len(), owned.KVHeads.Len(), s.Config.HeadDim)
+	return PageBytes(s.Config.AttentionLayers(owned.Layers), owned.KVHeads.Len(), s.Config.HeadDim)
 }
 
-// WholePageBytes is the size of a page as it is stored: every layer's every KV head, whatever the layout.
+// WholePageBytes is the size of a page as it is stored: every KV head of every layer of attention, whatever the layout.
 func (s Spec) WholePageBytes() int {
-	return s.Config.Layers * s.Config.KVHeads * HeadBytes(s.Config.HeadDim)
+	return s.Config.AttentionLayers(layout.Span{To: s.Config.Layers}) * s.Config.KVHeads * HeadBytes(s.Config.HeadDim)
 }
 
-// PageRuns is where this rank's part lies in a whole page: a run of bytes for each of its layers.
+// PageRuns is where this rank's part lies in a whole page: a run of bytes for each of its layers of attention.
 func (s Spec) PageRuns() (runs []layout.Span) {
 	owned := s.Owned()
-	for layer := owned.Layers.From; layer < owned.Layers.To; layer++ {
-		heads := owned.KVHeads.Plus(layer * s.Config.KVHeads)
+	before := s.Config.AttentionLayers(layout.Span{To: owned.Layers.From})
+	for layer := range s.Config.AttentionLayers(owned.Layers) {
+		heads := owned.KVHeads.Plus((before + layer) * s.Config.KVHeads)
 		runs = append(runs, heads.Times(HeadBytes(s.Config.HeadDim)))
 	}
 	return runs

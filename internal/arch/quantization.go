@@ -36,9 +36,9 @@ func (s Spec) HeldType(t Tensor) DType {
 	c := s.Config
 	stored := c.TypeOf(t)
 	switch {
-	case stored.Quantized() && t.Role == Output && c.HeadDim%Block != 0:
+	case stored.Quantized() && (t.Role == Output && c.HeadDim%Block != 0 || t.Role == DeltaOutput && c.Delta.ValueDim%Block != 0):
 		return F32 // Padding the heads cuts the stored blocks.
-	case stored.Quantized() || s.Quantization == "" || t.Role == Positions || t.Role == Router:
+	case stored.Quantized() || s.Quantization == "" || t.Role == Positions || t.Role.Steers():
 		return stored
 	case t.Role != Embedding && t.Role != Head:
 		return quantizedTypes[s.Quantization]

@@ -1,6 +1,7 @@
 package arch
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -16,7 +17,12 @@ type Spec struct {
 	Layout       layout.Layout
 	Rank         int
 	Pages        int
+	// States is the number of slots for recurrent state. Each can log StateDrafts drafts.
+	States, StateDrafts int
 }
+
+// addressable bounds the bytes of a pool.
+const addressable = 1 << 46
 
 // Check refuses what cannot be served, with the cause and the fix. The other methods assume that it passes.
 func (s Spec) Check() error {
@@ -33,11 +39,10 @@ func (s Spec) Check() error {
 	if s.Rank < 0 || s.Rank >= s.Layout.Ranks() {
 		return fmt.Errorf("there is no rank %d in a layout of %d (%s)", s.Rank, s.Layout.Ranks(), s.Layout)
 	}
-	const addressable = 1 << 46
 	if most := min(addressable/s.PageBytes(), 1<<31-1); s.Pages < 0 || int64(s.Pages) > most {
 		return fmt.Errorf("%d pages of KV cache are not between 0 and %d: change --num-gpu-blocks-override", s.Pages, most)
 	}
-	return nil
+	return s.checkStates()
 }
 
 func checkConfig(c Config) error {
@@ -69,13 +74,15 @@ func checkConfig(c Config) error {
 		return fmt.Errorf("the attention window is %d, which is not zero or more", c.Window)
 	case c.LateLayers < 0 || c.LateLayers > c.Layers:
 		return fmt.Errorf("%d of %d layers cannot be SwiftKV's late ones", c.LateLayers, c.Layers)
+	case c.SharedMLP < 0 || c.SharedMLP > 1<<20 || c.SharedMLP > 0 && c.Experts == 0:
+		return fmt.Errorf("a shared expert of the size %d cannot be served beside %d experts", c.SharedMLP, c.Experts)
 	case c.Experts == 0:
 	case c.ActiveExperts < 1 || c.ActiveExperts > c.Experts || c.Experts > 1<<12 || c.ExpertMLP < 1 || c.ExpertMLP > 1<<20:
 		return fmt.Errorf("a token cannot go to %d of %d experts of the size %d", c.ActiveExperts, c.Experts, c.ExpertMLP)
 	case !c.GatedMLP || c.MLPBias:
 		return errors.New("experts can be served only with a gate and without biases")
 	}
-	return checkRope(c)
+	return cmp.Or(checkRope(c), checkRecurrence(c))
 }
 
 // mlpSize may be that of the experts, where no layer is without them.
@@ -91,10 +98,12 @@ func checkRope(c Config) error {
 	switch s := c.RopeScaling; {
 	case c.RopeTheta != 0 && !(c.RopeTheta >= 1 && c.RopeTheta < 1e30):
 		return fmt.Errorf("the RoPE base is %v, which is not between 1 and 1e30", c.RopeTheta)
-	case c.RopeTheta != 0 && c.HeadDim%2 != 0:
+	case c.RotaryDim < 0 || c.RotaryDim > c.HeadDim || c.RotaryDim%2 != 0:
+		return fmt.Errorf("RoPE cannot turn %d of a head's %d dimensions in pairs", c.RotaryDim, c.HeadDim)
+	case c.RopeTheta != 0 && c.Rotated()%2 != 0:
 		return fmt.Errorf("RoPE turns pairs of dimensions, but the head size is %d", c.HeadDim)
-	case len(c.RopeDivisors) != 0 && (len(c.RopeDivisors) != c.HeadDim/2 || !inRange(slices.Min(c.RopeDivisors), slices.Max(c.RopeDivisors))):
-		return fmt.Errorf("RoPE's %d divisors are not %d numbers between 0.5 and 1e30", len(c.RopeDivisors), c.HeadDim/2)
+	case len(c.RopeDivisors) != 0 && (len(c.RopeDivisors) != c.Rotated()/2 || !inRange(slices.Min(c.RopeDivisors), slices.Max(c.RopeDivisors))):
+		return fmt.Errorf("RoPE's %d divisors are not %d numbers between 0.5 and 1e30", len(c.RopeDivisors), c.Rotated()/2)
 	case s.Factor != 0 && !inRange(float32(s.Factor), float32(s.Factor)):
 		return fmt.Errorf("the RoPE scaling factor is %v, which is not between 0.5 and 1e30", s.Factor)
 	case s.FastTurns != 0 && !(s.FastTurns > 0 && s.SlowTurns > 0 && s.Factor > 0 && s.OriginalContext > 0 && c.RopeTheta > 1):
@@ -109,7 +118,7 @@ func checkRope(c Config) error {
 // A token that skips the late layers saves on both alike, and a window only makes it an overestimate.
 func (s Spec) AttentionCost() float64 {
 	c := s.Config
-	attention := float64(2 * c.Heads * c.HeadDim)
+	attention := float64(2*c.Heads*c.HeadDim) * c.attendingShare()
 	if s.Quantization != "" && s.Quantization != "fp8" || c.DType.Quantized() && c.DType != F8_E4M3 {
 		attention *= 3 // it is computed in floats, where the matrices are in integers
 	}
@@ -128,12 +137,23 @@ func (c Config) layerProducts() float64 {
 	inner := 0
 	for layer := range c.Layers {
 		if c.HasExperts(layer) {
-			inner += c.ActiveExperts * c.ExpertMLP
+			inner += c.ActiveExperts*c.ExpertMLP + c.SharedMLP
 		} else {
 			inner += c.MLP
 		}
 	}
-	return float64(c.Hidden) * float64((2*c.Heads+2*c.KVHeads)*c.HeadDim+3*inner/c.Layers)
+	attention := (2*c.Heads + 2*c.KVHeads) * c.HeadDim
+	if c.GatedAttention {
+		attention += c.Heads * c.HeadDim
+	}
+	recurrence := 2*c.Delta.KeyHeads*c.Delta.KeyDim + 3*c.Delta.ValueHeads*c.Delta.ValueDim
+	mixer := float64(attention)*c.attendingShare() + float64(recurrence)*(1-c.attendingShare())
+	return float64(c.Hidden) * (mixer + float64(3*inner/c.Layers))
+}
+
+// attendingShare is the fraction of the layers that have attention.
+func (c Config) attendingShare() float64 {
+	return 1 - float64(len(c.RecurrentLayers))/float64(c.Layers)
 }
 
 // Owned is what the rank computes in a tensor-parallel step.

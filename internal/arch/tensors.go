@@ -34,6 +34,30 @@ const (
 	ExpertGate Role = "expert_gate"
 	ExpertUp   Role = "expert_up"
 	ExpertDown Role = "expert_down"
+	// With SharedMLP it also has these. The shared expert's weight is the sigmoid of its router's one output.
+	SharedRouter Role = "shared_router"
+	SharedGate   Role = "shared_gate"
+	SharedUp     Role = "shared_up"
+	SharedDown   Role = "shared_down"
+
+	AttentionGate Role = "attention_gate" // with GatedAttention only
+
+	// A recurrent layer has these in place of attention's tensors, and keeps AttentionNorm.
+	DeltaGate     Role = "delta_gate"
+	DeltaQuery    Role = "delta_query"
+	DeltaKey      Role = "delta_key"
+	DeltaValue    Role = "delta_value"
+	DeltaDecay    Role = "delta_decay"    // [ValueHeads, Hidden]
+	DeltaStrength Role = "delta_strength" // [ValueHeads, Hidden]
+	DeltaOutput   Role = "delta_output"
+	DeltaNorm     Role = "delta_norm" // [ValueDim, 1]
+	// A head's decay is Exp(DecayRate·softplus(DeltaDecay·x + DecayBias)), so its rate is negative.
+	DecayRate Role = "decay_rate"
+	DecayBias Role = "decay_bias"
+	// The convolution's weights are vectors in the order [channel][tap].
+	QueryTaps Role = "query_taps"
+	KeyTaps   Role = "key_taps"
+	ValueTaps Role = "value_taps"
 )
 
 // Tensor names one tensor. Layer is zero for those outside the layers, and Expert for all but an expert's.
@@ -52,12 +76,14 @@ type Region struct {
 }
 
 var (
-	outerRoles = []Role{Embedding, Positions, LateNorm, FinalNorm, Head}
-	layerRoles = []Role{
-		AttentionNorm, Query, Key, Value, QueryNorm, KeyNorm, Output, MLPNorm, Gate, Up, Down,
-		Router, ExpertGate, ExpertUp, ExpertDown,
-	}
-	normRoles = []Role{AttentionNorm, MLPNorm, FinalNorm, QueryNorm, KeyNorm, LateNorm}
+	outerRoles     = []Role{Embedding, Positions, LateNorm, FinalNorm, Head}
+	attentionRoles = []Role{Query, AttentionGate, Key, Value, QueryNorm, KeyNorm, Output}
+	deltaVectors   = []Role{DecayRate, DecayBias, QueryTaps, KeyTaps, ValueTaps, DeltaNorm}
+	deltaRoles     = slices.Concat([]Role{DeltaGate, DeltaQuery, DeltaKey, DeltaValue, DeltaDecay, DeltaStrength, DeltaOutput}, deltaVectors)
+	layerRoles     = slices.Concat([]Role{AttentionNorm}, attentionRoles, deltaRoles, []Role{
+		MLPNorm, Gate, Up, Down, Router, ExpertGate, ExpertUp, ExpertDown, SharedRouter, SharedGate, SharedUp, SharedDown,
+	})
+	normRoles = []Role{AttentionNorm, MLPNorm, FinalNorm, QueryNorm, KeyNorm, LateNorm, DeltaNorm}
 )
 
 // InLayer reports whether each layer has a tensor of its own in this role.
@@ -69,8 +95,26 @@ func (r Role) IsNorm() bool { return slices.Contains(normRoles, r) }
 // OfExpert reports whether each expert has a tensor of its own in this role.
 func (r Role) OfExpert() bool { return r == ExpertGate || r == ExpertUp || r == ExpertDown }
 
+// Steers reports whether the role's few outputs scale whole experts or states. Such a matrix is never quantized at load.
+func (r Role) Steers() bool {
+	return r == Router || r == SharedRouter || r == DeltaDecay || r == DeltaStrength
+}
+
+// typedAs is the role whose type this one has, because every file keeps the two in one tensor.
+func (r Role) typedAs() Role {
+	switch r {
+	case AttentionGate:
+		return Query
+	case DeltaKey, DeltaValue:
+		return DeltaQuery
+	}
+	return r
+}
+
 // IsVector reports whether the tensor has one column.
-func (t Tensor) IsVector() bool { return t.Bias || t.Role.IsNorm() }
+func (t Tensor) IsVector() bool {
+	return t.Bias || t.Role.IsNorm() || slices.Contains(deltaVectors, t.Role)
+}
 
 // Copies is how many tensors of a role a layer can have.
 func (c Config) Copies(r Role) int {
@@ -115,7 +159,18 @@ func (c Config) Whole(t Tensor) Region {
 }
 
 func (c Config) has(r Role, layer int) bool {
+	absent := deltaRoles
+	if c.recurs(layer) {
+		absent = attentionRoles
+	}
+	if slices.Contains(absent, r) {
+		return false
+	}
 	switch r {
+	case AttentionGate:
+		return c.GatedAttention
+	case SharedRouter, SharedGate, SharedUp, SharedDown:
+		return c.HasExperts(layer) && c.SharedMLP > 0
 	case Positions:
 		return c.RopeTheta == 0
 	case LateNorm:
@@ -140,7 +195,7 @@ func (c Config) size(r Role) (rows, cols int, biased bool) {
 		return c.Hidden, 1, c.LayerNorm
 	case QueryNorm, KeyNorm:
 		return c.HeadDim, 1, false
-	case Query:
+	case Query, AttentionGate:
 		return c.Heads * c.HeadDim, c.Hidden, c.QKVBias
 	case Key, Value:
 		return c.KVHeads * c.HeadDim, c.Hidden, c.QKVBias
@@ -156,8 +211,56 @@ func (c Config) size(r Role) (rows, cols int, biased bool) {
 		return c.ExpertMLP, c.Hidden, false
 	case ExpertDown:
 		return c.Hidden, c.ExpertMLP, false
+	case SharedRouter:
+		return 1, c.Hidden, false
+	case SharedGate, SharedUp:
+		return c.SharedMLP, c.Hidden, false
+	case SharedDown:
+		return c.Hidden, c.SharedMLP, false
 	}
-	return 0, 0, false
+	rows, cols = c.Delta.size(r, c.Hidden)
+	return rows, cols, false
+}
+
+func (d DeltaShape) size(r Role, hidden int) (rows, cols int) {
+	keys, values := d.KeyHeads*d.KeyDim, d.ValueHeads*d.ValueDim
+	switch r {
+	case DeltaQuery, DeltaKey:
+		return keys, hidden
+	case DeltaValue, DeltaGate:
+		return values, hidden
+	case DeltaDecay, DeltaStrength:
+		return d.ValueHeads, hidden
+	case DeltaOutput:
+		return hidden, values
+	case DeltaNorm:
+		return d.ValueDim, 1
+	case DecayRate, DecayBias:
+		return d.ValueHeads, 1
+	case QueryTaps, KeyTaps:
+		return keys * d.Taps, 1
+	case ValueTaps:
+		return values * d.Taps, 1
+	}
+	return 0, 0
+}
+
+// HeadsOf gives a share's heads among a mixer's rows in some role, or among the columns of its output projection,
+// and the size of one. The decays and the strengths are too few to divide, so each counts as one head of every share.
+func (c Config) HeadsOf(r Role, share layout.Share) (heads layout.Span, size int) {
+	switch r {
+	case Query, AttentionGate, Output:
+		return share.Heads, c.HeadDim
+	case Key, Value:
+		return share.KVHeads, c.HeadDim
+	case DeltaQuery, DeltaKey, QueryTaps, KeyTaps:
+		return share.KeyHeads, c.Delta.KeyDim
+	case DeltaValue, DeltaGate, DeltaOutput, ValueTaps:
+		return share.ValueHeads, c.Delta.ValueDim
+	case DeltaDecay, DeltaStrength:
+		return layout.Span{To: 1}, c.Delta.ValueHeads
+	}
+	return layout.Span{}, 0
 }
 
 // CheckRegion trusts nothing, since a region can come from another process.

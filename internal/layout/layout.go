@@ -26,11 +26,14 @@ func Single() Layout { return Layout{Stages: 1, Tensor: 1, Sequence: 1} }
 // Shape counts the things that a layout divides. The model alone fixes it.
 type Shape struct {
 	Layers, Heads, KVHeads, MLPSlices, Experts, VocabSlices int
+	// These are the heads of the recurrent layers, if there are any. Several value heads share a key head.
+	ValueHeads, KeyHeads int
 }
 
-// Share is a run of each kind. Only the MLP, expert and vocabulary runs can be empty.
+// Share is a run of each kind. Of the things that the model has, only the MLP, expert and vocabulary runs can be empty.
 type Share struct {
 	Layers, Heads, KVHeads, MLPSlices, Experts, VocabSlices Span
+	ValueHeads, KeyHeads                                    Span
 }
 
 // Ranks is the size of the group.
@@ -66,15 +69,26 @@ func (l Layout) Owned(shape Shape, rank int) Share {
 		peers[i] = l.weight(stage*l.width() + i)
 	}
 	i := rank % l.width()
-	heads, perKV := divide(shape.Heads, peers)[i], shape.Heads/shape.KVHeads
+	heads, valueHeads := divide(shape.Heads, peers)[i], divide(shape.ValueHeads, peers)[i]
 	return Share{
 		Layers:      divide(shape.Layers, stages)[stage],
 		Heads:       heads,
-		KVHeads:     Span{heads.From / perKV, (heads.To + perKV - 1) / perKV},
+		KVHeads:     sharedBy(heads, shape.Heads, shape.KVHeads),
 		MLPSlices:   divide(shape.MLPSlices, peers)[i],
 		Experts:     divide(shape.Experts, peers)[i],
 		VocabSlices: divide(shape.VocabSlices, peers)[i],
+		ValueHeads:  valueHeads,
+		KeyHeads:    sharedBy(valueHeads, shape.ValueHeads, shape.KeyHeads),
 	}
+}
+
+// sharedBy gives the shared heads that a run of heads uses, where equal groups of all heads each share one.
+func sharedBy(run Span, all, shared int) Span {
+	if shared == 0 {
+		return Span{}
+	}
+	group := all / shared
+	return Span{run.From / group, (run.To + group - 1) / group}
 }
 
 // Held is the part of the weights that a rank loads: its whole tensor shard, which a Ulysses step
@@ -87,6 +101,8 @@ func (l Layout) Held(shape Shape, rank int) Share {
 	held.KVHeads = Span{first.KVHeads.From, last.KVHeads.To}
 	held.MLPSlices = Span{first.MLPSlices.From, last.MLPSlices.To}
 	held.Experts = Span{first.Experts.From, last.Experts.To}
+	held.ValueHeads = Span{first.ValueHeads.From, last.ValueHeads.To}
+	held.KeyHeads = Span{first.KeyHeads.From, last.KeyHeads.To}
 	return held
 }
 
@@ -122,6 +138,9 @@ func (l Layout) Check(shape Shape) error {
 	case l.Tensor > shape.Heads || l.Sequence > shape.Heads || l.width() > shape.Heads:
 		return fmt.Errorf("tensor %d × Ulysses %d ranks need an attention head each, but the model has %d: "+
 			"lower --tensor-parallel-size or --ulysses-sequence-parallel-size", l.Tensor, l.Sequence, shape.Heads)
+	case shape.ValueHeads > 0 && l.width() > shape.ValueHeads:
+		return fmt.Errorf("tensor %d × Ulysses %d ranks need a head of the recurrent layers each, but the model has %d: "+
+			"lower --tensor-parallel-size or --ulysses-sequence-parallel-size", l.Tensor, l.Sequence, shape.ValueHeads)
 	case len(l.Split) != 0 && len(l.Split) != l.Ranks():
 		return fmt.Errorf("--tensor-split has %d shares, but the layout (%s) has %d ranks: give one share per rank", len(l.Split), l, l.Ranks())
 	}

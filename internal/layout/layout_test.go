@@ -16,11 +16,11 @@ func TestOwned(t *testing.T) {
 		rank   int
 		want   Share
 	}{
-		"one rank has all":            {Single(), 0, Share{Span{0, 30}, Span{0, 9}, Span{0, 3}, Span{0, 16}, Span{}, Span{0, 16}}},
-		"halves meet at the tree's":   {Layout{1, 2, 1, nil}, 0, Share{Span{0, 30}, Span{0, 5}, Span{0, 2}, Span{0, 8}, Span{}, Span{0, 8}}},
-		"a shared KV head is in both": {Layout{1, 2, 1, nil}, 1, Share{Span{0, 30}, Span{5, 9}, Span{1, 3}, Span{8, 16}, Span{}, Span{8, 16}}},
-		"a split weights stages":      {Layout{2, 1, 1, []float64{2, 1}}, 1, Share{Span{20, 30}, Span{0, 9}, Span{0, 3}, Span{0, 16}, Span{}, Span{0, 16}}},
-		"a tiny share is still one":   {Layout{1, 2, 1, []float64{1000, 1}}, 1, Share{Span{0, 30}, Span{8, 9}, Span{2, 3}, Span{15, 16}, Span{}, Span{15, 16}}},
+		"one rank has all":            {Single(), 0, Share{Span{0, 30}, Span{0, 9}, Span{0, 3}, Span{0, 16}, Span{}, Span{0, 16}, Span{}, Span{}}},
+		"halves meet at the tree's":   {Layout{1, 2, 1, nil}, 0, Share{Span{0, 30}, Span{0, 5}, Span{0, 2}, Span{0, 8}, Span{}, Span{0, 8}, Span{}, Span{}}},
+		"a shared KV head is in both": {Layout{1, 2, 1, nil}, 1, Share{Span{0, 30}, Span{5, 9}, Span{1, 3}, Span{8, 16}, Span{}, Span{8, 16}, Span{}, Span{}}},
+		"a split weights stages":      {Layout{2, 1, 1, []float64{2, 1}}, 1, Share{Span{20, 30}, Span{0, 9}, Span{0, 3}, Span{0, 16}, Span{}, Span{0, 16}, Span{}, Span{}}},
+		"a tiny share is still one":   {Layout{1, 2, 1, []float64{1000, 1}}, 1, Share{Span{0, 30}, Span{8, 9}, Span{2, 3}, Span{15, 16}, Span{}, Span{15, 16}, Span{}, Span{}}},
 	} {
 		if got := c.layout.Owned(smol, c.rank); got != c.want {
 			t.Errorf("%s: got %v, want %v", name, got, c.want)

@@ -17,7 +17,7 @@ import (
 
 // GGUF says how a tiny model is stored in that format.
 type GGUF struct {
-	Architecture string // llama, the default, qwen2, qwen3 or qwen3moe
+	Architecture string // llama, the default, qwen2, qwen3, qwen3moe, qwen35 or qwen35moe
 	// Types go to the matrices in turn; by default the shape's. One whose blocks do not fit a matrix's rows becomes Q8_0.
 	Types []arch.DType
 	Parts int             // 1
@@ -48,10 +48,17 @@ func (f *GGUFFile) Tensor(name string) *GGUFTensor {
 func TinyGGUF(t testing.TB, shape Shape, options GGUF) string {
 	t.Helper()
 	architecture := cmp.Or(options.Architecture, "llama")
+	if shape.Hybrid || strings.HasPrefix(architecture, "qwen35") {
+		shape.Hybrid = true
+		if architecture == "qwen35moe" {
+			shape.Experts = cmp.Or(shape.Experts, 6)
+		}
+		architecture = map[bool]string{false: "qwen35", true: "qwen35moe"}[shape.Experts > 0]
+	}
 	config := ggufConfig(t, shape, architecture, options.Types)
 	file := GGUFFile{Keys: ggufKeys(t, config, architecture)}
 	for _, tensor := range config.Tensors() {
-		if tensor.Role != arch.Head || !config.TiedEmbedding {
+		if startsStoredTensor(config, tensor) {
 			file.add(t, config, tensor, architecture == "llama")
 		}
 	}
@@ -88,11 +95,11 @@ func ggufConfig(t testing.TB, shape Shape, architecture string, types []arch.DTy
 	turn := 0
 	for _, tensor := range c.Tensors() {
 		cols := c.Whole(tensor).Cols.Len()
-		if len(types) == 0 || cols == 1 || tensor.Expert > 0 || tensor.Role == arch.Head && c.TiedEmbedding {
+		if len(types) == 0 || cols == 1 || tensor.Expert > 0 || !startsStoredTensor(c, tensor) {
 			continue
 		}
 		dtype := arch.F32 // as the quantizer leaves a router
-		if tensor.Role != arch.Router {
+		if tensor.Role != arch.Router && tensor.Role != arch.SharedRouter {
 			dtype, turn = types[turn%len(types)], turn+1
 		}
 		if cols%dtype.BlockWeights() != 0 {
@@ -123,6 +130,9 @@ func ggufKeys(t testing.TB, c arch.Config, architecture string) map[string]any {
 		"attention.head_count": c.Heads, "attention.head_count_kv": c.KVHeads,
 		"attention.key_length": c.HeadDim, "attention.value_length": c.HeadDim,
 		"expert_count": c.Experts, "expert_used_count": c.ActiveExperts, "expert_feed_forward_length": c.ExpertMLP,
+		"expert_shared_feed_forward_length": c.SharedMLP, "rope.dimension_count": c.RotaryDim, "ssm.conv_kernel": c.Delta.Taps,
+		"ssm.group_count": c.Delta.KeyHeads, "ssm.time_step_rank": c.Delta.ValueHeads,
+		"ssm.state_size": c.Delta.KeyDim, "ssm.inner_size": c.Delta.ValueHeads * c.Delta.ValueDim,
 	} {
 		if size > 0 {
 			keys[architecture+"."+key] = uint32(size)
@@ -134,10 +144,7 @@ func ggufKeys(t testing.TB, c arch.Config, architecture string) map[string]any {
 func (f *GGUFFile) add(t testing.TB, c arch.Config, tensor arch.Tensor, interleave bool) {
 	t.Helper()
 	whole := c.Whole(tensor)
-	dtype, data, err := checkpoint.Dummy(c).Read(t.Context(), whole, nil)
-	if err != nil {
-		t.Fatal(err)
-	}
+	dtype, shape, data := storedTensor(t, c, tensor, true)
 	if interleave && (tensor.Role == arch.Query || tensor.Role == arch.Key) {
 		rows := slices.Collect(slices.Chunk(data, dtype.RowBytes(whole.Cols)))
 		data = nil
@@ -147,15 +154,17 @@ func (f *GGUFFile) add(t testing.TB, c arch.Config, tensor arch.Tensor, interlea
 			}
 		}
 	}
-	name, shape := checkpoint.GGUFName(tensor), []int{whole.Rows.Len(), whole.Cols.Len()}
+	name := checkpoint.GGUFName(tensor)
 	switch {
 	case tensor.Expert > 0:
 		f.Tensor(name).Data = append(f.Tensor(name).Data, data...)
 		return
 	case strings.Contains(name, "_exps"):
 		shape = slices.Insert(shape, 0, c.Experts)
-	case shape[1] == 1:
-		shape = shape[:1]
+	case tensor.Role == arch.SharedRouter:
+		shape = shape[1:]
+	case tensor.Role == arch.MLPNorm && c.GatedAttention:
+		name = strings.Replace(name, "ffn_norm", "post_attention_norm", 1)
 	}
 	f.Tensors = append(f.Tensors, GGUFTensor{name, string(dtype), shape, data})
 }
@@ -191,6 +200,8 @@ func ggufKind(value any) []any {
 		return []any{array, uint32(8), uint64(len(v))}
 	case []int32:
 		return []any{array, uint32(5), uint64(len(v))}
+	case []bool:
+		return []any{array, uint32(7), uint64(len(v))}
 	case []float32:
 		return []any{array, uint32(6), uint64(len(v))}
 	}

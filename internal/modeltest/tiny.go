@@ -32,6 +32,9 @@ type Shape struct {
 	// Either makes it another architecture.
 	LateLayers int // SwiftKV with this many
 	Experts    int // Qwen3-MoE with this many, two for each token
+	// Hybrid makes it Qwen3.5, with experts if it has any. Every fourth layer attends, and the others are recurrent.
+	Hybrid bool
+	Delta  arch.DeltaShape // 2 key heads and 6 value heads, all of 32, and 4 taps
 }
 
 func (s Shape) config() map[string]any {
@@ -49,6 +52,8 @@ func (s Shape) config() map[string]any {
 		"rms_norm_eps": 1e-5, "rope_theta": 10000, "bos_token_id": TinyBOS, "eos_token_id": TinyEOS,
 	}
 	switch {
+	case s.Hybrid:
+		maps.Copy(config, s.hybridConfig())
 	case s.LateLayers > 0:
 		maps.Copy(config, map[string]any{
 			"architectures": []string{"LlamaSwiftKVForCausalLM"}, "model_type": "llama_swiftkv",
@@ -84,7 +89,7 @@ func Tiny(t testing.TB, shape Shape) string {
 	writeTokenizer(t, dir, config.Vocab)
 
 	tensors := slices.DeleteFunc(config.Tensors(), func(tensor arch.Tensor) bool {
-		return tensor.Role == arch.Head && config.TiedEmbedding
+		return !startsStoredTensor(config, tensor)
 	})
 	if shape.Shards <= 1 {
 		weightsFile(t, config, tensors).write(t, dir, checkpoint.WeightsFile)
@@ -116,6 +121,9 @@ func llamaName(config arch.Config, tensor arch.Tensor) string {
 		arch.LateNorm: "model.norm_swiftkv", arch.Router: layer + "mlp.gate",
 		arch.ExpertGate: expert + "gate_proj", arch.ExpertUp: expert + "up_proj", arch.ExpertDown: expert + "down_proj",
 	}[tensor.Role]
+	if name == "" {
+		return layer + hybridNames[tensor.Role]
+	}
 	if tensor.Layer >= config.EarlyLayers() && slices.Contains([]arch.Role{arch.Query, arch.Key, arch.Value}, tensor.Role) {
 		name += "_swiftkv"
 	}
@@ -138,11 +146,9 @@ func weightsFile(t testing.TB, config arch.Config, tensors []arch.Tensor) *safet
 	t.Helper()
 	file := new(safetensors)
 	for _, tensor := range tensors {
-		whole := config.Whole(tensor)
-		dtype, elements := dummyTensor(t, config, tensor)
-		shape := []int{whole.Rows.Len(), whole.Cols.Len()}
-		if shape[1] == 1 {
-			shape = shape[:1]
+		dtype, shape, elements := storedTensor(t, config, tensor, false)
+		if config.GatedAttention {
+			dtype, shape, elements = asTransformersHasIt(tensor, dtype, shape, elements)
 		}
 		file.add(llamaName(config, tensor), dtype, shape, elements)
 	}

@@ -45,6 +45,7 @@ type attentionCall struct {
 	layer        int
 	queries, out rows
 	scale        float32
+	gated        bool
 	stride       int // stride separates the rows of a partial.
 }
 
@@ -60,7 +61,7 @@ func (at *attention) Attend(dst, queries device.Tensor, a *device.Attention, run
 	c := a.Cache.(*cache)
 	at.attentionCall = attentionCall{
 		cache: c, layer: a.Layer, queries: rowsOf(queries), out: rowsOf(dst),
-		scale: 1 / sqrt(float32(a.HeadDim)), stride: c.dim + lanes,
+		scale: 1 / sqrt(float32(a.HeadDim)), stride: c.dim + lanes, gated: a.Gated,
 	}
 	segments := at.bundle(a, runs)
 	const enoughTasksPerThread = 4
@@ -235,7 +236,11 @@ func (at *attention) finish(total []float32, b *bundle) {
 	dim := at.cache.dim
 	for token := range b.Tokens {
 		for head := b.heads.From; head < b.heads.To; head++ {
-			active.scale(at.out.row(b.OutRow + token)[head*dim:][:dim], total[:dim], 1/total[dim+1])
+			out := at.out.row(b.OutRow + token)[head*dim:][:dim]
+			active.scale(out, total[:dim], 1/total[dim+1])
+			if at.gated {
+				active.gate(out, at.queries.row(b.QueryRow + token)[at.out.width+head*dim:][:dim])
+			}
 			total = total[at.stride:]
 		}
 	}

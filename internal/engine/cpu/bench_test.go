@@ -74,7 +74,10 @@ func benchmarkProduct(b *testing.B, threads int, form Form, rows, cols, tokens i
 		in.Set(token, 0, random.values(cols))
 	}
 	dst := Resize[float32](nil, tokens*rows)
-	bestRate(b, rows*cols*tokens, "GMAC/s", func() { d.multiplier.multiply(dst, view.Width(), view, in) })
+	bestRate(b, rows*cols*tokens, "GMAC/s", func() {
+		d.multiplier.multiply(dst, view.Width(), view, in)
+		d.multiplier.run()
+	})
 }
 
 func repeatPanel(m *Matrix, rows int, one *Matrix) {

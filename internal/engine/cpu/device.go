@@ -14,6 +14,7 @@ type Device struct {
 	*mixture
 	*rotary
 	*attention
+	*recurrence
 	*speculatorOperations
 }
 
@@ -45,6 +46,7 @@ func NewDevice(pool *Pool) *Device {
 		mixture:              newMixture(pool, products),
 		rotary:               newRotary(pool, threads),
 		attention:            newAttention(pool, threads),
+		recurrence:           newRecurrence(pool),
 		speculatorOperations: newSpeculatorOperations(pool),
 	}
 }

@@ -40,7 +40,10 @@ type Input struct {
 }
 
 // Reset makes room for the tokens that are to be multiplied by a view. Every block must then be set.
-func (in *Input) Reset(v *View, tokens int) {
+func (in *Input) Reset(v *View, tokens int) { in.data = Resize(in.data, in.arrange(v, tokens)) }
+
+// arrange is Reset for a caller that provides the data, of which it returns the size.
+func (in *Input) arrange(v *View, tokens int) int {
 	in.form, in.tokens, in.blocks = v.matrix.form, tokens, v.blocks.Len()
 	kernels := &active.products[in.form]
 	own, limit := kernels.tileEncoding, kernels.tileTokens
@@ -58,7 +61,7 @@ func (in *Input) Reset(v *View, tokens int) {
 		in.encoding = encoding{floatRecordBytes, copyBlocks}
 	}
 	in.width = evenly(tokens, limit)
-	in.data = Resize(in.data, in.tiles()*in.blocks*in.stride())
+	return in.tiles() * in.blocks * in.stride()
 }
 
 func (in *Input) tiles() int  { return ceilDiv(in.tokens, in.width) }

@@ -22,7 +22,7 @@ type isa struct {
 	sumAtLeast           func(x []float32, floor float32) float32
 	find                 func(x []float32, floor float32) int
 	expSum               func(dst, x []float32, largest, scale float32) float32
-	add, swiglu          func(dst, x []float32)
+	add, swiglu, gate    func(dst, x []float32)
 	subtract, scale      func(dst, x []float32, c float32)
 	weigh                func(dst, x, weight []float32, c float32)
 	blend                func(dst, x []float32, a, b float32)
@@ -41,6 +41,9 @@ type isa struct {
 
 	score, mix  func(*segment)
 	segmentRows int // the most that they take
+
+	convolve func(*convolution)
+	advance  func(*strip)
 }
 
 // packer rounds those blocks of a row that are in one plane into squares that are stride bytes apart.
@@ -65,6 +68,7 @@ func generic() *isa {
 		rotate: rotateGo, gelu: geluGo, narrow: narrowGo,
 		widenF16: widenF16Go, widenBF16: widenBF16Go, quantize: quantizeGo, quantizeBounded: quantizeBoundedGo, sweeps: oneSweep,
 		score: scoreGo, mix: mixGo, segmentRows: maxTileTokens,
+		gate: gateGo, convolve: convolveGo, advance: advanceGo,
 	}
 	return set.completed()
 }

@@ -52,6 +52,7 @@ func avx2() *isa {
 			return 1
 		},
 		score: scoreAVX2, mix: mixAVX2, segmentRows: 6,
+		gate: gateAVX2, convolve: convolveAVX2, advance: advanceAVX2,
 	}
 }
 
@@ -81,5 +82,6 @@ func avx512() *isa {
 		},
 		sweeps: oneSweep, inOrder: true,
 		score: scoreAVX512, mix: mixAVX512, segmentRows: 12,
+		gate: gateAVX512, convolve: convolveAVX512, advance: advanceAVX512,
 	}
 }

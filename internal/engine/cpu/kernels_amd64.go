@@ -88,6 +88,12 @@ func scoreAVX2(p *segment)
 
 func mixAVX2(p *segment)
 
+func gateAVX2(x []float32, gate []float32)
+
+func convolveAVX2(p *convolution)
+
+func advanceAVX2(p *strip)
+
 func maxAVX512(x []float32) float32
 
 func sumAVX512(x []float32) float32
@@ -153,6 +159,12 @@ func multiplyFP8AVX512(p *tile)
 func scoreAVX512(p *segment)
 
 func mixAVX512(p *segment)
+
+func gateAVX512(x []float32, gate []float32)
+
+func convolveAVX512(p *convolution)
+
+func advanceAVX512(p *strip)
 
 func quantizeAVX2(dst []byte, stride int, x []float32, offset int32)
 

@@ -74,6 +74,12 @@ func scoreNEON(p *segment)
 
 func mixNEON(p *segment)
 
+func gateNEON(x, gate []float32)
+
+func convolveNEON(p *convolution)
+
+func advanceNEON(p *strip)
+
 func relax()
 
 func increment(counter *uint64)

@@ -13437,7 +13437,8 @@ label8:
 	MOVD $16, R12
 	MOVD tile_headers(R0), R19
 	MADD R12, R19, R11, R19
-	ADD $1, R10
+	MOVD tile_numberStep(R0), R12
+	ADD R12, R10
 	MOVD R4, R12
 	VEOR V0.B16, V0.B16, V0.B16
 	VEOR V1.B16, V1.B16, V1.B16
@@ -14052,7 +14053,8 @@ label22:
 	MOVD $16, R12
 	MOVD tile_headers(R0), R19
 	MADD R12, R19, R11, R19
-	ADD $1, R10
+	MOVD tile_numberStep(R0), R12
+	ADD R12, R10
 	MOVD R4, R12
 	VEOR V0.B16, V0.B16, V0.B16
 	VEOR V1.B16, V1.B16, V1.B16
@@ -14593,7 +14595,8 @@ label36:
 	MOVD $16, R12
 	MOVD tile_headers(R0), R19
 	MADD R12, R19, R11, R19
-	ADD $1, R10
+	MOVD tile_numberStep(R0), R12
+	ADD R12, R10
 	MOVD R4, R12
 	VEOR V0.B16, V0.B16, V0.B16
 	VEOR V1.B16, V1.B16, V1.B16
@@ -15060,7 +15063,8 @@ label50:
 	MOVD $16, R12
 	MOVD tile_headers(R0), R19
 	MADD R12, R19, R11, R19
-	ADD $1, R10
+	MOVD tile_numberStep(R0), R12
+	ADD R12, R10
 	MOVD R4, R12
 	VEOR V0.B16, V0.B16, V0.B16
 	VEOR V1.B16, V1.B16, V1.B16
@@ -15453,7 +15457,8 @@ label64:
 	MOVD $16, R12
 	MOVD tile_headers(R0), R19
 	MADD R12, R19, R11, R19
-	ADD $1, R10
+	MOVD tile_numberStep(R0), R12
+	ADD R12, R10
 	MOVD R4, R12
 	VEOR V0.B16, V0.B16, V0.B16
 	VEOR V1.B16, V1.B16, V1.B16
@@ -15770,7 +15775,8 @@ label77:
 	MOVD $16, R12
 	MOVD tile_headers(R0), R19
 	MADD R12, R19, R11, R19
-	ADD $1, R10
+	MOVD tile_numberStep(R0), R12
+	ADD R12, R10
 	MOVD R4, R12
 	VEOR V0.B16, V0.B16, V0.B16
 	VEOR V1.B16, V1.B16, V1.B16
@@ -16065,7 +16071,8 @@ label8:
 	MOVD $16, R12
 	MOVD tile_headers(R0), R19
 	MADD R12, R19, R11, R19
-	ADD $1, R10
+	MOVD tile_numberStep(R0), R12
+	ADD R12, R10
 	VMOVI $1, V30.B16
 	MOVD R4, R12
 	VEOR V0.B16, V0.B16, V0.B16
@@ -16713,7 +16720,8 @@ label22:
 	MOVD $16, R12
 	MOVD tile_headers(R0), R19
 	MADD R12, R19, R11, R19
-	ADD $1, R10
+	MOVD tile_numberStep(R0), R12
+	ADD R12, R10
 	VMOVI $1, V30.B16
 	MOVD R4, R12
 	VEOR V0.B16, V0.B16, V0.B16
@@ -17287,7 +17295,8 @@ label36:
 	MOVD $16, R12
 	MOVD tile_headers(R0), R19
 	MADD R12, R19, R11, R19
-	ADD $1, R10
+	MOVD tile_numberStep(R0), R12
+	ADD R12, R10
 	VMOVI $1, V30.B16
 	MOVD R4, R12
 	VEOR V0.B16, V0.B16, V0.B16
@@ -17787,7 +17796,8 @@ label50:
 	MOVD $16, R12
 	MOVD tile_headers(R0), R19
 	MADD R12, R19, R11, R19
-	ADD $1, R10
+	MOVD tile_numberStep(R0), R12
+	ADD R12, R10
 	VMOVI $1, V30.B16
 	MOVD R4, R12
 	VEOR V0.B16, V0.B16, V0.B16
@@ -18213,7 +18223,8 @@ label64:
 	MOVD $16, R12
 	MOVD tile_headers(R0), R19
 	MADD R12, R19, R11, R19
-	ADD $1, R10
+	MOVD tile_numberStep(R0), R12
+	ADD R12, R10
 	VMOVI $1, V30.B16
 	MOVD R4, R12
 	VEOR V0.B16, V0.B16, V0.B16
@@ -18563,7 +18574,8 @@ label77:
 	MOVD $16, R12
 	MOVD tile_headers(R0), R19
 	MADD R12, R19, R11, R19
-	ADD $1, R10
+	MOVD tile_numberStep(R0), R12
+	ADD R12, R10
 	VMOVI $1, V30.B16
 	MOVD R4, R12
 	VEOR V0.B16, V0.B16, V0.B16
@@ -18891,7 +18903,8 @@ label8:
 	MOVD $8, R12
 	MOVD tile_headers(R0), R19
 	MADD R12, R19, R11, R19
-	ADD $1, R10
+	MOVD tile_numberStep(R0), R12
+	ADD R12, R10
 	VMOVI $3, V30.B16
 	MOVD R4, R12
 	MOVWU (0*record__size+record_halfStarts+0)(R4), R11
@@ -19596,7 +19609,8 @@ label22:
 	MOVD $8, R12
 	MOVD tile_headers(R0), R19
 	MADD R12, R19, R11, R19
-	ADD $1, R10
+	MOVD tile_numberStep(R0), R12
+	ADD R12, R10
 	VMOVI $3, V30.B16
 	MOVD R4, R12
 	MOVWU (0*record__size+record_halfStarts+0)(R4), R11
@@ -20214,7 +20228,8 @@ label36:
 	MOVD $8, R12
 	MOVD tile_headers(R0), R19
 	MADD R12, R19, R11, R19
-	ADD $1, R10
+	MOVD tile_numberStep(R0), R12
+	ADD R12, R10
 	VMOVI $3, V30.B16
 	MOVD R4, R12
 	MOVWU (0*record__size+record_halfStarts+0)(R4), R11
@@ -20745,7 +20760,8 @@ label50:
 	MOVD $8, R12
 	MOVD tile_headers(R0), R19
 	MADD R12, R19, R11, R19
-	ADD $1, R10
+	MOVD tile_numberStep(R0), R12
+	ADD R12, R10
 	VMOVI $3, V30.B16
 	MOVD R4, R12
 	MOVWU (0*record__size+record_halfStarts+0)(R4), R11
@@ -21189,7 +21205,8 @@ label64:
 	MOVD $8, R12
 	MOVD tile_headers(R0), R19
 	MADD R12, R19, R11, R19
-	ADD $1, R10
+	MOVD tile_numberStep(R0), R12
+	ADD R12, R10
 	VMOVI $3, V30.B16
 	MOVD R4, R12
 	MOVWU (0*record__size+record_halfStarts+0)(R4), R11
@@ -21544,7 +21561,8 @@ label77:
 	MOVD $8, R12
 	MOVD tile_headers(R0), R19
 	MADD R12, R19, R11, R19
-	ADD $1, R10
+	MOVD tile_numberStep(R0), R12
+	ADD R12, R10
 	VMOVI $3, V30.B16
 	MOVD R4, R12
 	MOVWU (0*record__size+record_halfStarts+0)(R4), R11
@@ -23937,7 +23955,8 @@ label8:
 	MOVD $8, R12
 	MOVD tile_headers(R0), R19
 	MADD R12, R19, R11, R19
-	ADD $1, R10
+	MOVD tile_numberStep(R0), R12
+	ADD R12, R10
 	MOVD $-654466911485192063, R11
 	VMOV R11, V30.D[0]
 	MOVD $8167635493787864321, R11
@@ -24455,7 +24474,8 @@ label22:
 	MOVD $8, R12
 	MOVD tile_headers(R0), R19
 	MADD R12, R19, R11, R19
-	ADD $1, R10
+	MOVD tile_numberStep(R0), R12
+	ADD R12, R10
 	MOVD $-654466911485192063, R11
 	VMOV R11, V30.D[0]
 	MOVD $8167635493787864321, R11
@@ -24912,7 +24932,8 @@ label36:
 	MOVD $8, R12
 	MOVD tile_headers(R0), R19
 	MADD R12, R19, R11, R19
-	ADD $1, R10
+	MOVD tile_numberStep(R0), R12
+	ADD R12, R10
 	MOVD $-654466911485192063, R11
 	VMOV R11, V30.D[0]
 	MOVD $8167635493787864321, R11
@@ -25308,7 +25329,8 @@ label50:
 	MOVD $8, R12
 	MOVD tile_headers(R0), R19
 	MADD R12, R19, R11, R19
-	ADD $1, R10
+	MOVD tile_numberStep(R0), R12
+	ADD R12, R10
 	MOVD $-654466911485192063, R11
 	VMOV R11, V30.D[0]
 	MOVD $8167635493787864321, R11
@@ -25643,7 +25665,8 @@ label64:
 	MOVD $8, R12
 	MOVD tile_headers(R0), R19
 	MADD R12, R19, R11, R19
-	ADD $1, R10
+	MOVD tile_numberStep(R0), R12
+	ADD R12, R10
 	MOVD $-654466911485192063, R11
 	VMOV R11, V30.D[0]
 	MOVD $8167635493787864321, R11
@@ -25915,7 +25938,8 @@ label77:
 	MOVD $8, R12
 	MOVD tile_headers(R0), R19
 	MADD R12, R19, R11, R19
-	ADD $1, R10
+	MOVD tile_numberStep(R0), R12
+	ADD R12, R10
 	MOVD $-654466911485192063, R11
 	VMOV R11, V30.D[0]
 	MOVD $8167635493787864321, R11
@@ -26178,7 +26202,8 @@ label8:
 	MOVD $32, R12
 	MOVD tile_headers(R0), R19
 	MADD R12, R19, R11, R19
-	ADD $1, R10
+	MOVD tile_numberStep(R0), R12
+	ADD R12, R10
 	VEOR V0.B16, V0.B16, V0.B16
 	VEOR V1.B16, V1.B16, V1.B16
 	VEOR V2.B16, V2.B16, V2.B16
@@ -26603,7 +26628,8 @@ label20:
 	MOVD $32, R12
 	MOVD tile_headers(R0), R19
 	MADD R12, R19, R11, R19
-	ADD $1, R10
+	MOVD tile_numberStep(R0), R12
+	ADD R12, R10
 	VEOR V0.B16, V0.B16, V0.B16
 	VEOR V1.B16, V1.B16, V1.B16
 	VEOR V2.B16, V2.B16, V2.B16
@@ -26976,7 +27002,8 @@ label32:
 	MOVD $32, R12
 	MOVD tile_headers(R0), R19
 	MADD R12, R19, R11, R19
-	ADD $1, R10
+	MOVD tile_numberStep(R0), R12
+	ADD R12, R10
 	VEOR V0.B16, V0.B16, V0.B16
 	VEOR V1.B16, V1.B16, V1.B16
 	VEOR V2.B16, V2.B16, V2.B16
@@ -27297,7 +27324,8 @@ label44:
 	MOVD $32, R12
 	MOVD tile_headers(R0), R19
 	MADD R12, R19, R11, R19
-	ADD $1, R10
+	MOVD tile_numberStep(R0), R12
+	ADD R12, R10
 	VEOR V0.B16, V0.B16, V0.B16
 	VEOR V1.B16, V1.B16, V1.B16
 	VEOR V2.B16, V2.B16, V2.B16
@@ -27566,7 +27594,8 @@ label56:
 	MOVD $32, R12
 	MOVD tile_headers(R0), R19
 	MADD R12, R19, R11, R19
-	ADD $1, R10
+	MOVD tile_numberStep(R0), R12
+	ADD R12, R10
 	VEOR V0.B16, V0.B16, V0.B16
 	VEOR V1.B16, V1.B16, V1.B16
 	VEOR V2.B16, V2.B16, V2.B16
@@ -27781,7 +27810,8 @@ label67:
 	MOVD $32, R12
 	MOVD tile_headers(R0), R19
 	MADD R12, R19, R11, R19
-	ADD $1, R10
+	MOVD tile_numberStep(R0), R12
+	ADD R12, R10
 	VEOR V0.B16, V0.B16, V0.B16
 	VEOR V1.B16, V1.B16, V1.B16
 	VEOR V2.B16, V2.B16, V2.B16
@@ -30892,6 +30922,308 @@ label35:
 	BGT label31
 
 label32:
+	RET
+
+TEXT ·gateNEON(SB), NOSPLIT, $0-48
+	MOVW $0xc2b00000, R26
+	VDUP R26, V16.S4
+	MOVW $0x42b0999a, R26
+	VDUP R26, V17.S4
+	MOVW $0x4b40007f, R26
+	VDUP R26, V18.S4
+	MOVW $0x3fb8aa3b, R26
+	VDUP R26, V19.S4
+	MOVW $0xbf318000, R26
+	VDUP R26, V20.S4
+	MOVW $0x395e8083, R26
+	VDUP R26, V21.S4
+	MOVW $0x3f800000, R26
+	VDUP R26, V22.S4
+	MOVW $0x3ab60b61, R26
+	VDUP R26, V23.S4
+	MOVW $0x3c088889, R26
+	VDUP R26, V24.S4
+	MOVW $0x3d2aaaab, R26
+	VDUP R26, V25.S4
+	MOVW $0x3e2aaaab, R26
+	VDUP R26, V26.S4
+	MOVW $0x3f000000, R26
+	VDUP R26, V27.S4
+	MOVD x_base+0(FP), R0
+	MOVD gate_base+24(FP), R1
+	MOVD gate_len+32(FP), R8
+	CBZ R8, label2
+
+label1:
+	VLD1 (R1), [V0.S4, V1.S4, V2.S4, V3.S4]
+	WORD $0x6ea0f800 // fneg [V0 V0]
+	WORD $0x6ea0f821 // fneg [V1 V1]
+	WORD $0x6ea0f842 // fneg [V2 V2]
+	WORD $0x6ea0f863 // fneg [V3 V3]
+	WORD $0x4e30c400 // fmaxnm [V0 V0 V16]
+	WORD $0x4eb1f400 // fmin [V0 V0 V17]
+	VMOV V18.B16, V4.B16
+	WORD $0x4e33cc04 // fmla [V4 V0 V19]
+	WORD $0x4eb2d488 // fsub [V8 V4 V18]
+	WORD $0x4e34cd00 // fmla [V0 V8 V20]
+	WORD $0x4e35cd00 // fmla [V0 V8 V21]
+	VMOV V24.B16, V28.B16
+	WORD $0x4e20cefc // fmla [V28 V23 V0]
+	VMOV V25.B16, V8.B16
+	WORD $0x4e20cf88 // fmla [V8 V28 V0]
+	VMOV V26.B16, V28.B16
+	WORD $0x4e20cd1c // fmla [V28 V8 V0]
+	VMOV V27.B16, V8.B16
+	WORD $0x4e20cf88 // fmla [V8 V28 V0]
+	VMOV V22.B16, V28.B16
+	WORD $0x4e20cd1c // fmla [V28 V8 V0]
+	VMOV V22.B16, V8.B16
+	WORD $0x4e20cf88 // fmla [V8 V28 V0]
+	VSHL $23, V4.S4, V4.S4
+	WORD $0x6e24dd00 // fmul [V0 V8 V4]
+	WORD $0x4e30c421 // fmaxnm [V1 V1 V16]
+	WORD $0x4eb1f421 // fmin [V1 V1 V17]
+	VMOV V18.B16, V5.B16
+	WORD $0x4e33cc25 // fmla [V5 V1 V19]
+	WORD $0x4eb2d4a9 // fsub [V9 V5 V18]
+	WORD $0x4e34cd21 // fmla [V1 V9 V20]
+	WORD $0x4e35cd21 // fmla [V1 V9 V21]
+	VMOV V24.B16, V28.B16
+	WORD $0x4e21cefc // fmla [V28 V23 V1]
+	VMOV V25.B16, V9.B16
+	WORD $0x4e21cf89 // fmla [V9 V28 V1]
+	VMOV V26.B16, V28.B16
+	WORD $0x4e21cd3c // fmla [V28 V9 V1]
+	VMOV V27.B16, V9.B16
+	WORD $0x4e21cf89 // fmla [V9 V28 V1]
+	VMOV V22.B16, V28.B16
+	WORD $0x4e21cd3c // fmla [V28 V9 V1]
+	VMOV V22.B16, V9.B16
+	WORD $0x4e21cf89 // fmla [V9 V28 V1]
+	VSHL $23, V5.S4, V5.S4
+	WORD $0x6e25dd21 // fmul [V1 V9 V5]
+	WORD $0x4e30c442 // fmaxnm [V2 V2 V16]
+	WORD $0x4eb1f442 // fmin [V2 V2 V17]
+	VMOV V18.B16, V6.B16
+	WORD $0x4e33cc46 // fmla [V6 V2 V19]
+	WORD $0x4eb2d4ca // fsub [V10 V6 V18]
+	WORD $0x4e34cd42 // fmla [V2 V10 V20]
+	WORD $0x4e35cd42 // fmla [V2 V10 V21]
+	VMOV V24.B16, V28.B16
+	WORD $0x4e22cefc // fmla [V28 V23 V2]
+	VMOV V25.B16, V10.B16
+	WORD $0x4e22cf8a // fmla [V10 V28 V2]
+	VMOV V26.B16, V28.B16
+	WORD $0x4e22cd5c // fmla [V28 V10 V2]
+	VMOV V27.B16, V10.B16
+	WORD $0x4e22cf8a // fmla [V10 V28 V2]
+	VMOV V22.B16, V28.B16
+	WORD $0x4e22cd5c // fmla [V28 V10 V2]
+	VMOV V22.B16, V10.B16
+	WORD $0x4e22cf8a // fmla [V10 V28 V2]
+	VSHL $23, V6.S4, V6.S4
+	WORD $0x6e26dd42 // fmul [V2 V10 V6]
+	WORD $0x4e30c463 // fmaxnm [V3 V3 V16]
+	WORD $0x4eb1f463 // fmin [V3 V3 V17]
+	VMOV V18.B16, V7.B16
+	WORD $0x4e33cc67 // fmla [V7 V3 V19]
+	WORD $0x4eb2d4eb // fsub [V11 V7 V18]
+	WORD $0x4e34cd63 // fmla [V3 V11 V20]
+	WORD $0x4e35cd63 // fmla [V3 V11 V21]
+	VMOV V24.B16, V28.B16
+	WORD $0x4e23cefc // fmla [V28 V23 V3]
+	VMOV V25.B16, V11.B16
+	WORD $0x4e23cf8b // fmla [V11 V28 V3]
+	VMOV V26.B16, V28.B16
+	WORD $0x4e23cd7c // fmla [V28 V11 V3]
+	VMOV V27.B16, V11.B16
+	WORD $0x4e23cf8b // fmla [V11 V28 V3]
+	VMOV V22.B16, V28.B16
+	WORD $0x4e23cd7c // fmla [V28 V11 V3]
+	VMOV V22.B16, V11.B16
+	WORD $0x4e23cf8b // fmla [V11 V28 V3]
+	VSHL $23, V7.S4, V7.S4
+	WORD $0x6e27dd63 // fmul [V3 V11 V7]
+	VLD1 (R0), [V12.S4, V13.S4, V14.S4, V15.S4]
+	WORD $0x4e36d400 // fadd [V0 V0 V22]
+	WORD $0x6e20fd80 // fdiv [V0 V12 V0]
+	WORD $0x4e36d421 // fadd [V1 V1 V22]
+	WORD $0x6e21fda1 // fdiv [V1 V13 V1]
+	WORD $0x4e36d442 // fadd [V2 V2 V22]
+	WORD $0x6e22fdc2 // fdiv [V2 V14 V2]
+	WORD $0x4e36d463 // fadd [V3 V3 V22]
+	WORD $0x6e23fde3 // fdiv [V3 V15 V3]
+	VST1 [V0.S4, V1.S4, V2.S4, V3.S4], (R0)
+	ADD $64, R0
+	ADD $64, R1
+	SUBS $16, R8
+	BGT label1
+
+label2:
+	RET
+
+TEXT ·convolveNEON(SB), NOSPLIT, $0-8
+	MOVD p+0(FP), R0
+	LDP convolution_dst(R0), (R1, R8)
+	MOVD convolution_weights(R0), R2
+	MOVD convolution_stride(R0), R3
+	MOVD (convolution_inputs+0)(R0), R4
+	MOVD (convolution_inputs+24)(R0), R5
+	MOVD (convolution_inputs+48)(R0), R6
+	MOVD (convolution_inputs+72)(R0), R7
+	CBZ R8, label2
+
+label1:
+	MOVD R2, R9
+	VLD1 (R4), [V4.S4, V5.S4, V6.S4, V7.S4]
+	VLD1 (R9), [V8.S4, V9.S4, V10.S4, V11.S4]
+	WORD $0x6e28dc80 // fmul [V0 V4 V8]
+	WORD $0x6e29dca1 // fmul [V1 V5 V9]
+	WORD $0x6e2adcc2 // fmul [V2 V6 V10]
+	WORD $0x6e2bdce3 // fmul [V3 V7 V11]
+	ADD $64, R4
+	ADD R3<<2, R9
+	VLD1 (R5), [V4.S4, V5.S4, V6.S4, V7.S4]
+	VLD1 (R9), [V8.S4, V9.S4, V10.S4, V11.S4]
+	WORD $0x4e28cc80 // fmla [V0 V4 V8]
+	WORD $0x4e29cca1 // fmla [V1 V5 V9]
+	WORD $0x4e2accc2 // fmla [V2 V6 V10]
+	WORD $0x4e2bcce3 // fmla [V3 V7 V11]
+	ADD $64, R5
+	ADD R3<<2, R9
+	VLD1 (R6), [V4.S4, V5.S4, V6.S4, V7.S4]
+	VLD1 (R9), [V8.S4, V9.S4, V10.S4, V11.S4]
+	WORD $0x4e28cc80 // fmla [V0 V4 V8]
+	WORD $0x4e29cca1 // fmla [V1 V5 V9]
+	WORD $0x4e2accc2 // fmla [V2 V6 V10]
+	WORD $0x4e2bcce3 // fmla [V3 V7 V11]
+	ADD $64, R6
+	ADD R3<<2, R9
+	VLD1 (R7), [V4.S4, V5.S4, V6.S4, V7.S4]
+	VLD1 (R9), [V8.S4, V9.S4, V10.S4, V11.S4]
+	WORD $0x4e28cc80 // fmla [V0 V4 V8]
+	WORD $0x4e29cca1 // fmla [V1 V5 V9]
+	WORD $0x4e2accc2 // fmla [V2 V6 V10]
+	WORD $0x4e2bcce3 // fmla [V3 V7 V11]
+	ADD $64, R7
+	ADD R3<<2, R9
+	VST1 [V0.S4, V1.S4, V2.S4, V3.S4], (R1)
+	ADD $64, R1
+	ADD $64, R2
+	SUBS $16, R8
+	BGT label1
+
+label2:
+	RET
+
+TEXT ·advanceNEON(SB), NOSPLIT, $0-8
+	MOVD p+0(FP), R0
+	MOVD strip_dim(R0), R2
+	MOVD $0, R1
+
+label1:
+	MOVD strip_from(R0), R3
+	ADD R1, R3
+	MOVD strip_keys(R0), R4
+	VEOR V4.B16, V4.B16, V4.B16
+	VEOR V5.B16, V5.B16, V5.B16
+	VEOR V6.B16, V6.B16, V6.B16
+	VEOR V7.B16, V7.B16, V7.B16
+	MOVD R2, R9
+	CBZ R9, label3
+
+label2:
+	VLD1 (R3), [V0.S4, V1.S4, V2.S4, V3.S4]
+	FMOVS.P 4(R4), F16
+	WORD $0x4f901004 // fmla[0] [V4 V0 V16]
+	WORD $0x4f901025 // fmla[0] [V5 V1 V16]
+	WORD $0x4f901046 // fmla[0] [V6 V2 V16]
+	WORD $0x4f901067 // fmla[0] [V7 V3 V16]
+	ADD $128, R3
+	SUBS $1, R9
+	BGT label2
+
+label3:
+	MOVD strip_from(R0), R3
+	ADD R1, R3
+	MOVD strip_values(R0), R6
+	ADD R1, R6
+	MOVD strip_keys(R0), R4
+	MOVD strip_queries(R0), R5
+	MOVD strip_gates(R0), R7
+	MOVD strip_tokens(R0), R8
+	CBZ R8, label5
+
+label4:
+	MOVD strip_to(R0), R10
+	ADD R1, R10
+	MOVD strip_ahead(R0), R11
+	ADD R1, R11
+	VLD1R.P 4(R7), [V19.S4]
+	VLD1R.P 4(R7), [V20.S4]
+	VLD1 (R6), [V8.S4, V9.S4, V10.S4, V11.S4]
+	WORD $0x4eb3cc88 // fmls [V8 V4 V19]
+	WORD $0x6e34dd08 // fmul [V8 V8 V20]
+	WORD $0x4eb3cca9 // fmls [V9 V5 V19]
+	WORD $0x6e34dd29 // fmul [V9 V9 V20]
+	WORD $0x4eb3ccca // fmls [V10 V6 V19]
+	WORD $0x6e34dd4a // fmul [V10 V10 V20]
+	WORD $0x4eb3cceb // fmls [V11 V7 V19]
+	WORD $0x6e34dd6b // fmul [V11 V11 V20]
+	VEOR V4.B16, V4.B16, V4.B16
+	VEOR V5.B16, V5.B16, V5.B16
+	VEOR V6.B16, V6.B16, V6.B16
+	VEOR V7.B16, V7.B16, V7.B16
+	VEOR V12.B16, V12.B16, V12.B16
+	VEOR V13.B16, V13.B16, V13.B16
+	VEOR V14.B16, V14.B16, V14.B16
+	VEOR V15.B16, V15.B16, V15.B16
+	ADD R2<<2, R4, R12
+	MOVD R2, R9
+	CBZ R9, label7
+
+label6:
+	VLD1 (R3), [V0.S4, V1.S4, V2.S4, V3.S4]
+	PRFM (R11), PLDL2KEEP
+	FMOVS.P 4(R4), F16
+	FMOVS.P 4(R5), F17
+	FMOVS.P 4(R12), F18
+	WORD $0x6e33dc00 // fmul [V0 V0 V19]
+	WORD $0x4f901100 // fmla[0] [V0 V8 V16]
+	WORD $0x4f91100c // fmla[0] [V12 V0 V17]
+	WORD $0x4f921004 // fmla[0] [V4 V0 V18]
+	WORD $0x6e33dc21 // fmul [V1 V1 V19]
+	WORD $0x4f901121 // fmla[0] [V1 V9 V16]
+	WORD $0x4f91102d // fmla[0] [V13 V1 V17]
+	WORD $0x4f921025 // fmla[0] [V5 V1 V18]
+	WORD $0x6e33dc42 // fmul [V2 V2 V19]
+	WORD $0x4f901142 // fmla[0] [V2 V10 V16]
+	WORD $0x4f91104e // fmla[0] [V14 V2 V17]
+	WORD $0x4f921046 // fmla[0] [V6 V2 V18]
+	WORD $0x6e33dc63 // fmul [V3 V3 V19]
+	WORD $0x4f901163 // fmla[0] [V3 V11 V16]
+	WORD $0x4f91106f // fmla[0] [V15 V3 V17]
+	WORD $0x4f921067 // fmla[0] [V7 V3 V18]
+	VST1 [V0.S4, V1.S4, V2.S4, V3.S4], (R10)
+	ADD $128, R3
+	ADD $128, R10
+	ADD $128, R11
+	SUBS $1, R9
+	BGT label6
+
+label7:
+	VST1 [V12.S4, V13.S4, V14.S4, V15.S4], (R6)
+	MOVD strip_to(R0), R3
+	ADD R1, R3
+	MOVD strip_valueStride(R0), R9
+	ADD R9<<2, R6
+	SUBS $1, R8
+	BGT label4
+
+label5:
+	ADD $64, R1
+	CMP $128, R1
+	BLT label1
 	RET
 
 TEXT ·relax(SB), NOSPLIT, $0-0

@@ -29,18 +29,36 @@ func newLinear(pool *Pool, threads []*scratch) *linear {
 // operand is a device.Input: the same tokens, encoded once for each view of some weights.
 type operand struct {
 	inputs        [device.MaxViews]Input
+	sizes         [device.MaxViews]int
 	views, tokens int
+	own           []byte
 }
 
 func (o *operand) Rows() int { return o.tokens }
 
 func (o *operand) reset(w device.Weights, tokens int) {
+	o.own = Resize(o.own, o.arrange(w, tokens))
+	o.place(o.own)
+}
+
+// arrange is reset without the memory, of which it returns the size. place then provides it.
+func (o *operand) arrange(w device.Weights, tokens int) (bytes int) {
 	views := w.(*weights).views
 	o.views = len(views)
 	o.tokens = tokens
 	for i := range views {
-		o.inputs[i].Reset(&views[i], tokens)
+		o.sizes[i] = ceilDiv(o.inputs[i].arrange(&views[i], tokens), cacheLine) * cacheLine
+		bytes += o.sizes[i]
 	}
+	return bytes
+}
+
+// place takes the operand's memory from the start of some, and returns the rest.
+func (o *operand) place(memory []byte) []byte {
+	for i, size := range o.sizes[:o.views] {
+		o.inputs[i].data, memory = memory[:size], memory[size:]
+	}
+	return memory
 }
 
 func (o *operand) set(token, col int, x []float32) {
@@ -67,16 +85,10 @@ type preparation struct {
 	dst       *operand
 	x, normed rows
 	norm      Norm
-	// picks gives the row of x for each token. If it is nil, the tokens are the rows of x.
-	picks []int
 }
 
 func (p *preparation) encode(token, thread int) {
-	row := token
-	if p.picks != nil {
-		row = p.picks[token]
-	}
-	values := p.x.row(row)
+	values := p.x.row(token)
 	if p.norm.Weight != nil {
 		normed := p.normed.row(thread)
 		p.norm.Apply(normed, values)
@@ -110,10 +122,11 @@ func (c *concatenation) encode(token, _ int) {
 }
 
 func (l *linear) Multiply(dst device.Tensor, w device.Weights, in device.Input) {
-	l.multiply(valuesOf(dst), w, in.(*operand))
+	l.queue(valuesOf(dst), w, in.(*operand))
+	l.multiplier.run()
 }
 
-func (l *linear) multiply(dst []float32, w device.Weights, in *operand) {
+func (l *linear) queue(dst []float32, w device.Weights, in *operand) {
 	if in.tokens == 0 {
 		return
 	}
@@ -125,27 +138,30 @@ func (l *linear) multiply(dst []float32, w device.Weights, in *operand) {
 }
 
 func (l *linear) Activate(in device.Input, mlp *device.MLP) device.Input {
-	return l.activate(in.(*operand), mlp)
+	l.activated.reset(mlp.Down, in.Rows())
+	l.queueActivation(&l.activated, in.(*operand), mlp)
+	l.multiplier.run()
+	return &l.activated
 }
 
-func (l *linear) activate(in *operand, mlp *device.MLP) *operand {
-	l.activated.reset(mlp.Down, in.tokens)
+// queueActivation has set out by the end of the multiplier's next run.
+func (l *linear) queueActivation(out, in *operand, mlp *device.MLP) {
 	views := mlp.Up.(*weights).views
 	if mlp.Activation != device.SplitSwiGLU {
 		gated := mlp.Activation == device.InterleavedSwiGLU
-		l.multiplier.activate(&l.activated.inputs[0], &views[0], &in.inputs[0], valuesOf(mlp.Biases[0]), gated)
-		return &l.activated
+		l.multiplier.activate(&out.inputs[0], &views[0], &in.inputs[0], valuesOf(mlp.Biases[0]), gated)
+		return
 	}
 	l.gateAndUp.reset(in.tokens, mlp.Up.Width())
-	l.multiply(l.gateAndUp.data, mlp.Up, in)
-	g := gating{dst: &l.activated, gateAndUp: l.gateAndUp}
+	l.queue(l.gateAndUp.data, mlp.Up, in)
+	l.multiplier.run()
+	g := gating{dst: out, gateAndUp: l.gateAndUp}
 	if mlp.Biases[0].Len() > 0 && mlp.Up.Width() > 0 {
 		firstRow := views[0].panels[0] * Block
 		g.gateBias = valuesOf(mlp.Biases[0])[firstRow:]
 		g.upBias = valuesOf(mlp.Biases[1])[firstRow:]
 	}
 	l.gatings.run(g, in.tokens, l.gateAndUp.width)
-	return &l.activated
 }
 
 // gating is SwiGLU for a gate and an up projection that were multiplied apart.

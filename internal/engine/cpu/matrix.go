@@ -3,6 +3,7 @@ package cpu
 import (
 	"math/bits"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
@@ -20,6 +21,10 @@ type Matrix struct {
 	headerBytes           int // of a panel
 	planeBytes, turnBytes int // from a square to the next, and to the next in its plane
 	headers, data         []byte
+	// A gathered matrix has in sources the tensor's block for each of its own. If only a part of a run stays together,
+	// each block counts as 1<<thinning toward the next header.
+	thinning int
+	sources  []int
 }
 
 func shape(form Form, rows int, cols layout.Span) Matrix {
@@ -33,6 +38,26 @@ func shape(form Form, rows int, cols layout.Span) Matrix {
 	return m
 }
 
+// gatheredShape is for runs of columns of one size, each of which starts at a multiple of that size.
+func gatheredShape(form Form, rows int, cols []layout.Span) Matrix {
+	f, size := &forms[form], cols[0].Len()
+	m := shape(form, rows, layout.Span{To: len(cols) * size})
+	for _, run := range cols {
+		for col := run.From; col < run.To; col += Block {
+			m.sources = append(m.sources, col/Block)
+		}
+	}
+	if f.shared > 0 {
+		run := arch.GatheredRun(f.shared, size)
+		m.thinning = bits.TrailingZeros(uint(f.shared / run))
+		m.headerBytes = m.blocks / run * f.headerBytes()
+	}
+	return m
+}
+
+// number counts a block from the start of the first header's run.
+func (m *Matrix) number(block int) int { return (m.phase + block) << m.thinning }
+
 // ShardBytes is the memory that a shard takes from its arena.
 func ShardBytes(form Form, rows int, cols layout.Span) int64 {
 	m := shape(form, rows, cols)
@@ -41,7 +66,10 @@ func ShardBytes(form Form, rows int, cols layout.Span) int64 {
 
 // Shard makes a matrix of zeros for a run of a tensor's columns, which starts at any block.
 func (a *Arena) Shard(form Form, rows int, cols layout.Span) *Matrix {
-	m := shape(form, rows, cols)
+	return a.place(shape(form, rows, cols), rows)
+}
+
+func (a *Arena) place(m Matrix, rows int) *Matrix {
 	m.headers = a.take(int64(Padded(rows) / Block * m.headerBytes))
 	m.data = a.take(int64(planes * m.planeBytes))
 	if active.inOrder {
@@ -73,7 +101,7 @@ func (m *Matrix) at(panel, block int) (square, scales []byte) {
 	if f.shared == 0 {
 		return square, square
 	}
-	run := (m.phase + block) >> bits.TrailingZeros(uint(f.shared))
+	run := m.number(block) >> bits.TrailingZeros(uint(f.shared))
 	return square, m.headers[panel*m.headerBytes+run*f.headerBytes():]
 }
 
@@ -107,11 +135,13 @@ func (m *Matrix) SetRow(row int, x []float32) {
 func (m *Matrix) SetStored(row int, data []byte) {
 	f, panel := &forms[m.form], row/Block
 	var c cell
-	for i, within := 0, m.phase%f.storedBlocks; i < m.blocks; i, within = i+1, within+1 {
-		if within == f.storedBlocks {
-			data, within = data[f.storedBytes:], 0
+	skipped, shift := m.phase%f.storedBlocks, bits.TrailingZeros(uint(f.storedBlocks))
+	for i := range m.blocks {
+		block := skipped + i
+		if m.sources != nil {
+			block = m.sources[i]
 		}
-		f.parse(&c, data, within)
+		f.parse(&c, data[block>>shift*f.storedBytes:], block&(f.storedBlocks-1))
 		square, scales := m.at(panel, i)
 		f.put(square, scales, row%Block, &c)
 	}

@@ -13,6 +13,10 @@ func (m memory) Matrix(dtype arch.DType, rows int, cols layout.Span) device.Matr
 	return m.arena.Shard(FormOf(dtype), rows, cols)
 }
 
+func (m memory) Gathered(dtype arch.DType, rows int, cols []layout.Span) device.Matrix {
+	return m.arena.place(gatheredShape(FormOf(dtype), rows, cols), rows)
+}
+
 func (m memory) Weights(views ...device.View) device.Weights {
 	w := &weights{}
 	w.views = w.storage[:0]
@@ -29,6 +33,10 @@ func (m memory) Weights(views ...device.View) device.Weights {
 
 func (m memory) Cache(pages, layers, heads, headDim int) device.Cache {
 	return m.arena.cache(pages, layers, heads, headDim)
+}
+
+func (m memory) States(slots, layers int, shape arch.StateShape) device.States {
+	return &states{shape: shape, layers: layers, data: cast[float32](m.arena.take(4 * int64(slots*layers) * int64(shape.Values())))}
 }
 
 func (m memory) Buffer() device.Buffer { return &buffer{} }

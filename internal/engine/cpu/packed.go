@@ -51,12 +51,25 @@ type PackedShape struct {
 	Blocks, Phase              int
 	PanelHeaderBytes           int
 	SquaresBytes, HeadersBytes int64
+	// Each block counts as 1<<Thinning toward the next header.
+	Thinning int
+	sources  []int
 }
 
 // ShapeOf is the shape of a matrix for a run of a tensor's columns.
 func ShapeOf(dtype arch.DType, rows int, cols layout.Span) PackedShape {
-	m, panels := shape(FormOf(dtype), rows, cols), int64(Padded(rows)/Block)
+	return packedShape(shape(FormOf(dtype), rows, cols), rows)
+}
+
+// GatheredShapeOf is the shape of a matrix that device.Memory's Gathered describes.
+func GatheredShapeOf(dtype arch.DType, rows int, cols []layout.Span) PackedShape {
+	return packedShape(gatheredShape(FormOf(dtype), rows, cols), rows)
+}
+
+func packedShape(m Matrix, rows int) PackedShape {
+	panels := int64(Padded(rows) / Block)
 	return PackedShape{
+		Thinning: m.thinning, sources: m.sources,
 		form: m.form, Blocks: m.blocks, Phase: m.phase, PanelHeaderBytes: m.headerBytes,
 		SquaresBytes: panels * int64(m.blocks*forms[m.form].squareBytes), HeadersBytes: panels * int64(m.headerBytes),
 	}
@@ -69,7 +82,7 @@ type Packed struct{ Matrix }
 func NewPacked(s PackedShape) *Packed {
 	squareBytes := forms[s.form].squareBytes
 	return &Packed{Matrix{
-		form: s.form, blocks: s.Blocks, phase: s.Phase, headerBytes: s.PanelHeaderBytes,
+		form: s.form, blocks: s.Blocks, phase: s.Phase, headerBytes: s.PanelHeaderBytes, thinning: s.Thinning, sources: s.sources,
 		planeBytes: squareBytes, turnBytes: planes * squareBytes,
 		headers: make([]byte, s.HeadersBytes), data: make([]byte, s.SquaresBytes),
 	}}

@@ -1,5 +1,7 @@
 package cpu
 
+import "sort"
+
 const (
 	// groupTokens is how many tokens meet a panel while it is in cache, and while they are.
 	groupTokens = 96
@@ -10,13 +12,14 @@ const (
 	narrowSquaresAhead = 12
 )
 
-// product is the multiplication in progress. A task is one group of tiles and one panel.
+// product is one multiplication. A task is one group of tiles and one panel.
 // Tasks are numbered group first, so a thread tends to keep its tokens from one product to the next.
 type product struct {
 	view       *View
 	in         *Input
 	groupTiles int
 	perGroup   int // perGroup counts the tasks of one group.
+	firstTask  int
 
 	// multiply writes to dst.
 	dst    []float32
@@ -28,51 +31,66 @@ type product struct {
 	gated bool
 }
 
-// multiplier runs one product at a time on a pool.
+// multiplier queues products, and runs them in one loop of a pool, so that small ones do not each make the threads wait.
 type multiplier struct {
 	pool    *Pool
 	threads []*scratch
-	product product
-	// These are method values, made once because making one allocates.
-	multiplyTask, activateTask func(task, thread int)
+	queued  []product
+	tasks   int
+	// task is a method value, made once because making one allocates.
+	task func(task, thread int)
 }
 
 func newMultiplier(pool *Pool, threads []*scratch) *multiplier {
-	m := &multiplier{pool: pool, threads: threads}
-	m.multiplyTask = m.multiplyPanel
-	m.activateTask = m.activatePanel
+	m := &multiplier{pool: pool, threads: threads, queued: make([]product, 0, waveRows)}
+	m.task = m.runTask
 	return m
 }
 
-// multiply sets v.Width() values of dst for each token, stride values apart, and leaves what lies between them.
+// multiply queues a product that sets v.Width() values of dst for each token, stride values apart.
 func (m *multiplier) multiply(dst []float32, stride int, v *View, in *Input) {
 	if in.tokens == 0 || v.Width() == 0 {
 		return
 	}
-	m.product = product{view: v, in: in, perGroup: len(v.panels), dst: dst[:(in.tokens-1)*stride+v.Width()], stride: stride}
-	m.runProduct(m.multiplyTask)
+	m.queue(product{view: v, in: in, perGroup: len(v.panels), dst: dst[:(in.tokens-1)*stride+v.Width()], stride: stride})
 }
 
-// activate sets out to GELU of the product plus bias, which may be nil. If gated, the view's panels
+// activate queues a product that sets out to GELU of itself plus bias, which may be nil. If gated, the view's panels
 // are gate and up by turns, and out is SiLU(gate)·up. out must have been Reset for as many tokens.
 func (m *multiplier) activate(out *Input, v *View, in *Input, bias []float32, gated bool) {
-	m.product = product{view: v, in: in, perGroup: len(v.panels), out: out, bias: bias, gated: gated}
+	p := product{view: v, in: in, perGroup: len(v.panels), out: out, bias: bias, gated: gated}
 	if gated {
-		m.product.perGroup /= 2
+		p.perGroup /= 2
 	}
-	if out.blocks != m.product.perGroup || out.tokens != in.tokens {
+	if out.blocks != p.perGroup || out.tokens != in.tokens {
 		panic("cpu: the output was reset for another product")
 	}
-	m.runProduct(m.activateTask)
+	m.queue(p)
 }
 
-func (m *multiplier) runProduct(task func(task, thread int)) {
-	p := &m.product
+func (m *multiplier) queue(p product) {
 	if p.in.form != p.view.matrix.form || p.in.blocks != p.view.blocks.Len() {
 		panic("cpu: the input was reset for another view")
 	}
 	p.groupTiles = evenly(p.in.tiles(), groupTokens/p.in.width)
-	m.pool.For(ceilDiv(p.in.tiles(), p.groupTiles)*p.perGroup, task)
+	p.firstTask = m.tasks
+	m.tasks += ceilDiv(p.in.tiles(), p.groupTiles) * p.perGroup
+	m.queued = append(m.queued, p)
+}
+
+// run returns when the queued products are done.
+func (m *multiplier) run() {
+	m.pool.For(m.tasks, m.task)
+	m.queued, m.tasks = m.queued[:0], 0
+}
+
+func (m *multiplier) runTask(task, thread int) {
+	after := sort.Search(len(m.queued), func(i int) bool { return m.queued[i].firstTask > task })
+	if p := &m.queued[after-1]; p.out != nil {
+		p.activatePanel(m.threads[thread], task-p.firstTask)
+	} else {
+		p.multiplyPanel(m.threads[thread], task-p.firstTask)
+	}
 }
 
 // tokens gives a task's first token and their number.
@@ -82,15 +100,13 @@ func (p *product) tokens(task int) (first, count int) {
 	return first, min(size, p.in.tokens-first)
 }
 
-func (m *multiplier) multiplyPanel(task, thread int) {
-	p := &m.product
+func (p *product) multiplyPanel(s *scratch, task int) {
 	panel := task % p.perGroup
 	first, count := p.tokens(task)
-	p.panel(m.threads[thread], p.dst[first*p.stride+panel*Block:], p.stride, panel, first, count)
+	p.panel(s, p.dst[first*p.stride+panel*Block:], p.stride, panel, first, count)
 }
 
-func (m *multiplier) activatePanel(task, thread int) {
-	p, s := &m.product, m.threads[thread]
+func (p *product) activatePanel(s *scratch, task int) {
 	block := task % p.perGroup
 	first, count := p.tokens(task)
 	x := s.gate[:count*Block]
@@ -144,6 +160,7 @@ func (p *product) tiles(t *tile, dst []float32, stride, panel, first, count int)
 	size, multiply, data := forms[in.form].squareBytes, active.products[in.form].multiply, address(m.data)
 	t.matrix, t.panel, t.inputStride, t.dstStride = m, panel, in.stride(), stride
 	t.end, t.headers, t.planeBytes = data+uintptr(len(m.data)), address(m.headers)+uintptr(panel*m.headerBytes), m.planeBytes
+	t.numberStep = 1 << m.thinning
 	sweeps := ceilDiv(count, in.width) * active.sweeps(&forms[in.form], in.width)
 	t.ahead, t.aheadBytes = data+uintptr(m.offset(panel+1, v.blocks.From)), ceilDiv(size, sweeps)
 	t.aheadStep = ceilDiv(t.aheadBytes, ceilDiv(size, cacheLine))
@@ -159,7 +176,7 @@ func (p *product) tiles(t *tile, dst []float32, stride, panel, first, count int)
 		for i := range v.sums {
 			s := &v.sums[i]
 			t.block, t.leaves = v.blocks.From+s.blocks.From, s.leaves
-			t.square, t.number = data+uintptr(m.offset(panel, t.block)), m.phase+t.block
+			t.square, t.number = data+uintptr(m.offset(panel, t.block)), m.number(t.block)
 			t.input = in.at(tile, s.blocks.From)[:s.blocks.Len()*t.inputStride]
 			t.dst = dst[token*stride+i*len(v.panels)*Block:][:(t.tokens-1)*stride+Block]
 			multiply(t)

@@ -30,6 +30,7 @@ func newInput(t testing.TB, v *View, tokens [][]float32) *Input {
 func multiply(t testing.TB, d *Device, v *View, tokens [][]float32) []float32 {
 	dst := fenced(t, make([]float32, len(tokens)*v.Width()))
 	d.multiplier.multiply(dst, v.Width(), v, newInput(t, v, tokens))
+	d.multiplier.run()
 	return dst
 }
 
@@ -190,6 +191,7 @@ func TestAStridedProductLeavesTheGaps(t *testing.T) {
 			copy(want[token*stride:], dense[token*v.Width():][:v.Width()])
 		}
 		d.multiplier.multiply(got, stride, v, newInput(t, v, tokens))
+		d.multiplier.run()
 		wantSameBits(t, fmt.Sprintf("%d tokens", n), got, want)
 	}
 }
@@ -226,7 +228,9 @@ func TestActivationsFeedTheNextProductWithTheSameBits(t *testing.T) {
 					out.Reset(down, n)
 					out.data = fenced(t, out.data)
 					d.multiplier.activate(out, up, newInput(t, up, tokens[:n]), bias, gated)
+					d.multiplier.run()
 					d.multiplier.multiply(got, down.Width(), down, out)
+					d.multiplier.run()
 					wantSameBits(t, fmt.Sprintf("gated %v, %d tokens", gated, n), got, want[:len(got)])
 				}
 			})

@@ -66,8 +66,8 @@ func (r *rotation) apply(row, thread int) {
 		Add(x, r.bias)
 	}
 	queries := x[:r.heads.Queries*dim]
-	keys := x[len(queries):][:r.heads.Keys*dim]
-	values := x[len(queries)+len(keys):]
+	cached := x[(r.heads.Queries+r.heads.Gates)*dim:]
+	keys, values := cached[:r.heads.Keys*dim], cached[r.heads.Keys*dim:]
 	angles := r.angles.row(int(token.Row))
 	normalizeAndRotate(queries, dim, &r.queryNorm, angles)
 	normalizeAndRotate(keys, dim, &r.keyNorm, angles)

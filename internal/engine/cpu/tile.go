@@ -24,6 +24,7 @@ type tile struct {
 	square, end, headers uintptr // the headers are the panel's
 	planeBytes           int
 	number               int // of the first block, counted from the start of the first header's run
+	numberStep           int
 
 	// For each block it prefetches aheadBytes at ahead. That moves through the planes in the same way.
 	// AVX-512 instead prefetches once for each line of a square, and moves ahead by aheadStep each time.

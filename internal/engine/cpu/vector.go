@@ -205,6 +205,13 @@ func swigluGo(gate, up []float32) {
 	}
 }
 
+// gateGo multiplies x by the sigmoid of gate.
+func gateGo(x, gate []float32) {
+	for i, g := range gate {
+		x[i] /= 1 + Exp(-g)
+	}
+}
+
 // GELU's tanh form is x·sigmoid(2·√(2/π)·(x + 0.044715·x³)). The generator has the same constants.
 const (
 	geluLinear = -2 * math.Sqrt2 / math.SqrtPi

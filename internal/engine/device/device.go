@@ -28,6 +28,7 @@ type Device interface {
 	RowOperations
 	ProductOperations
 	AttentionOperations
+	RecurrenceOperations
 	SpeculatorOperations
 }
 
@@ -73,8 +74,15 @@ type AttentionOperations interface {
 	// and stores keys and values in the cache. Row i belongs to slots[i]. Without RoPE, angles is the zero Tensor.
 	RotateAndCache(x Tensor, heads *Heads, angles Tensor, slots []Slot)
 	// Attend computes causal attention over keys and values that are already cached. Each row of queries starts with
-	// its query heads.
+	// its query heads, and their gates if it has any.
 	Attend(dst, queries Tensor, a *Attention, runs []Run)
+}
+
+// RecurrenceOperations are the steps of a Gated DeltaNet between its two projections.
+type RecurrenceOperations interface {
+	// Recur takes each run's state through the run's tokens, and sets their rows of dst to the gated outputs of the
+	// value heads. It leaves arbitrary values in x, whose rows Recurrence describes.
+	Recur(dst, x Tensor, r *Recurrence, runs []StateRun)
 }
 
 // SpeculatorOperations are what Arctic's speculators need besides products. A draft never changes an answer, so

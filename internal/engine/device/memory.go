@@ -9,10 +9,15 @@ import (
 type Memory interface {
 	// Matrix makes a matrix of zeros for a run of a tensor's columns, which starts at a whole block.
 	Matrix(dtype arch.DType, rows int, cols layout.Span) Matrix
+	// Gathered makes a matrix of a quantized type for several runs of a tensor's columns, side by side. Each has the same
+	// size, in whole blocks, and starts at a multiple of it. SetStored then takes the tensor's whole rows.
+	Gathered(dtype arch.DType, rows int, cols []layout.Span) Matrix
 	// Weights puts up to MaxViews views of matrices side by side. It copies no weights.
 	Weights(views ...View) Weights
 	// Cache makes pages of keys and values.
 	Cache(pages, layers, heads, headDim int) Cache
+	// States makes slots for the recurrent state of so many layers.
+	States(slots, layers int, shape arch.StateShape) States
 	// Buffer makes an empty buffer. Buffers are not counted in the bytes that were allocated.
 	Buffer() Buffer
 	// Close frees everything that was made from this memory. None of it may be used afterwards.
@@ -29,8 +34,8 @@ type Matrix interface {
 	Finish() error
 }
 
-// MaxViews is enough for queries, keys and values of three different types.
-const MaxViews = 3
+// MaxViews is enough for the four tensors in which a file keeps a recurrent layer's projections, each of its own type.
+const MaxViews = 4
 
 // View is the part of a matrix that a product uses.
 type View struct {

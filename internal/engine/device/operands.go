@@ -52,6 +52,9 @@ type Experts struct {
 	Owned    layout.Span
 	Subtrees []layout.Span
 	MLPs     []MLP
+	// Shared is nil, or an expert to which every token goes. Its weight is the sigmoid of the router's output that follows
+	// the padded scores. Its result joins that of the token's best expert, so ranks share its work as they do the others'.
+	Shared *MLP
 }
 
 // Rope describes rotary position embedding.
@@ -66,6 +69,8 @@ type Rope struct {
 // Each head has the size of the cache's, padded to whole blocks.
 type Heads struct {
 	Queries, Keys int
+	// Gates is the number of heads between the queries and the keys. They are left as they are.
+	Gates int
 	// Bias is the zero Tensor, and the norms are nil, in a model that has none.
 	Bias               Tensor
 	QueryNorm, KeyNorm *Norm
@@ -90,6 +95,8 @@ type Attention struct {
 	Groups []layout.Span
 	// Window is how many positions a query sees, its own included. Zero means all of them.
 	Window int
+	// Gated multiplies each output by the sigmoid of its gate.
+	Gated bool
 }
 
 // Run is consecutive tokens of one sequence that attend.

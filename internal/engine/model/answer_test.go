@@ -44,6 +44,20 @@ func configs() map[string]arch.Config {
 			NormEpsilon: 1e-6, GatedMLP: true, QKVBias: true, RopeTheta: 10000, LateLayers: 3,
 		},
 		"mixed": mixed(),
+		// No size is whole blocks, its convolution is short, and its last layer is recurrent.
+		"hybrid": {
+			Layers: 3, Hidden: 50, Heads: 4, KVHeads: 2, HeadDim: 24, MLP: 70, Vocab: 45, Context: 2048, DType: arch.BF16,
+			NormEpsilon: 1e-6, GatedMLP: true, HeadNorm: true, GatedAttention: true, RopeTheta: 10000, RotaryDim: 6,
+			RecurrentLayers: []int{0, 2}, Delta: arch.DeltaShape{KeyHeads: 2, ValueHeads: 6, KeyDim: 20, ValueDim: 40, Taps: 3, TiledOutput: true},
+			Experts: 3, ActiveExperts: 3, ExpertMLP: 32, SharedMLP: 40, NormalizeRouting: true, DenseLayers: []int{1},
+		},
+		// Its recurrent layer has four types in its first projection, and heads that are parts of superblocks in its last.
+		"tiled": {
+			Layers: 2, Hidden: 32, Heads: 4, KVHeads: 2, HeadDim: 32, MLP: 32, Vocab: 40, Context: 2048, DType: arch.Q8_0,
+			NormEpsilon: 1e-6, GatedMLP: true, HeadNorm: true, GatedAttention: true, RopeTheta: 10000, RotaryDim: 8,
+			RecurrentLayers: []int{0}, Delta: arch.DeltaShape{KeyHeads: 4, ValueHeads: 12, KeyDim: 32, ValueDim: 64, Taps: 4, TiledOutput: true},
+			Types: map[string]arch.DType{"delta_output.0": arch.Q5_K, "delta_gate.0": arch.IQ4_NL, "delta_decay.0": arch.F32, "key.1": arch.Q4_0},
+		},
 		// Its heads cut the stored blocks, and its biases belong to a gate and an up of different types.
 		"cut": {
 			Layers: 1, Hidden: 64, Heads: 4, KVHeads: 4, HeadDim: 24, MLP: 128, Vocab: 40, Context: 2048, DType: arch.Q8_0,
@@ -121,7 +135,7 @@ type workload struct {
 }
 
 func newWorkload(t *testing.T, config arch.Config, quantization string, lengths ...int) *workload {
-	w := &workload{spec: arch.Spec{Config: config, Quantization: quantization, Layout: layout.Single()}}
+	w := &workload{spec: arch.Spec{Config: config, Quantization: quantization, Layout: layout.Single(), States: len(lengths)}}
 	for i, n := range lengths {
 		w.tokens = append(w.tokens, randomTokens(config, uint64(i), n))
 		w.spec.Pages += len(pageRun(0, n))
@@ -153,7 +167,7 @@ func (w *workload) replay(t *testing.T, c *cluster, seed uint64) {
 				continue
 			}
 			logits := []int{0, 1, 1, random.IntN(n + 1), n}[random.IntN(5)]
-			b.Chunks = append(b.Chunks, Chunk{Tokens: tokens[done[i]:][:n], Start: done[i], Pages: pages[i], Logits: logits})
+			b.Chunks = append(b.Chunks, Chunk{Tokens: tokens[done[i]:][:n], Start: done[i], Pages: pages[i], Logits: logits, State: int32(i)})
 			done[i] += n
 			want = append(want, w.want[i][done[i]-logits:done[i]]...)
 		}
@@ -255,6 +269,7 @@ func TestLogitsAreThoseOfThisArithmeticVersion(t *testing.T) {
 		"experts/": "17caa9645e25", "experts/fp8": "427d861f892c", "experts/q4_0": "313854a67e20", "experts/q8_0": "bb4202cd5c4a",
 		"gpt2/fp8": "d83f56a620a3", "llama/fp8": "3b6fe3bb9e90", "cut/": "c5f5bcfe3761", "mixed/": "0e22e548b68e", "ragged/fp8": "50fd2199b923",
 		"swiftkv/": "9a7b264b04da", "swiftkv/fp8": "7d521a1343aa", "swiftkv/q4_0": "3b7f1105bb1f", "swiftkv/q8_0": "12c696e10dde",
+		"hybrid/": "8ac12247f885", "hybrid/fp8": "12925e71a6ae", "hybrid/q4_0": "582e176c884a", "hybrid/q8_0": "eaea4a946fb8", "tiled/": "51d42096c34d",
 	}}[arch.ArithmeticVersion]
 	for name, config := range configs() {
 		for _, quantization := range changing(config, append(arch.Quantizations(), "")...) {
@@ -275,11 +290,14 @@ func TestLogitsAreThoseOfThisArithmeticVersion(t *testing.T) {
 func TestAWarmStepAllocatesNothing(t *testing.T) {
 	for name, config := range configs() {
 		for _, quantization := range changing(config, "", "q8_0", "fp8") {
-			m := load(t, arch.Spec{Config: config, Quantization: quantization, Layout: layout.Single(), Pages: 40}, seeded{config}, 2)
+			m := load(t, arch.Spec{Config: config, Quantization: quantization, Layout: layout.Single(), Pages: 40, States: 1}, seeded{config}, 2)
 			// The second batch's attention is split by segment, and the first's is not.
 			batches := []*Batch{
 				{Chunks: []Chunk{{Tokens: randomTokens(config, 0, 20), Pages: pageRun(0, 20), Logits: 2}}},
 				{Chunks: []Chunk{{Tokens: []int32{1}, Start: 600, Pages: pageRun(0, 601), Logits: 1}}},
+			}
+			if config.IsRecurrent() {
+				batches[1].Chunks[0].Start = 20
 			}
 			allocations := testing.AllocsPerRun(3, func() {
 				for _, b := range batches {
@@ -306,7 +324,7 @@ func TestAWarmStepOfARankWithPeersAllocatesNothing(t *testing.T) {
 				continue
 			}
 			for _, rank := range []int{0, l.Sampler()} {
-				m := load(t, arch.Spec{Config: config, Layout: l, Rank: rank, Pages: 2}, seeded{config}, 1)
+				m := load(t, arch.Spec{Config: config, Layout: l, Rank: rank, Pages: 2, States: 1}, seeded{config}, 1)
 				batch := &Batch{Chunks: []Chunk{{Tokens: randomTokens(config, 0, 20), Pages: pageRun(0, 20), Logits: 2}}}
 				allocations := testing.AllocsPerRun(3, func() {
 					for _, batch.Ulysses = range [...]bool{false, true} {

@@ -39,15 +39,29 @@ func (a *lateAttention) forward(s *step, x device.Tensor, in shared, out *select
 
 // projection turns this rank's rows into this rank's heads, and caches the keys and values among them.
 type projection struct {
+	mixerInput
+	heads device.Heads
+}
+
+func (p *projection) forward(s *step, x, angles device.Tensor, rows *selection) (device.Tensor, error) {
+	heads, err := p.project(s, x, rows)
+	if err != nil {
+		return device.Tensor{}, err
+	}
+	s.dev.RotateAndCache(heads, &p.heads, angles, rows.slots)
+	return heads, nil
+}
+
+// mixerInput is the projection with which every mixer starts.
+type mixerInput struct {
 	layer int
 	norm  device.Norm
 	// shards has, for each sequence shard, the weights of the heads that the shard attends with.
 	shards []device.Weights
-	heads  device.Heads
 }
 
-// forward takes this rank's own part of the rows, and returns its heads for all of them.
-func (p *projection) forward(s *step, x, angles device.Tensor, rows *selection) (device.Tensor, error) {
+// project takes this rank's own part of the rows, and returns its heads for all of them.
+func (p *mixerInput) project(s *step, x device.Tensor, rows *selection) (device.Tensor, error) {
 	if err := s.group.Enter(p.layer, fault.QKV); err != nil {
 		return device.Tensor{}, err
 	}
@@ -66,28 +80,34 @@ func (p *projection) forward(s *step, x, angles device.Tensor, rows *selection) 
 	if err := s.swapTokensForHeads(p.layer, heads, projected, rows); err != nil {
 		return device.Tensor{}, err
 	}
-	if err := s.group.Enter(p.layer, fault.Attention); err != nil {
-		return device.Tensor{}, err
-	}
-	s.dev.RotateAndCache(heads, &p.heads, angles, rows.slots)
-	return heads, nil
+	return heads, s.group.Enter(p.layer, fault.Attention)
 }
 
 // attentionOutput is output(attend(queries)), over keys and values that are already cached.
 type attentionOutput struct {
-	layer     int
+	mixerOutput
 	attention device.Attention
-	// widths has the number of values in each sequence shard's query heads.
+}
+
+func (o *attentionOutput) forward(s *step, queries device.Tensor, rows *selection) (partial, error) {
+	attended := s.scratch.Tensor(rows.count, o.widths[s.mode.shard])
+	s.dev.Attend(attended, queries, &o.attention, rows.runs)
+	return o.project(s, attended, rows)
+}
+
+// mixerOutput is the projection with which every mixer ends.
+type mixerOutput struct {
+	layer int
+	// widths has the number of values in each sequence shard's heads.
 	widths  []int
 	weights device.Weights
 	bias    device.Tensor
 	sum     *reduction
 }
 
-func (o *attentionOutput) forward(s *step, queries device.Tensor, rows *selection) (partial, error) {
-	attended := s.scratch.Tensor(rows.count, o.widths[s.mode.shard])
-	s.dev.Attend(attended, queries, &o.attention, rows.runs)
-	heads, err := s.swapHeadsForTokens(o.layer, attended, o.widths, rows)
+// project takes this rank's heads of all the rows, and returns its part of the sum for its own rows.
+func (o *mixerOutput) project(s *step, mixed device.Tensor, rows *selection) (partial, error) {
+	heads, err := s.swapHeadsForTokens(o.layer, mixed, o.widths, rows)
 	if err != nil {
 		return partial{}, err
 	}

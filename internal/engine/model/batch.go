@@ -34,6 +34,20 @@ type Chunk struct {
 	Pages []int32
 	// Logits is how many of the last tokens need logits.
 	Logits int
+
+	// State is the sequence's slot, in a model with recurrent layers. At Start 0 the state begins from zeros. Any other
+	// Start must lie between the slot's position and the end of the drafts that it has logged, and accepts those before it.
+	State int32
+	// Drafts is how many of the last tokens are only logged, and leave the slot's position before them.
+	Drafts int
+	// Saves are in rising order, from the slot's position to the end of the tokens.
+	Saves []Save
+}
+
+// Save copies a sequence's state after its first Position tokens to another slot.
+type Save struct {
+	Position int
+	State    int32
 }
 
 // check refuses a batch that would read or write outside the model's memory.

@@ -30,11 +30,15 @@ func (s seeded) value(t arch.Tensor, row, col int) float32 {
 	}
 	n := float32(int8(rand.NewPCG(key, uint64(row)<<32|uint64(col)).Uint64()))
 	switch t.Role {
-	case arch.AttentionNorm, arch.MLPNorm, arch.FinalNorm, arch.QueryNorm, arch.KeyNorm, arch.LateNorm:
+	case arch.AttentionNorm, arch.MLPNorm, arch.FinalNorm, arch.QueryNorm, arch.KeyNorm, arch.LateNorm, arch.DeltaNorm:
 		if !t.Bias {
 			return 1 + float32(int(n)/4)/128
 		}
-	case arch.Embedding, arch.Positions:
+	case arch.DecayRate:
+		return (n/2 - 64) / 128
+	case arch.DecayBias:
+		return n/64 - 2
+	case arch.Embedding, arch.Positions, arch.QueryTaps, arch.KeyTaps, arch.ValueTaps:
 		return n / 256
 	}
 	return n / 512

@@ -23,7 +23,7 @@ type peer struct {
 	layout.Share
 }
 
-func newMode(spec arch.Spec, w *weights.Set, cache device.Cache, ulysses bool) *mode {
+func newMode(spec arch.Spec, w *weights.Set, cache device.Cache, states device.States, ulysses bool) *mode {
 	l, shape := spec.Layout, spec.Config.Shape()
 	stage, tensor, sequence := l.Place(spec.Rank)
 	m := &mode{}
@@ -46,14 +46,12 @@ func newMode(spec arch.Spec, w *weights.Set, cache device.Cache, ulysses bool) *
 		}
 	}
 	b := layerBuilder{
-		config: spec.Config, weights: w, cache: cache, shards: m.shards,
-		owned: spec.Owned(), share: shareOf(shape, spec.Rank), groups: queryGroups(spec.Config, spec.Owned()),
-		attentionSum: newReduction(shape.Heads, partners, spec.Rank, func(p peer) layout.Span { return p.Heads }),
-		mlpSum:       newReduction(shape.MLPSlices, partners, spec.Rank, func(p peer) layout.Span { return p.MLPSlices }),
-		expertSum:    newReduction(shape.Experts, partners, spec.Rank, func(p peer) layout.Span { return p.Experts }),
-	}
-	for _, shard := range m.shards {
-		b.widths = append(b.widths, shard.Heads.Len()*arch.Padded(spec.Config.HeadDim))
+		config: spec.Config, weights: w, cache: cache, states: states, shards: m.shards,
+		owned: spec.Owned(), share: shareOf(shape, spec.Rank),
+		attentionSum:  newReduction(shape.Heads, partners, spec.Rank, func(p peer) layout.Span { return p.Heads }),
+		recurrenceSum: newReduction(shape.ValueHeads, partners, spec.Rank, func(p peer) layout.Span { return p.ValueHeads }),
+		mlpSum:        newReduction(shape.MLPSlices, partners, spec.Rank, func(p peer) layout.Span { return p.MLPSlices }),
+		expertSum:     newReduction(shape.Experts, partners, spec.Rank, func(p peer) layout.Span { return p.Experts }),
 	}
 	for number := b.owned.Layers.From; number < b.owned.Layers.To; number++ {
 		m.layers = append(m.layers, b.layer(number))
@@ -66,13 +64,11 @@ type layerBuilder struct {
 	config  arch.Config
 	weights *weights.Set
 	cache   device.Cache
+	states  device.States
 	shards  []peer
 	// The rank attends with the owned heads, and computes its share of every sum.
-	owned, share                    layout.Share
-	attentionSum, mlpSum, expertSum *reduction
-	// All layers share these lists, which attentionOutput and device.Attention describe.
-	widths []int
-	groups []layout.Span
+	owned, share                                   layout.Share
+	attentionSum, recurrenceSum, mlpSum, expertSum *reduction
 }
 
 func (b *layerBuilder) layer(number int) layer {
@@ -81,31 +77,75 @@ func (b *layerBuilder) layer(number int) layer {
 	late := described.Mixer == arch.LateAttention
 	return layer{
 		number:      number,
-		mixer:       b.mixer(number, described, w.Attention),
+		mixer:       b.mixer(number, described, w),
 		feedForward: b.feedForward(described, w.FeedForward),
 		wantedIn:    late,
 		wantedOut:   late || number == b.config.Layers-1,
 	}
 }
 
-func (b *layerBuilder) mixer(number int, described arch.Layer, w *weights.Attention) mixer {
-	cacheLayer := number - b.owned.Layers.From
+func (b *layerBuilder) mixer(number int, described arch.Layer, w weights.Layer) mixer {
+	if described.Mixer == arch.Recurrence {
+		return b.recurrence(number, w.Recurrence)
+	}
+	return b.attention(number, described, w.Attention)
+}
+
+// before is the rank's layers that come before one.
+func (b *layerBuilder) before(number int) layout.Span {
+	return layout.Span{From: b.owned.Layers.From, To: number}
+}
+
+func (b *layerBuilder) input(number int, p *weights.Projection, norm *device.Norm) mixerInput {
+	in := mixerInput{layer: number, norm: *norm}
+	for _, shard := range b.shards {
+		in.shards = append(in.shards, b.weights.Heads(p, shard.Share))
+	}
+	return in
+}
+
+// widths gives the number of values that each sequence shard's heads hand to an output projection.
+func (b *layerBuilder) widths(output arch.Role) (widths []int) {
+	for _, shard := range b.shards {
+		heads, size := b.config.HeadsOf(output, shard.Share)
+		widths = append(widths, heads.Len()*arch.Padded(size))
+	}
+	return widths
+}
+
+func (b *layerBuilder) recurrence(number int, w *weights.Recurrence) mixer {
+	d := b.config.Delta
+	return &recurrence{
+		input: b.input(number, w.In, w.Norm),
+		delta: device.Recurrence{
+			States: b.states, Layer: b.config.Pieces(b.before(number)).Len(), KeyDim: d.KeyDim,
+			FirstHead: b.owned.ValueHeads.From, Groups: headGroups(b.owned.ValueHeads, b.owned.KeyHeads, d.Group()),
+			Taps: w.Taps, Rate: w.Rate, Bias: w.Bias, Norm: w.OutputNorm,
+		},
+		output: mixerOutput{layer: number, widths: b.widths(arch.DeltaOutput), weights: b.weights.RecurrenceOutput(w, b.share), sum: b.recurrenceSum},
+	}
+}
+
+func (b *layerBuilder) attention(number int, described arch.Layer, w *weights.Attention) mixer {
+	c := b.config
+	cacheLayer := c.AttentionLayers(b.before(number))
 	project := func(p *weights.Projection, norm *device.Norm, queries, keys int) projection {
 		heads := device.Heads{
 			Queries: queries, Keys: keys, Bias: p.Bias, QueryNorm: w.QueryNorm, KeyNorm: w.KeyNorm, Cache: b.cache, Layer: cacheLayer,
 		}
-		var shards []device.Weights
-		for _, shard := range b.shards {
-			shards = append(shards, b.weights.Heads(p, shard.Share))
+		if c.GatedAttention {
+			heads.Gates = queries
 		}
-		return projection{layer: number, norm: *norm, shards: shards, heads: heads}
+		return projection{mixerInput: b.input(number, p, norm), heads: heads}
 	}
 	output := attentionOutput{
-		layer: number,
-		attention: device.Attention{
-			Cache: b.cache, Layer: cacheLayer, HeadDim: b.config.HeadDim, Groups: b.groups, Window: described.Window,
+		mixerOutput: mixerOutput{
+			layer: number, widths: b.widths(arch.Output), weights: b.weights.Output(w, b.share), bias: w.OutputBias, sum: b.attentionSum,
 		},
-		weights: b.weights.Output(w, b.share), bias: w.OutputBias, widths: b.widths, sum: b.attentionSum,
+		attention: device.Attention{
+			Cache: b.cache, Layer: cacheLayer, HeadDim: c.HeadDim, Window: described.Window, Gated: c.GatedAttention,
+			Groups: headGroups(b.owned.Heads, b.owned.KVHeads, c.Heads/c.KVHeads),
+		},
 	}
 	queries, keys := b.owned.Heads.Len(), b.owned.KVHeads.Len()
 	if described.Mixer == arch.LateAttention {
@@ -121,11 +161,10 @@ func (b *layerBuilder) feedForward(described arch.Layer, w *weights.FeedForward)
 	return &denseMLP{norm: *w.Norm, mlp: b.weights.MLP(w, b.share), bias: w.DownBias, sum: b.mlpSum}
 }
 
-// queryGroups lists the owned query heads of each owned KV head, counted from the first owned one.
-func queryGroups(c arch.Config, owned layout.Share) (groups []layout.Span) {
-	heads, size := owned.Heads, c.Heads/c.KVHeads
-	for kvHead := owned.KVHeads.From; kvHead < owned.KVHeads.To; kvHead++ {
-		group := layout.Span{From: max(kvHead*size, heads.From), To: min((kvHead+1)*size, heads.To)}
+// headGroups lists the heads that use each of the shared ones, counted from the first head. A whole group has so many.
+func headGroups(heads, shared layout.Span, size int) (groups []layout.Span) {
+	for i := shared.From; i < shared.To; i++ {
+		group := layout.Span{From: max(i*size, heads.From), To: min((i+1)*size, heads.To)}
 		groups = append(groups, group.Plus(-heads.From))
 	}
 	return groups

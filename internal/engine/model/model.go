@@ -15,9 +15,10 @@ import (
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
-// Model is one rank's part of the decoder, with its pages. It runs one call at a time.
+// Model is one rank's part of the decoder, with its pages and its recurrent states. It runs one call at a time.
 type Model struct {
 	pages
+	states
 	spec    arch.Spec
 	dev     device.Device
 	memory  device.Memory
@@ -37,7 +38,7 @@ func Load(ctx context.Context, spec arch.Spec, source checkpoint.Source, dev dev
 	if err := spec.Check(); err != nil {
 		return nil, err
 	}
-	memory, err := dev.Allocate(spec.WeightBytes() + int64(spec.Pages)*spec.PageBytes())
+	memory, err := dev.Allocate(spec.WeightBytes() + int64(spec.Pages)*spec.PageBytes() + int64(spec.States)*spec.StateBytes())
 	if errors.Is(err, device.ErrNoMemory) {
 		return nil, fmt.Errorf("%w: lower --num-gpu-blocks-override, set --quantization or use more ranks", err)
 	}
@@ -49,12 +50,12 @@ func Load(ctx context.Context, spec arch.Spec, source checkpoint.Source, dev dev
 		memory.Close()
 		return nil, err
 	}
-	pages := newPages(spec, memory)
+	pages, states := newPages(spec, memory), newStates(spec, memory)
 	return &Model{
-		pages: pages, spec: spec, dev: dev, memory: memory, weights: w,
+		pages: pages, states: states, spec: spec, dev: dev, memory: memory, weights: w,
 		embedding: newEmbedding(spec, w),
-		tensor:    newMode(spec, w, pages.cache, false),
-		ulysses:   newMode(spec, w, pages.cache, true),
+		tensor:    newMode(spec, w, pages.cache, states.held, false),
+		ulysses:   newMode(spec, w, pages.cache, states.held, true),
 		step:      newStep(spec, dev, memory),
 		logits:    device.NewScratch(memory),
 		hidden:    device.NewScratch(memory),
@@ -79,12 +80,24 @@ func (m *Model) Forward(g Group, b *Batch) error {
 	if err := b.check(&m.spec); err != nil {
 		return err
 	}
-	s, mode := m.step, m.tensor
+	runs, err := m.states.begin(b)
+	if err != nil {
+		return err
+	}
+	mode := m.tensor
 	if b.Ulysses {
 		mode = m.ulysses
 	}
-	s.begin(g, mode, b)
+	m.step.begin(g, mode, b)
+	m.step.stateRuns = runs
+	if err := m.run(m.step, mode); err != nil {
+		return err
+	}
+	m.states.commit(b)
+	return nil
+}
 
+func (m *Model) run(s *step, mode *mode) error {
 	x, early, err := m.input(s)
 	if err != nil {
 		return err

@@ -20,7 +20,7 @@ type pages struct {
 func newPages(spec arch.Spec, memory device.Memory) pages {
 	owned := spec.Owned()
 	return pages{
-		cache: memory.Cache(spec.Pages, owned.Layers.Len(), owned.KVHeads.Len(), spec.Config.HeadDim),
+		cache: memory.Cache(spec.Pages, spec.Config.AttentionLayers(owned.Layers), owned.KVHeads.Len(), spec.Config.HeadDim),
 		count: spec.Pages, wholeBytes: spec.WholePageBytes(), runs: spec.PageRuns(),
 	}
 }

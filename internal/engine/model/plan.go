@@ -15,8 +15,10 @@ type plan struct {
 	tokens, positions []int32
 	// wanted is the rows that need logits, numbered from 0 again.
 	all, wanted selection
-	// ownWanted lists this rank's rows that need logits, counted from its first row.
-	ownWanted []int32
+	// wantedRows lists the rows that need logits. ownWanted has those that are this rank's, counted from its first row.
+	wantedRows, ownWanted []int32
+	// stateRuns has a run for each chunk, in a model with recurrent layers.
+	stateRuns []device.StateRun
 }
 
 // selection is some of a step's rows.
@@ -51,6 +53,10 @@ func (p *plan) fill(b *Batch, shards, shard int) {
 	p.divide(shards)
 	p.all.own = p.all.shards[shard]
 	p.wanted.own = p.wanted.shards[shard]
+	p.wantedRows = p.wantedRows[:0]
+	for _, slot := range p.wanted.slots {
+		p.wantedRows = append(p.wantedRows, slot.Row)
+	}
 	p.ownWanted = p.ownWanted[:0]
 	for _, slot := range p.wanted.slots[p.wanted.own.From:p.wanted.own.To] {
 		p.ownWanted = append(p.ownWanted, slot.Row-int32(p.all.own.From))

@@ -22,12 +22,16 @@ type recorder struct {
 
 func (r *recorder) record(operation func()) { r.queue = append(r.queue, operation) }
 
-func (r *recorder) Read(t device.Tensor) ([]float32, error) {
-	r.reads++
+func (r *recorder) flush() {
 	for _, operation := range r.queue {
 		operation()
 	}
 	r.queue = nil
+}
+
+func (r *recorder) Read(t device.Tensor) ([]float32, error) {
+	r.reads++
+	r.flush()
 	values, err := r.Device.Read(inner(t))
 	return slices.Clone(values), err
 }
@@ -170,6 +174,16 @@ func (r *recorder) Attend(dst, queries device.Tensor, a *device.Attention, runs 
 	r.record(func() { r.Device.Attend(inner(dst), inner(queries), a, runs) })
 }
 
+func (r *recorder) Recur(dst, x device.Tensor, described *device.Recurrence, runs []device.StateRun) {
+	d := *described
+	d.Taps, d.Rate, d.Bias, d.Norm = inner(d.Taps), inner(d.Rate), inner(d.Bias), innerNorm(d.Norm)
+	runs = slices.Clone(runs)
+	for i := range runs {
+		runs[i].Saves = slices.Clone(runs[i].Saves)
+	}
+	r.record(func() { r.Device.Recur(inner(dst), inner(x), &d, runs) })
+}
+
 func loadRecorded(t *testing.T, spec arch.Spec) (*Model, *recorder) {
 	t.Helper()
 	pool := cpu.NewPool(1)
@@ -209,7 +223,7 @@ func TestADeviceThatRecordsItsOperationsGivesTheSameBits(t *testing.T) {
 
 func TestALoneRankWaitsForItsDeviceOnlyForLogits(t *testing.T) {
 	for name, config := range configs() {
-		m, dev := loadRecorded(t, arch.Spec{Config: config, Layout: layout.Single(), Pages: 2})
+		m, dev := loadRecorded(t, arch.Spec{Config: config, Layout: layout.Single(), Pages: 2, States: 1})
 		batch := &Batch{Chunks: []Chunk{{Tokens: randomTokens(config, 0, 20), Pages: pageRun(0, 20), Logits: 2}}}
 		if err := m.Forward(alone{}, batch); err != nil {
 			t.Fatal(err)

@@ -19,6 +19,7 @@ type plain struct {
 	early         []float64 // the input of the late layers' keys and values
 	widened       map[arch.Tensor][]float32
 	keys, values  [][][]float64 // [layer][position]
+	deltas        map[int]*plainDelta
 }
 
 // tensor is the current layer's and expert's, row after row.
@@ -74,7 +75,7 @@ func (p *plain) norm(role arch.Role, x []float64) []float64 {
 }
 
 func (p *plain) rope(x []float64, position int) []float64 {
-	half, s := p.HeadDim/2, p.RopeScaling
+	half, s := p.Rotated()/2, p.RopeScaling
 	for i := 0; i < half && p.RopeTheta != 0; i++ {
 		frequency := math.Pow(p.RopeTheta, -float64(i)/float64(half))
 		if p.RopeDivisors != nil {
@@ -134,7 +135,82 @@ func (p *plain) attention(h []float64, position int) []float64 {
 			out[head*dim+i] /= total
 		}
 	}
+	if p.GatedAttention {
+		for i, gate := range p.linear(arch.AttentionGate, len(out), false, h) {
+			out[i] *= sigmoid(gate)
+		}
+	}
 	return p.linear(arch.Output, p.Hidden, p.OutputBias, out)
+}
+
+func sigmoid(x float64) float64 { return 1 / (1 + math.Exp(-x)) }
+
+// plainDelta is one recurrent layer's memory.
+type plainDelta struct {
+	inputs map[arch.Role][][]float64 // the latest comes first
+	state  []float64                 // [head][key dimension][value dimension]
+}
+
+// convolved projects h, and returns SiLU of the convolution over that and the projections before it.
+func (p *plain) convolved(role, taps arch.Role, size int, h []float64) []float64 {
+	inputs := p.deltas[p.layer].inputs
+	inputs[role] = slices.Insert(inputs[role], 0, p.linear(role, size, false, h))
+	y := make([]float64, size)
+	for i := range y {
+		for back, x := range inputs[role][:min(len(inputs[role]), p.Delta.Taps)] {
+			y[i] += x[i] * p.at(taps, false, (i+1)*p.Delta.Taps-1-back)
+		}
+		y[i] *= sigmoid(y[i])
+	}
+	return y
+}
+
+func unit(x []float64) (y []float64) {
+	squares := 1e-6
+	for _, v := range x {
+		squares += v * v
+	}
+	for _, v := range x {
+		y = append(y, v/math.Sqrt(squares))
+	}
+	return y
+}
+
+func (p *plain) recurrence(h []float64, _ int) []float64 {
+	d := p.Delta
+	keys, values := d.KeyHeads*d.KeyDim, d.ValueHeads*d.ValueDim
+	if p.deltas[p.layer] == nil {
+		p.deltas[p.layer] = &plainDelta{map[arch.Role][][]float64{}, make([]float64, values*d.KeyDim)}
+	}
+	allQ, allK := p.convolved(arch.DeltaQuery, arch.QueryTaps, keys, h), p.convolved(arch.DeltaKey, arch.KeyTaps, keys, h)
+	v, z := p.convolved(arch.DeltaValue, arch.ValueTaps, values, h), p.linear(arch.DeltaGate, values, false, h)
+	a, b := p.linear(arch.DeltaDecay, d.ValueHeads, false, h), p.linear(arch.DeltaStrength, d.ValueHeads, false, h)
+	out := make([]float64, values)
+	for head := range d.ValueHeads {
+		q, k := unit(allQ[head/d.Group()*d.KeyDim:][:d.KeyDim]), unit(allK[head/d.Group()*d.KeyDim:][:d.KeyDim])
+		decay := math.Exp(p.at(arch.DecayRate, false, head) * math.Log1p(math.Exp(a[head]+p.at(arch.DecayBias, false, head))))
+		state, o := p.deltas[p.layer].state[head*d.KeyDim*d.ValueDim:], make([]float64, d.ValueDim)
+		for j := range o {
+			update := v[head*d.ValueDim+j]
+			for i := range k {
+				state[i*d.ValueDim+j] *= decay
+				update -= state[i*d.ValueDim+j] * k[i]
+			}
+			for i := range k {
+				state[i*d.ValueDim+j] += k[i] * update * sigmoid(b[head])
+				o[j] += state[i*d.ValueDim+j] * q[i] / math.Sqrt(float64(d.KeyDim))
+			}
+		}
+		place := head
+		if d.TiledOutput {
+			place = d.Tiled(head)
+		}
+		for j, normed := range p.norm(arch.DeltaNorm, o) {
+			gate := z[head*d.ValueDim+j]
+			out[place*d.ValueDim+j] = normed * gate * sigmoid(gate)
+		}
+	}
+	return p.linear(arch.DeltaOutput, p.Hidden, false, out)
 }
 
 func (p *plain) mlp(h []float64, size int, gateRole, upRole, downRole arch.Role) []float64 {
@@ -172,6 +248,12 @@ func (p *plain) mix(h []float64) []float64 {
 		}
 	}
 	p.expert = 0
+	if p.SharedMLP > 0 {
+		weight := sigmoid(p.linear(arch.SharedRouter, 1, false, h)[0])
+		for i, v := range p.mlp(h, p.SharedMLP, arch.SharedGate, arch.SharedUp, arch.SharedDown) {
+			y[i] += v * weight
+		}
+	}
 	return y
 }
 
@@ -187,7 +269,11 @@ func (p *plain) logits(token int32, position int) []float64 {
 		if p.layer == p.Layers-p.LateLayers {
 			p.early = p.norm(arch.LateNorm, x)
 		}
-		for i, v := range p.attention(p.norm(arch.AttentionNorm, x), position) {
+		mixer := p.attention
+		if p.Layer(p.layer).Mixer == arch.Recurrence {
+			mixer = p.recurrence
+		}
+		for i, v := range mixer(p.norm(arch.AttentionNorm, x), position) {
 			x[i] += v
 		}
 		for i, v := range p.mix(p.norm(arch.MLPNorm, x)) {
@@ -207,7 +293,7 @@ func TestLogitsAreThoseOfAPlainDecoder(t *testing.T) {
 	for name, config := range configs() {
 		t.Run(name, func(t *testing.T) {
 			tokens := randomTokens(config, 1, 40)
-			p := &plain{seeded: seeded{config}, widened: map[arch.Tensor][]float32{}}
+			p := &plain{seeded: seeded{config}, widened: map[arch.Tensor][]float32{}, deltas: map[int]*plainDelta{}}
 			p.keys, p.values = make([][][]float64, config.Layers), make([][][]float64, config.Layers)
 			var want [][]float64
 			for position, token := range tokens {
@@ -218,7 +304,7 @@ func TestLogitsAreThoseOfAPlainDecoder(t *testing.T) {
 				if config.DType.Quantized() {
 					bound = bounds["q8_0"] // its activations are rounded alike
 				}
-				c := newCluster(t, arch.Spec{Config: config, Quantization: quantization, Layout: layout.Single(), Pages: 3}, 1)
+				c := newCluster(t, arch.Spec{Config: config, Quantization: quantization, Layout: layout.Single(), Pages: 3, States: 1}, 1)
 				var wrong, size float64
 				for i, row := range c.step(&Batch{Chunks: []Chunk{{Tokens: tokens, Pages: []int32{2, 0, 1}, Logits: len(tokens)}}}) {
 					for j, w := range want[i] {

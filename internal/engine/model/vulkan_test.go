@@ -118,3 +118,15 @@ func TestWarmDecodeStepWaitsForTheGPUOnlyForItsLogits(t *testing.T) {
 		}
 	}
 }
+
+func TestGPUsDraftsAndCheckpointsAreTheCPUs(t *testing.T) {
+	dev, h := exactGPU(t), newHistory(t, "hybrid", 2, 20, 100)
+	for i, l := range []layout.Layout{layout.Single(), {Stages: 1, Tensor: 2, Sequence: 2}} {
+		spec := h.spec
+		spec.Layout = l
+		c := mixedCluster(t, dev, spec, i)
+		for seed := range 3 {
+			h.wander(t, c, uint64(10*i+seed))
+		}
+	}
+}

@@ -26,6 +26,21 @@ func products(b *bench, dtype arch.DType) {
 	b.record("an embedding", x)
 	b.AddEmbedding(x, m, []int32{5, 6, 38, 3, 2})
 	b.record("a sum of embeddings", x)
+	if dtype.BlockWeights() > arch.Block {
+		gatheredProduct(b, dtype)
+	}
+}
+
+// gatheredProduct has columns from both halves of two superblocks.
+func gatheredProduct(b *bench, dtype arch.DType) {
+	const rows, size = 32, 128
+	m := b.memory.Gathered(dtype, rows, []layout.Span{span(3, 4).Times(size), span(0, size), span(2, 3).Times(size)})
+	for row := range rows {
+		m.SetStored(row, b.blocks(dtype, span(0, 4*size)))
+	}
+	b.check(m.Finish())
+	w := b.memory.Weights(whole(m, rows))
+	b.record("the product of gathered columns", b.multiply(w, b.Prepare(b.tensor(2, 3*size, 1), nil, w)))
 }
 
 func norms(b *bench) {
@@ -104,6 +119,13 @@ func attention(b *bench) {
 		b.Attend(attended, x, &device.Attention{Cache: cache, Layer: 1, HeadDim: dim, Groups: []layout.Span{span(0, queries)}, Window: window}, []device.Run{run})
 		b.record(fmt.Sprintf("attention with the window %d", window), attended)
 	}
+
+	run.Tokens, run.QueryRow = 5, 0
+	gated, attended := b.tensor(run.Tokens, (2*queries+2)*dim, 3), b.empty(run.Tokens, queries*dim)
+	heads.Gates = queries
+	b.RotateAndCache(gated, &heads, angles, slots[run.Position:][:run.Tokens])
+	b.Attend(attended, gated, &device.Attention{Cache: cache, Layer: 1, HeadDim: dim, Groups: []layout.Span{span(0, queries)}, Gated: true}, []device.Run{run})
+	b.record("gated attention", attended)
 }
 
 // experts owns most of 19 experts. With crafted inputs, whole rows of scores are ties.
@@ -129,7 +151,10 @@ func experts(b *bench) {
 	}
 	normalized := *e
 	normalized.NormalizeRouting = true
-	for tokens, mixture := range []*device.Experts{5: e, 40: &normalized} {
+	shared := *e
+	shared.Shared = &e.MLPs[1]
+	shared.Router = b.memory.Weights(whole(b.matrix(arch.F32, count, span(0, width)), count), whole(b.matrix(arch.BF16, 1, span(0, width)), 1))
+	for tokens, mixture := range []*device.Experts{5: e, 10: &shared, 40: &normalized} {
 		if mixture != nil {
 			mixed := b.empty(tokens, len(e.Subtrees)*width)
 			b.MixExperts(mixed, b.tensor(tokens, width, 1), b.norm(width, false), mixture)

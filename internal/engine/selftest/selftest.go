@@ -33,7 +33,7 @@ type Case struct {
 func Cases() []Case {
 	cases := []Case{
 		{"activation functions", activations}, {"norms", norms}, {"attention", attention},
-		{"sums over ranks", sums}, {"experts", experts},
+		{"sums over ranks", sums}, {"experts", experts}, {"recurrence", recurrence},
 	}
 	for _, dtype := range append(arch.DTypes(), arch.FP8) {
 		cases = append(cases, Case{"products of " + string(dtype), func(b *bench) { products(b, dtype) }})

@@ -8,6 +8,7 @@ import (
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/engine/device"
+	"github.com/lockstep/lockstep/internal/layout"
 )
 
 const (
@@ -45,14 +46,14 @@ func (at *attention) RotateAndCache(x device.Tensor, heads *device.Heads, angles
 	for rows := range chunks(x.Rows(), maxGrid) {
 		arguments := struct {
 			beacon
-			cache                  cacheArguments
-			queryNorm, keyNorm     normArguments
-			x, bias, angles, slots uint64
-			queries, keys, pairs   uint32
+			cache                       cacheArguments
+			queryNorm, keyNorm          normArguments
+			x, bias, angles, slots      uint64
+			queries, keys, pairs, gates uint32
 		}{
 			beacon{}, c.arguments(heads.Layer), normOf(heads.QueryNorm), normOf(heads.KeyNorm),
 			addressOf(x.Slice(rows)), addressOf(heads.Bias), addressOf(angles), stage(at.queue, slots[rows.From:rows.To]).Address,
-			uint32(heads.Queries), uint32(heads.Keys), uint32(angles.Width() / 2),
+			uint32(heads.Queries), uint32(heads.Keys), uint32(angles.Width() / 2), uint32(heads.Gates),
 		}
 		dispatch(at.queue, at.kernels.rotate, &arguments, [3]int{heads.Queries + 2*heads.Keys, rows.Len(), 1}, workOf(at.kernels, rows, x.Width()))
 	}
@@ -73,6 +74,7 @@ type attentionArguments struct {
 	tokens, kvHeads, queries, partials, dst uint64
 	queryWidth, dstWidth, segments          uint32
 	scale                                   float32
+	isGated                                 uint32
 }
 
 func (at *attention) Attend(dst, queries device.Tensor, a *device.Attention, runs []device.Run) {
@@ -81,16 +83,12 @@ func (at *attention) Attend(dst, queries device.Tensor, a *device.Attention, run
 	}
 	at.queue.startOperation()
 	c := a.Cache.(*cache)
-	at.kvHeads = at.kvHeads[:0]
-	for kvHead, group := range a.Groups {
-		for range group.Len() {
-			at.kvHeads = append(at.kvHeads, uint32(kvHead))
-		}
-	}
+	at.kvHeads = appendOwners(at.kvHeads[:0], a.Groups)
 	heads := len(at.kvHeads)
 	arguments := attentionArguments{
 		cache: c.arguments(a.Layer), kvHeads: stage(at.queue, at.kvHeads).Address, queries: addressOf(queries), dst: addressOf(dst),
 		queryWidth: uint32(queries.Width()), dstWidth: uint32(dst.Width()), scale: 1 / float32(math.Sqrt(float64(a.HeadDim))),
+		isGated: flag(a.Gated),
 	}
 	for left := at.listTokens(runs, a.Window); len(left) > 0; {
 		count, segments, work := at.fitting(left, heads, c.dim)
@@ -101,6 +99,16 @@ func (at *attention) Attend(dst, queries device.Tensor, a *device.Attention, run
 		dispatch(at.queue, at.kernels.join, &arguments, [3]int{c.dim / arch.Block, heads, count}, 0)
 		left = left[count:]
 	}
+}
+
+// appendOwners gives the number of its group for each head.
+func appendOwners(owners []uint32, groups []layout.Span) []uint32 {
+	for i, group := range groups {
+		for range group.Len() {
+			owners = append(owners, uint32(i))
+		}
+	}
+	return owners
 }
 
 func (at *attention) listTokens(runs []device.Run, window int) []queryArguments {

@@ -96,6 +96,7 @@ type Device struct {
 	*products
 	*mixture
 	*attention
+	*recurrence
 	*speculatorOperations
 
 	adapter Adapter
@@ -134,9 +135,13 @@ func (a Adapter) Open(options Options) (*Device, error) {
 	k, scratch := newKernels(q, options.Arithmetic, shape), buffer{pool: own}
 	dense := &products{queue: q, kernels: k, prepared: newInput(own), activated: newInput(own), projected: scratch}
 	d := &Device{
-		rowOperations:        &rowOperations{queue: q, kernels: k},
-		products:             dense,
-		mixture:              &mixture{products: dense, scores: scratch, choices: scratch, picks: scratch, tiles: scratch, results: scratch},
+		rowOperations: &rowOperations{queue: q, kernels: k},
+		products:      dense,
+		mixture: &mixture{
+			products: dense, scores: scratch, choices: scratch, picks: scratch, tiles: scratch, results: scratch,
+			sharedChoices: scratch, sharedResults: scratch,
+		},
+		recurrence:           &recurrence{queue: q, kernels: k, prepared: scratch, drafted: scratch},
 		attention:            &attention{queue: q, kernels: k, partials: scratch},
 		speculatorOperations: &speculatorOperations{queue: q, kernels: k, best: scratch},
 		adapter:              a, queue: q, kernels: k, own: own, bridge: &bridge{q, own.take(bridgeBytes, onHost)},

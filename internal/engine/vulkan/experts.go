@@ -17,6 +17,7 @@ const maxExperts = 1024
 type mixture struct {
 	products                               *products
 	scores, choices, picks, tiles, results buffer
+	sharedChoices, sharedResults           buffer
 }
 
 // expertTables has on the device what the kernels need to know of one layer's experts.
@@ -72,28 +73,43 @@ func (m *mixture) MixExperts(dst, x device.Tensor, norm *device.Norm, e *device.
 	// Each of a token's experts has a row in the intermediate results, whose memory this bounds.
 	const maxChoices = 4096
 	for rows := range chunks(x.Rows(), ceilDiv(maxChoices, e.Active)) {
-		choices := m.route(x.Slice(rows), norm, e)
+		sharedChoices, sharedResults := m.runShared(x.Slice(rows), norm, e.Shared)
+		choices := m.route(x.Slice(rows), norm, e, sharedChoices)
 		results := m.runExperts(x.Slice(rows), norm, e, tables, m.sort(choices, rows.Len()*e.Active, e))
 		arguments := struct {
 			beacon
-			choices, results, dst, edges uint64
-			width, chosen                uint32
-		}{beacon{}, choices, addressOf(results), addressOf(dst.Slice(rows)), tables.edges, uint32(x.Width()), uint32(e.Active)}
+			choices, results, sharedChoices, sharedResults, dst, edges uint64
+			width, chosen                                              uint32
+		}{
+			beacon{}, choices, addressOf(results), sharedChoices, sharedResults, addressOf(dst.Slice(rows)), tables.edges,
+			uint32(x.Width()), uint32(e.Active),
+		}
 		dispatch(q, m.products.kernels.mixExperts, &arguments, [3]int{x.Width() / arch.Block, len(e.Subtrees), rows.Len()}, 0)
 	}
 }
 
+// runShared applies a shared expert to all tokens, which is one dense product. It returns the addresses of room for
+// the tokens' choices of it, and of its results. Both are zero if there is none.
+func (m *mixture) runShared(x device.Tensor, norm *device.Norm, shared *device.MLP) (choices, results uint64) {
+	if shared == nil {
+		return 0, 0
+	}
+	p, dst := m.products, m.sharedResults.tensor(x.Rows(), x.Width())
+	p.Multiply(dst, shared.Down, p.Activate(p.Prepare(x, norm, shared.Up), shared))
+	return m.sharedChoices.words(3 * x.Rows()), addressOf(dst)
+}
+
 // route returns the address of the tokens' choices.
-func (m *mixture) route(x device.Tensor, norm *device.Norm, e *device.Experts) uint64 {
+func (m *mixture) route(x device.Tensor, norm *device.Norm, e *device.Experts, sharedChoices uint64) uint64 {
 	p := m.products
 	scores := m.scores.tensor(x.Rows(), e.Router.Width())
 	p.Multiply(scores, e.Router, p.Prepare(x, norm, e.Router))
 	arguments := struct {
 		beacon
-		scores, choices                  uint64
+		scores, choices, sharedChoices   uint64
 		width, count, chosen, normalizes uint32
 	}{
-		beacon{}, addressOf(scores), m.choices.words(3 * x.Rows() * e.Active),
+		beacon{}, addressOf(scores), m.choices.words(3 * x.Rows() * e.Active), sharedChoices,
 		uint32(scores.Width()), uint32(e.Count), uint32(e.Active), flag(e.NormalizeRouting),
 	}
 	dispatch(p.queue, p.kernels.route, &arguments, [3]int{x.Rows(), 1, 1}, int64(x.Rows()*e.Count*e.Count))

@@ -24,10 +24,13 @@ type kernels struct {
 	cooperative vk.Shape
 	all         []vk.Pipeline
 
-	gather, addSum, prepare, activate vk.Pipeline
-	rotate, attend, join              vk.Pipeline
-	route, sortExperts, mixExperts    vk.Pipeline
-	speculator                        vk.Pipeline
+	gather, addSum, prepare, activate   vk.Pipeline
+	rotate, attend, join                vk.Pipeline
+	route, sortExperts, mixExperts      vk.Pipeline
+	speculator                          vk.Pipeline
+	prepareDelta, finishDelta, moveRows vk.Pipeline
+	// advanceDelta is filled as states are made. It has a kernel for each size of key.
+	advanceDelta map[int]vk.Pipeline
 	// byType is filled as matrices are made, since a model has few of the types.
 	byType map[arch.DType]*typeKernels
 }
@@ -41,11 +44,12 @@ type typeKernels struct {
 }
 
 func newKernels(q *queue, arithmetic Arithmetic, cooperative vk.Shape) *kernels {
-	k := &kernels{queue: q, arithmetic: arithmetic, cooperative: cooperative, byType: map[arch.DType]*typeKernels{}}
+	k := &kernels{queue: q, arithmetic: arithmetic, cooperative: cooperative, byType: map[arch.DType]*typeKernels{}, advanceDelta: map[int]vk.Pipeline{}}
 	for name, pipeline := range map[string]*vk.Pipeline{
 		"gather": &k.gather, "add_sum": &k.addSum, "prepare": &k.prepare, "activate": &k.activate,
 		"rotate": &k.rotate, "attend": &k.attend, "join": &k.join,
 		"route": &k.route, "sort_experts": &k.sortExperts, "mix_experts": &k.mixExperts, "speculator": &k.speculator,
+		"delta_prepare": &k.prepareDelta, "delta_finish": &k.finishDelta, "move_rows": &k.moveRows,
 	} {
 		*pipeline = k.compile(name)
 	}
@@ -81,6 +85,13 @@ func (k *kernels) forType(dtype arch.DType) *typeKernels {
 	}
 	k.byType[dtype] = t
 	return t
+}
+
+func (k *kernels) forKeyDim(dim int) vk.Pipeline {
+	if k.advanceDelta[dim] == 0 {
+		k.advanceDelta[dim] = k.compile("delta_advance", uint32(dim))
+	}
+	return k.advanceDelta[dim]
 }
 
 func flag(isSet bool) uint32 {

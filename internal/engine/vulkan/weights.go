@@ -25,7 +25,14 @@ type matrix struct {
 }
 
 func (m *memory) Matrix(dtype arch.DType, rows int, cols layout.Span) device.Matrix {
-	shape := cpu.ShapeOf(dtype, rows, cols)
+	return m.matrix(dtype, cpu.ShapeOf(dtype, rows, cols))
+}
+
+func (m *memory) Gathered(dtype arch.DType, rows int, cols []layout.Span) device.Matrix {
+	return m.matrix(dtype, cpu.GatheredShapeOf(dtype, rows, cols))
+}
+
+func (m *memory) matrix(dtype arch.DType, shape cpu.PackedShape) *matrix {
 	return &matrix{
 		kernels: m.kernels.forType(dtype), bridge: m.bridge, shape: shape,
 		squares: m.fixed.take(shape.SquaresBytes, onDevice), headers: m.fixed.take(shape.HeadersBytes, onDevice),
@@ -50,14 +57,14 @@ func (m *matrix) Finish() error {
 
 // matrixArguments is Matrix in weights.glsl.
 type matrixArguments struct {
-	squares, headers              uint64
-	blocks, headerBytes, phase, _ uint32
+	squares, headers                     uint64
+	blocks, headerBytes, phase, thinning uint32
 }
 
 func (m *matrix) arguments() matrixArguments {
 	return matrixArguments{
 		squares: m.squares.Address, headers: m.headers.Address,
-		blocks: uint32(m.shape.Blocks), headerBytes: uint32(m.shape.PanelHeaderBytes), phase: uint32(m.shape.Phase),
+		blocks: uint32(m.shape.Blocks), headerBytes: uint32(m.shape.PanelHeaderBytes), phase: uint32(m.shape.Phase), thinning: uint32(m.shape.Thinning),
 	}
 }
 

@@ -30,14 +30,27 @@ type piece struct {
 	// verbatim is set if the matrix takes the stored blocks as they are.
 	verbatim   bool
 	rows, cols axis
-	matrix     device.Matrix
-	vector     []float32
+	// gathered, if it is set, has the tensor's columns for each group of cols. The piece then reads whole rows.
+	gathered []layout.Span
+	width    int
+	matrix   device.Matrix
+	vector   []float32
+}
+
+// storedCols is the columns that a read asks for.
+func (p *piece) storedCols() layout.Span {
+	if p.gathered != nil {
+		return first(p.width)
+	}
+	return p.cols.run
 }
 
 // vector is put together on the host, and written to its tensor once all of its pieces have been read.
 type vector struct {
 	tensor device.Tensor
 	values []float32
+	// arrange, if it is set, puts the values in the tensor's order.
+	arrange func(dst, values []float32)
 }
 
 // builder makes a rank's empty matrices and vectors, and lists the pieces that fill them.
@@ -80,7 +93,10 @@ func (b *builder) bias(at arch.Tensor, parts ...part) device.Tensor {
 
 func (b *builder) vector(at arch.Tensor, parts ...part) device.Tensor {
 	size := extent(parts)
-	v := vector{device.NewVector(b.memory, size), make([]float32, size)}
+	return b.add(vector{tensor: device.NewVector(b.memory, size), values: make([]float32, size)}, at, parts)
+}
+
+func (b *builder) add(v vector, at arch.Tensor, parts []part) device.Tensor {
 	b.vectors = append(b.vectors, v)
 	for _, p := range parts {
 		b.pieces = append(b.pieces, piece{tensor: as(at, p.role), stored: arch.F32, rows: p.rows, cols: dense(first(1)), vector: v.values})
@@ -129,8 +145,7 @@ func (b *builder) set() *Set {
 	}
 	// Matrices lie in the order of their use, so prefetching past the end of one fetches the next.
 	for number := held.Layers.From; number < held.Layers.To; number++ {
-		at := arch.Tensor{Layer: number}
-		w.Layers = append(w.Layers, Layer{b.attention(at, held), b.feedForward(at, held)})
+		w.Layers = append(w.Layers, b.layer(arch.Tensor{Layer: number}, held))
 	}
 	if !lastStage {
 		return w
@@ -148,6 +163,16 @@ func (b *builder) set() *Set {
 	return w
 }
 
+func (b *builder) layer(at arch.Tensor, held layout.Share) (l Layer) {
+	if b.Config.Layer(at.Layer).Mixer == arch.Recurrence {
+		l.Recurrence = buildRecurrence(b, at, held)
+	} else {
+		l.Attention = b.attention(at, held)
+	}
+	l.FeedForward = b.feedForward(at, held)
+	return l
+}
+
 func (b *builder) attention(at arch.Tensor, held layout.Share) *Attention {
 	c, hidden := b.Config, dense(first(b.Config.Hidden))
 	a := &Attention{Norm: b.norm(at, arch.AttentionNorm)}
@@ -155,13 +180,16 @@ func (b *builder) attention(at arch.Tensor, held layout.Share) *Attention {
 		a.QueryNorm = b.norm(at, arch.QueryNorm)
 		a.KeyNorm = b.norm(at, arch.KeyNorm)
 	}
-	if c.Layer(at.Layer).Mixer == arch.LateAttention {
+	switch {
+	case c.Layer(at.Layer).Mixer == arch.LateAttention:
 		a.KV = b.projection(at, held, arch.Key, arch.Value)
 		a.Q = b.projection(at, held, arch.Query)
-	} else {
+	case c.GatedAttention:
+		a.QKV = b.projection(at, held, arch.Query, arch.AttentionGate, arch.Key, arch.Value)
+	default:
 		a.QKV = b.projection(at, held, arch.Query, arch.Key, arch.Value)
 	}
-	a.output = b.matrix(at, headAxis(c, held.Heads, 0), part{arch.Output, hidden})
+	a.output = b.matrix(at, headAxis(c, held, arch.Output, 0), part{arch.Output, hidden})
 	if c.OutputBias {
 		a.OutputBias = b.bias(at, part{arch.Output, hidden})
 	}
@@ -197,6 +225,10 @@ func (b *builder) feedForward(at arch.Tensor, held layout.Share) *FeedForward {
 		return f
 	}
 	f.router = b.matrix(at, hidden, part{arch.Router, dense(first(c.Experts))})
+	if c.SharedMLP > 0 {
+		f.sharedRouter = b.matrix(at, hidden, part{arch.SharedRouter, dense(first(1))})
+		f.shared = b.mlp(at, first(c.SharedMLP), arch.SharedGate, arch.SharedUp, arch.SharedDown)
+	}
 	for at.Expert = held.Experts.From; at.Expert < held.Experts.To; at.Expert++ {
 		f.experts = append(f.experts, b.mlp(at, first(c.ExpertMLP), arch.ExpertGate, arch.ExpertUp, arch.ExpertDown))
 	}
@@ -230,23 +262,16 @@ func (b *builder) mlp(at arch.Tensor, inner layout.Span, gate, up, down arch.Rol
 	return m
 }
 
-// headsOf is a share's heads of the queries, the keys or the values.
-func headsOf(share layout.Share, role arch.Role) layout.Span {
-	if role == arch.Query {
-		return share.Heads
-	}
-	return share.KVHeads
-}
-
-// headAxis pads each head to whole blocks.
-func headAxis(c arch.Config, heads layout.Span, start int) axis {
-	return axis{run: heads.Times(c.HeadDim), start: start, group: c.HeadDim, interval: arch.Padded(c.HeadDim)}
+// headAxis pads each of a share's heads to whole blocks.
+func headAxis(c arch.Config, share layout.Share, role arch.Role, start int) axis {
+	heads, size := c.HeadsOf(role, share)
+	return axis{run: heads.Times(size), start: start, group: size, interval: arch.Padded(size)}
 }
 
 func headParts(c arch.Config, share layout.Share, roles []arch.Role) (parts []part) {
 	start := 0
 	for _, role := range roles {
-		rows := headAxis(c, headsOf(share, role), start)
+		rows := headAxis(c, share, role, start)
 		parts = append(parts, part{role, rows})
 		start = rows.end()
 	}

@@ -36,7 +36,11 @@ func Load(ctx context.Context, spec arch.Spec, source checkpoint.Source, dev dev
 		return nil, err
 	}
 	for _, v := range b.vectors {
-		copy(dev.Write(v.tensor), v.values)
+		if v.arrange != nil {
+			v.arrange(dev.Write(v.tensor), v.values)
+		} else {
+			copy(dev.Write(v.tensor), v.values)
+		}
 	}
 	return set, nil
 }
@@ -54,7 +58,7 @@ func regions(pieces []piece) []region {
 		if p.cols.run.Len() == 0 {
 			continue
 		}
-		rows := max(arch.Block, regionBytes/p.stored.RowBytes(p.cols.run)/arch.Block*arch.Block)
+		rows := max(arch.Block, regionBytes/p.stored.RowBytes(p.storedCols())/arch.Block*arch.Block)
 		for from := p.rows.run.From; from < p.rows.run.To; from += rows {
 			list = append(list, region{p, layout.Span{From: from, To: min(from+rows, p.rows.run.To)}})
 		}
@@ -124,14 +128,14 @@ func (c *regionCounts) packed(m device.Matrix) error {
 }
 
 func (r region) read(ctx context.Context, source checkpoint.Source, buf []byte) (arch.DType, []byte, error) {
-	dtype, data, err := source.Read(ctx, arch.Region{Tensor: r.tensor, Rows: r.run, Cols: r.cols.run}, buf)
+	dtype, data, err := source.Read(ctx, arch.Region{Tensor: r.tensor, Rows: r.run, Cols: r.storedCols()}, buf)
 	if err != nil {
 		return "", nil, err
 	}
 	if dtype.BlockBytes() == 0 || dtype != r.stored && (dtype.Quantized() || r.stored.Quantized()) {
 		return "", nil, fmt.Errorf("reading the %s tensor of layer %d gave %.20q instead of %s", r.tensor.Role, r.tensor.Layer, dtype, r.stored)
 	}
-	if want := r.run.Len() * dtype.RowBytes(r.cols.run); len(data) != want {
+	if want := r.run.Len() * dtype.RowBytes(r.storedCols()); len(data) != want {
 		return "", nil, fmt.Errorf("reading the %s tensor of layer %d gave %d bytes instead of %d", r.tensor.Role, r.tensor.Layer, len(data), want)
 	}
 	return dtype, data, nil
@@ -139,7 +143,7 @@ func (r region) read(ctx context.Context, source checkpoint.Source, buf []byte) 
 
 // pack puts the region in its place, and returns the scratch memory for reuse.
 func (r region) pack(dtype arch.DType, data []byte, scratch []float32) []float32 {
-	stored, rowBytes := cpu.FormOf(dtype), dtype.RowBytes(r.cols.run)
+	stored, rowBytes := cpu.FormOf(dtype), dtype.RowBytes(r.storedCols())
 	if r.matrix == nil {
 		scratch = cpu.Resize(scratch, r.run.Len())
 		cpu.Widen(scratch, stored, data)
@@ -148,7 +152,7 @@ func (r region) pack(dtype arch.DType, data []byte, scratch []float32) []float32
 		}
 		return scratch
 	}
-	covered := dtype.Blocks(r.cols.run).Times(dtype.BlockWeights())
+	covered := dtype.Blocks(r.storedCols()).Times(dtype.BlockWeights())
 	scratch = cpu.Resize(scratch, r.cols.end()+covered.Len())
 	clear(scratch)
 	row, wide := scratch[:r.cols.end()], scratch[r.cols.end():]
@@ -158,11 +162,19 @@ func (r region) pack(dtype arch.DType, data []byte, scratch []float32) []float32
 			continue
 		}
 		cpu.Widen(wide, stored, data[:rowBytes])
-		values := wide[r.cols.run.From-covered.From:]
-		for col := 0; col < len(row); col += r.cols.interval {
-			values = values[copy(row[col:col+r.cols.group], values):]
-		}
+		r.spread(row, wide[r.storedCols().From-covered.From:])
 		r.matrix.SetRow(r.rows.place(i), row)
 	}
 	return scratch
+}
+
+// spread puts each group of a row's values at the start of its interval.
+func (p *piece) spread(row, values []float32) {
+	for group := range len(row) / p.cols.interval {
+		from := group * p.cols.group
+		if p.gathered != nil {
+			from = p.gathered[group].From
+		}
+		copy(row[group*p.cols.interval:][:p.cols.group], values[from:])
+	}
 }

@@ -19,9 +19,9 @@ func rope(c arch.Config) *device.Rope {
 // frequencies gives each rotary pair's angle per position.
 // It rounds to float32 where transformers does: far into a context, the last bit of a frequency shows.
 func frequencies(c arch.Config) []float32 {
-	list := make([]float32, c.HeadDim/2)
+	list := make([]float32, c.Rotated()/2)
 	for i := range list {
-		period := cpu.Pow(float32(c.RopeTheta), float32(2*i)/float32(c.HeadDim))
+		period := cpu.Pow(float32(c.RopeTheta), float32(2*i)/float32(c.Rotated()))
 		if len(c.RopeDivisors) > 0 {
 			period *= c.RopeDivisors[i]
 		}
@@ -40,13 +40,13 @@ func yarnRamp(c arch.Config, pair int) float32 {
 	s := c.RopeScaling
 	pairThatTurns := func(times float64) float64 {
 		period := float32(float64(s.OriginalContext) / (times * 2 * math.Pi))
-		return float64(c.HeadDim/2) * float64(cpu.Log(period)) / float64(cpu.Log(float32(c.RopeTheta)))
+		return float64(c.Rotated()/2) * float64(cpu.Log(period)) / float64(cpu.Log(float32(c.RopeTheta)))
 	}
 	from, to := pairThatTurns(s.FastTurns), pairThatTurns(s.SlowTurns)
 	if !s.Unrounded {
 		from, to = math.Floor(from), math.Ceil(to)
 	}
-	from, to = max(from, 0), min(to, float64(c.HeadDim-1))
+	from, to = max(from, 0), min(to, float64(c.Rotated()-1))
 	if from == to {
 		to += 0.001
 	}

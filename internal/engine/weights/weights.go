@@ -22,9 +22,10 @@ type Set struct {
 	memory device.Memory
 }
 
-// Layer is the weights of one layer.
+// Layer is the weights of one layer. It has either Attention or Recurrence.
 type Layer struct {
 	Attention   *Attention
+	Recurrence  *Recurrence
 	FeedForward *FeedForward
 }
 
@@ -35,6 +36,15 @@ type Attention struct {
 	QKV, KV, Q *Projection
 	OutputBias device.Tensor
 	output     device.Matrix
+}
+
+// Recurrence is the weights of a layer's Gated DeltaNet.
+type Recurrence struct {
+	Norm, OutputNorm *device.Norm
+	In               *Projection
+	// Taps covers the owned heads only, because it is applied after Ulysses has swapped tokens for heads.
+	Taps, Rate, Bias device.Tensor
+	output           device.Matrix
 }
 
 // Projection turns one input into heads, role after role.
@@ -57,6 +67,9 @@ type FeedForward struct {
 	mlp      mlp
 	router   device.Matrix
 	experts  []mlp
+	// These are the shared expert's.
+	sharedRouter device.Matrix
+	shared       mlp
 }
 
 // mlp has one or two matrices before its activation, as device.Activation describes.
@@ -78,10 +91,10 @@ func (w *Set) Heads(p *Projection, share layout.Share) device.Weights {
 		view := device.View{Matrix: m.matrix}
 		start := 0
 		for _, role := range m.roles {
-			held := headsOf(w.held, role)
-			heads := headsOf(share, role).Plus(start - held.From)
-			view.Rows = append(view.Rows, heads.Times(arch.Padded(w.config.HeadDim)))
-			start += held.Len()
+			held, size := w.config.HeadsOf(role, w.held)
+			heads, _ := w.config.HeadsOf(role, share)
+			view.Rows = append(view.Rows, heads.Plus(-held.From).Times(arch.Padded(size)).Plus(start))
+			start += held.Len() * arch.Padded(size)
 		}
 		views = append(views, view)
 	}
@@ -90,11 +103,21 @@ func (w *Set) Heads(p *Projection, share layout.Share) device.Weights {
 
 // Output is the part of the output projection that reads a share's heads. It gives a sum for each of their subtrees.
 func (w *Set) Output(a *Attention, share layout.Share) device.Weights {
-	c := w.config
-	view := allRows(a.output, c.Hidden)
+	return w.output(a.output, arch.Output, w.config.Heads, share)
+}
+
+// RecurrenceOutput is Output for a recurrent layer's value heads.
+func (w *Set) RecurrenceOutput(r *Recurrence, share layout.Share) device.Weights {
+	return w.output(r.output, arch.DeltaOutput, w.config.Delta.ValueHeads, share)
+}
+
+func (w *Set) output(m device.Matrix, role arch.Role, count int, share layout.Share) device.Weights {
+	held, size := w.config.HeadsOf(role, w.held)
+	heads, _ := w.config.HeadsOf(role, share)
+	view := allRows(m, w.config.Hidden)
 	view.Slices = &device.Slices{
-		Subtrees: layout.Subtrees(c.Heads, share.Heads),
-		Edge:     func(head int) int { return (head - w.held.Heads.From) * arch.Padded(c.HeadDim) },
+		Subtrees: layout.Subtrees(count, heads),
+		Edge:     func(head int) int { return (head - held.From) * arch.Padded(size) },
 	}
 	return w.memory.Weights(view)
 }
@@ -112,10 +135,15 @@ func (w *Set) MLP(f *FeedForward, share layout.Share) device.MLP {
 func (w *Set) Experts(f *FeedForward, share layout.Share) device.Experts {
 	c := w.config
 	e := device.Experts{
-		Router: w.memory.Weights(allRows(f.router, c.Experts)),
-		Count:  c.Experts, Active: c.ActiveExperts, NormalizeRouting: c.NormalizeRouting,
+		Count: c.Experts, Active: c.ActiveExperts, NormalizeRouting: c.NormalizeRouting,
 		Owned: share.Experts, Subtrees: layout.Subtrees(c.Experts, share.Experts),
 	}
+	routers := []device.View{allRows(f.router, c.Experts)}
+	if c.SharedMLP > 0 {
+		routers = append(routers, allRows(f.sharedRouter, 1))
+		e.Shared = new(w.viewMLP(f.shared, first(arch.Padded(c.SharedMLP)), nil))
+	}
+	e.Router = w.memory.Weights(routers...)
 	for expert := share.Experts.From; expert < share.Experts.To; expert++ {
 		e.MLPs = append(e.MLPs, w.viewMLP(f.experts[expert-w.held.Experts.From], first(arch.Padded(c.ExpertMLP)), nil))
 	}

@@ -27,6 +27,13 @@ type architecture struct {
 	names    map[arch.Role]string // %d is the layer, %e the expert
 	conv1D   bool                 // layer matrices are stored [inputs, outputs], with Q, K and V side by side in one
 
+	otherClass  string // also accepted in config.json
+	innerPrefix string // follows prefix where a vision tower lies beside the decoder
+	// fusions has those of the names whose tensors hold several roles.
+	fusions map[string]fusion
+	// centeredNorms store each weight less one.
+	centeredNorms bool
+
 	quantization *quantizationSettings // of the model at hand, if it has any
 }
 
@@ -37,8 +44,11 @@ func (a architecture) name(c arch.Config, t arch.Tensor) string {
 	if t.Layer >= c.EarlyLayers() && (t.Role == arch.Query || t.Role == arch.Key || t.Role == arch.Value) {
 		name += "_swiftkv"
 	}
-	if t.Bias {
+	switch {
+	case t.Bias:
 		return name + ".bias"
+	case t.Role == arch.DecayRate || t.Role == arch.DecayBias:
+		return name
 	}
 	return name + ".weight"
 }
@@ -55,6 +65,11 @@ var architectures = map[string]architecture{
 	"qwen3_moe": likeLlama("Qwen3MoeForCausalLM", func() settings {
 		return &qwenMoESettings{qwenSettings: qwenDefaults(3, 0), Experts: 128, Active: 8, ExpertMLP: 768, SparseStep: 1}
 	}),
+	"qwen3_next":       hybrid("Qwen3NextForCausalLM", qwen3Next),
+	"qwen3_5":          qwen35Family("Qwen3_5", qwen35, true),
+	"qwen3_5_text":     qwen35Family("Qwen3_5", qwen35, false),
+	"qwen3_5_moe":      qwen35Family("Qwen3_5Moe", qwen35MoE, true),
+	"qwen3_5_moe_text": qwen35Family("Qwen3_5Moe", qwen35MoE, false),
 	"llama_swiftkv": likeLlama("LlamaSwiftKVForCausalLM", func() settings {
 		return &swiftKVSettings{llamaSettings: llamaDefaults(2048), Group: 1}
 	}),
@@ -95,6 +110,9 @@ type identity struct {
 	DType        string                `json:"dtype"`
 	TorchDType   string                `json:"torch_dtype"`
 	Quantization *quantizationSettings `json:"quantization_config"`
+	Text         struct {
+		DType string `json:"dtype"`
+	} `json:"text_config"`
 }
 
 // ReadConfig reads a GGUF model's headers or a folder's config.json, and refuses a model that the decoder would not
@@ -128,7 +146,7 @@ func readConfig(dir string) (arch.Config, architecture, error) {
 		return arch.Config{}, family, fmt.Errorf("%s: %w", path, err)
 	}
 	config.Architecture = family.class
-	config.DType = cmp.Or(map[string]arch.DType{"float16": arch.F16, "bfloat16": arch.BF16}[cmp.Or(id.DType, id.TorchDType)], arch.F32)
+	config.DType = cmp.Or(map[string]arch.DType{"float16": arch.F16, "bfloat16": arch.BF16}[cmp.Or(id.DType, id.TorchDType, id.Text.DType)], arch.F32)
 	id.Quantization.claimTypes(&config, family)
 	return config, family, nil
 }
@@ -142,7 +160,8 @@ func (id identity) architecture() (architecture, error) {
 		supported = append(supported, family.class)
 		// The first Llama conversions spell the class LLaMAForCausalLM.
 		named := slices.ContainsFunc(id.Classes, func(class string) bool { return strings.EqualFold(class, family.class) })
-		if matches := id.ModelType == modelType && (named || len(id.Classes) == 0) || id.ModelType == "" && named; !matches {
+		alike := family.otherClass != "" && slices.Contains(id.Classes, family.otherClass)
+		if matches := id.ModelType == modelType && (named || alike || len(id.Classes) == 0) || id.ModelType == "" && named; !matches {
 			continue
 		}
 		family.quantization = id.Quantization

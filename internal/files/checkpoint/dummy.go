@@ -106,6 +106,12 @@ func level(t arch.Tensor, width, i int) float32 {
 	switch {
 	case t.Bias:
 		return float32(math.Ldexp(odd, -12))
+	case t.Role == arch.DecayRate:
+		return -float32(64+i/2) / 128
+	case t.Role == arch.DecayBias:
+		return -float32(16+i/4) / 16 // states that last from a few tokens to over a hundred
+	case deltaTaps.has(t.Role):
+		return float32(math.Ldexp(odd, -8))
 	case t.Role == arch.QueryNorm:
 		return float32(112+i/8) / 32 // sharp attention, as for Query
 	case t.Role.IsNorm():

@@ -54,7 +54,7 @@ func (c *Checkpoint) openFiles(dir string, family architecture) (map[string]stor
 			return nil, fmt.Errorf("%s %w", file.Name(), err)
 		}
 		for name, e := range entries {
-			key := strings.TrimPrefix(name, family.prefix)
+			key := strings.TrimPrefix(strings.TrimPrefix(name, family.prefix), family.innerPrefix)
 			if first, twice := all[key]; twice {
 				return nil, fmt.Errorf("%.100q is in both %s and %s: download the model again, into an empty folder", name, first.file.Name(), file.Name())
 			}
@@ -84,7 +84,7 @@ func (c *Checkpoint) placeAll(dir string, family architecture, all map[string]st
 		} else if !ok {
 			return fmt.Errorf("the weights in %s lack the tensor %q, which %s calls for: use the %[3]s that came with them", dir, name, ConfigFile)
 		}
-		p, err := place(s, c.config.Whole(t), family.conv1D)
+		p, err := family.place(s, c.config, t)
 		if err == nil && p.dtype == arch.F8_E4M3 {
 			p.scales, err = findScales(s, all, name, blocks)
 		}
@@ -117,12 +117,17 @@ func (s stored) probe() []byte {
 	return buf[:n]
 }
 
-func place(s stored, whole arch.Region, conv1D bool) (placement, error) {
-	if isFP8 := s.DType == arch.F8_E4M3 && !whole.Tensor.IsVector() && !conv1D; !isFP8 && !s.isFloat() {
+func (a architecture) place(s stored, c arch.Config, t arch.Tensor) (placement, error) {
+	whole, conv1D := c.Whole(t), a.conv1D
+	if isFP8 := s.DType == arch.F8_E4M3 && !t.IsVector() && !conv1D; !isFP8 && !s.isFloat() {
 		return placement{}, fmt.Errorf("%s has the type %.20q, not F32, F16, BF16 or, for a Linear layer, F8_E4M3: %s", s.name, s.DType, useUnquantized)
 	}
-	t, rows, cols := whole.Tensor, int64(whole.Rows.Len()), int64(whole.Cols.Len())
-	p := placement{file: s.file, dtype: s.DType, offset: s.Offsets[0], rowBytes: int(cols) * s.elementBytes()}
+	rows, cols := int64(whole.Rows.Len()), int64(whole.Cols.Len())
+	p := placement{file: s.file, dtype: s.DType, offset: s.Offsets[0], rowBytes: int(cols) * s.elementBytes(), convert: a.conversion(t.Role)}
+	if f, ok := a.fusions[a.names[t.Role]]; ok {
+		p.order = f.order(c, t, false)
+		rows = int64(p.order.stored)
+	}
 	if third := slices.Index([]arch.Role{arch.Query, arch.Key, arch.Value}, t.Role); conv1D && third >= 0 {
 		p.offset += int64(third*s.elementBytes()) * rows
 		rows *= 3
@@ -134,7 +139,7 @@ func place(s stored, whole arch.Region, conv1D bool) (placement, error) {
 	case conv1D && t.Role.InLayer():
 		want, p.rowBytes, p.transposed = []int64{cols, rows}, int(rows)*s.elementBytes(), true
 	}
-	if !slices.Equal(s.Shape, want) {
+	if !fitsShape(c, t, s.Shape, want) {
 		return placement{}, fmt.Errorf("%s has the shape %v, but %s calls for %v: use the %[3]s that came with the weights",
 			s.name, s.Shape[:min(len(s.Shape), 8)], ConfigFile, want)
 	}

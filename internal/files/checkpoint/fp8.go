@@ -132,7 +132,8 @@ func (q *quantizationSettings) claimTypes(c *arch.Config, family architecture) {
 	float, ignores := c.DType, q.ignores()
 	c.DType = arch.F8_E4M3
 	for _, t := range firstExpertTensors(*c) {
-		if !t.Role.InLayer() || t.Role == arch.Router || ignores(family.prefix+strings.TrimSuffix(family.name(*c, t), ".weight")) {
+		module := strings.TrimSuffix(family.name(*c, t), ".weight")
+		if !t.Role.InLayer() || t.Role.Steers() || ignores(family.prefix+module) || ignores(family.prefix+family.innerPrefix+module) {
 			c.SetType(t, float)
 		}
 	}

@@ -39,7 +39,10 @@ func ReadGeneration(model string) (Generation, error) {
 func readGeneration(dir string) (Generation, error) {
 	var g Generation
 	var own, model struct {
-		EOS tokenIDs `json:"eos_token_id"`
+		EOS  tokenIDs `json:"eos_token_id"`
+		Text struct {
+			EOS tokenIDs `json:"eos_token_id"`
+		} `json:"text_config"`
 	}
 	path := filepath.Join(dir, GenerationFile)
 	for _, err := range []error{userfile.ReadJSON(path, &g, &own), userfile.ReadJSON(filepath.Join(dir, ConfigFile), &model)} {
@@ -47,7 +50,7 @@ func readGeneration(dir string) (Generation, error) {
 			return Generation{}, err
 		}
 	}
-	for _, id := range slices.Concat(own.EOS, model.EOS) {
+	for _, id := range slices.Concat(own.EOS, model.EOS, model.Text.EOS) {
 		if id >= 0 && !slices.Contains(g.EOS, id) { // some files write -1 for none
 			g.EOS = append(g.EOS, id)
 		}

@@ -23,12 +23,30 @@ var ggufNames = map[arch.Role]string{
 	arch.QueryNorm: "attn_q_norm", arch.KeyNorm: "attn_k_norm",
 	arch.MLPNorm: "ffn_norm", arch.Gate: "ffn_gate", arch.Up: "ffn_up", arch.Down: "ffn_down",
 	arch.Router: "ffn_gate_inp", arch.ExpertGate: "ffn_gate_exps", arch.ExpertUp: "ffn_up_exps", arch.ExpertDown: "ffn_down_exps",
+	arch.SharedRouter: "ffn_gate_inp_shexp", arch.SharedGate: "ffn_gate_shexp", arch.SharedUp: "ffn_up_shexp", arch.SharedDown: "ffn_down_shexp",
+	arch.AttentionGate: "attn_q", arch.DeltaQuery: "attn_qkv", arch.DeltaKey: "attn_qkv", arch.DeltaValue: "attn_qkv", arch.DeltaGate: "attn_gate",
+	arch.DeltaDecay: "ssm_alpha", arch.DeltaStrength: "ssm_beta", arch.DecayRate: "ssm_a", arch.DecayBias: "ssm_dt",
+	arch.QueryTaps: "ssm_conv1d", arch.KeyTaps: "ssm_conv1d", arch.ValueTaps: "ssm_conv1d", arch.DeltaNorm: "ssm_norm", arch.DeltaOutput: "ssm_out",
 }
 
-const (
-	ggufFusedName    = "attn_qkv"
-	ggufDivisorsName = "rope_freqs.weight"
-)
+// ggufFusions lists the tensors that hold several roles, where a file has them, and the other names of single ones.
+var ggufFusions = []struct {
+	name string
+	fusion
+}{
+	{"attn_qkv", fusion{parts: [][]arch.Role{{arch.Query, arch.AttentionGate}, {arch.Key}, {arch.Value}}}},
+	{"attn_q", gatedQueries},
+	{"ffn_gate_up_exps", stacked(arch.ExpertGate, arch.ExpertUp)},
+	{"post_attention_norm", stacked(arch.MLPNorm)},
+	{"attn_qkv", deltaHeads},
+	{"attn_qkv_gate", stacked(arch.DeltaQuery, arch.DeltaKey, arch.DeltaValue, arch.DeltaGate)},
+	{"ssm_in", nextDeltaHeads},
+	{"ssm_conv1d", deltaTaps},
+	{"ssm_beta_alpha", stacked(arch.DeltaStrength, arch.DeltaDecay)},
+	{"ssm_ba", nextDeltaGates},
+}
+
+const ggufDivisorsName = "rope_freqs.weight"
 
 // GGUFName is the name of the tensor that holds t in a GGUF file. One holds a matrix of all of a layer's experts.
 func GGUFName(t arch.Tensor) string { return ggufName(ggufNames[t.Role], t) }
@@ -37,8 +55,11 @@ func ggufName(name string, t arch.Tensor) string {
 	if t.Role.InLayer() {
 		name = "blk." + strconv.Itoa(t.Layer) + "." + name
 	}
-	if t.Bias {
+	switch {
+	case t.Bias || t.Role == arch.DecayBias:
 		return name + ".bias"
+	case t.Role == arch.DecayRate:
+		return name
 	}
 	return name + ".weight"
 }
@@ -159,18 +180,25 @@ func checkGGUFTypes(tensors []gguf.Tensor) error {
 }
 
 func (m *ggufModel) has(t arch.Tensor) bool {
-	_, ok := m.stored[m.nameOf(t)]
-	return ok
+	name, _ := m.find(t)
+	return m.stored[name].file != nil
 }
 
-// nameOf allows for Q, K and V in one tensor.
-func (m *ggufModel) nameOf(t arch.Tensor) string {
-	if t.Role == arch.Query || t.Role == arch.Key || t.Role == arch.Value {
-		if fused := ggufName(ggufFusedName, t); m.stored[fused].file != nil {
-			return fused
+// find names the stored tensor that holds t, and says what else that holds.
+func (m *ggufModel) find(t arch.Tensor) (string, fusion) {
+	for _, f := range ggufFusions {
+		if name := ggufName(f.name, t); f.has(t.Role) && m.stored[name].file != nil && (t.Role != arch.MLPNorm || m.keys.hybrid) {
+			return name, f.fusion
 		}
 	}
-	return GGUFName(t)
+	return GGUFName(t), stacked(t.Role)
+}
+
+// isDrafters reports whether a tensor is in one of the blocks after the decoder's, which predict further tokens.
+func (m *ggufModel) isDrafters(name string) bool {
+	var block int
+	_, err := fmt.Sscanf(name, "blk.%d.", &block)
+	return err == nil && m.config.Layers <= block && block < m.config.Layers+m.keys.draftBlocks
 }
 
 func (m *ggufModel) placeAll() error {
@@ -193,7 +221,7 @@ func (m *ggufModel) placeAll() error {
 		m.tensors[t] = p
 	}
 	for _, name := range slices.Sorted(maps.Keys(m.stored)) {
-		if !m.used[name] && (name != ggufDivisorsName || m.keys.gpt2) {
+		if !m.used[name] && !m.isDrafters(name) && (name != ggufDivisorsName || m.keys.gpt2) {
 			return fmt.Errorf("the tensor %q has no place in a %s of %d layers: this variant of the architecture is not supported",
 				name, c.Architecture, c.Layers)
 		}
@@ -202,7 +230,8 @@ func (m *ggufModel) placeAll() error {
 }
 
 func (m *ggufModel) place(t arch.Tensor) (placement, error) {
-	c, name := m.config, m.nameOf(m.config.Untie(t))
+	c := m.config
+	name, fused := m.find(c.Untie(t))
 	s, ok := m.stored[name]
 	if !ok {
 		return placement{}, fmt.Errorf("it lacks the tensor %q: %s", name, reconvert)
@@ -213,12 +242,11 @@ func (m *ggufModel) place(t arch.Tensor) (placement, error) {
 	if p.narrow = m.narrow[name]; p.narrow {
 		p.rowBytes = p.dtype.Blocks(whole.Cols).Len() * narrowQ5Bytes
 	}
-	want := []int64{int64(whole.Rows.Len()), int64(whole.Cols.Len())}
-	if strings.Contains(name, ggufFusedName) {
-		queries, keys := int64(c.Heads*c.HeadDim), int64(c.KVHeads*c.HeadDim)
-		p.offset += map[arch.Role]int64{arch.Key: queries, arch.Value: queries + keys}[t.Role] * int64(p.rowBytes)
-		want[0] = queries + 2*keys
+	order := fused.order(c, c.Untie(t), c.Delta.TiledOutput && !fused.byKeyHead)
+	if order.stored > whole.Rows.Len() || !slices.IsSorted(order.starts) {
+		p.order = order
 	}
+	want := []int64{int64(order.stored), int64(whole.Cols.Len())}
 	switch {
 	case t.IsVector() && s.DType.Quantized():
 		return p, fmt.Errorf("the vector %q has the type %s, not F32, F16 or BF16: %s", name, s.DType, reconvert)
@@ -227,7 +255,7 @@ func (m *ggufModel) place(t arch.Tensor) (placement, error) {
 	case t.Role.OfExpert():
 		want = slices.Insert(want, 0, int64(c.Experts))
 	}
-	if !slices.Equal(s.Shape, want) {
+	if !fitsShape(c, t, s.Shape, want) {
 		return p, fmt.Errorf("%q has the shape %v, but the file's keys call for %v: %s", name, s.Shape, want, reconvert)
 	}
 	if m.keys.interleaved && (t.Role == arch.Query || t.Role == arch.Key) {
@@ -241,7 +269,7 @@ func (m *ggufModel) readDivisors() error {
 	if !ok {
 		return nil
 	}
-	divisors := make([]float32, m.config.HeadDim/2)
+	divisors := make([]float32, m.config.Rotated()/2)
 	if s.DType != arch.F32 || !slices.Equal(s.Shape, []int64{int64(len(divisors))}) {
 		return fmt.Errorf("%s must be %d values in F32, not %v in %s: %s", s.name, len(divisors), s.Shape, s.DType, reconvert)
 	}

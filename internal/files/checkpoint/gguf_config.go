@@ -18,14 +18,19 @@ type ggufArchitecture struct {
 	interleaved bool // each head's rows of Q and K are stored in the order 0, D/2, 1, D/2 + 1, …
 	headNorm    bool
 	gpt2        bool
+	hybrid      bool // most layers are recurrent, and attention is gated
+	tiled       bool // value heads are stored in the order of arch.DeltaShape.Tiled
 }
 
 var ggufArchitectures = map[string]ggufArchitecture{
-	"llama":    {class: "LlamaForCausalLM", interleaved: true},
-	"qwen2":    {class: "Qwen2ForCausalLM"},
-	"qwen3":    {class: "Qwen3ForCausalLM", headNorm: true},
-	"qwen3moe": {class: "Qwen3MoeForCausalLM", headNorm: true},
-	"gpt2":     {class: "GPT2LMHeadModel", gpt2: true},
+	"llama":     {class: "LlamaForCausalLM", interleaved: true},
+	"qwen2":     {class: "Qwen2ForCausalLM"},
+	"qwen3":     {class: "Qwen3ForCausalLM", headNorm: true},
+	"qwen3moe":  {class: "Qwen3MoeForCausalLM", headNorm: true},
+	"qwen3next": {class: "Qwen3NextForCausalLM", headNorm: true, hybrid: true},
+	"qwen35":    {class: "Qwen3_5ForCausalLM", headNorm: true, hybrid: true, tiled: true},
+	"qwen35moe": {class: "Qwen3_5MoeForCausalLM", headNorm: true, hybrid: true, tiled: true},
+	"gpt2":      {class: "GPT2LMHeadModel", gpt2: true},
 }
 
 // ggufKeys reads the keys of one architecture, and keeps the first that is wrong.
@@ -34,6 +39,8 @@ type ggufKeys struct {
 	ggufArchitecture
 	prefix string
 	err    error
+	// draftBlocks follow the decoder's layers, and count in block_count.
+	draftBlocks int
 }
 
 func newGGUFKeys(h *gguf.Header) (*ggufKeys, error) {
@@ -100,9 +107,44 @@ func (k *ggufKeys) config() (arch.Config, error) {
 		c.ExpertMLP = k.size("expert_feed_forward_length", c.MLP, maxSize)
 	}
 	rotated := k.Int(k.prefix+"rope.dimension_count", c.HeadDim)
-	k.require(rotated == c.HeadDim && rotated%2 == 0, "rope.dimension_count", rotated, "RoPE over the whole of a head of even size")
+	if k.hybrid {
+		k.addRecurrence(&c, rotated)
+	}
+	k.require(rotated == c.Rotated() && rotated%2 == 0, "rope.dimension_count", rotated, "RoPE over the whole of a head of even size")
 	c.RopeTheta, c.RopeScaling = k.positive("rope.freq_base", 10000), k.ropeScaling(c.Context)
 	return c, k.err
+}
+
+// addRecurrence reads what only the hybrid architectures have.
+func (k *ggufKeys) addRecurrence(c *arch.Config, rotated int) {
+	k.require(!k.Has("prism.hadamard.version"), "weights", "rotated by a Hadamard transform", "plain weights")
+	if k.Int(k.prefix+"nextn_predict_layers", 0) != 0 {
+		k.draftBlocks = k.size("nextn_predict_layers", 0, c.Layers-1)
+		c.Layers -= k.draftBlocks
+	}
+	c.GatedAttention, c.RotaryDim = true, k.size("rope.dimension_count", rotated, c.HeadDim)
+	if c.Experts > 0 {
+		c.SharedMLP = k.size("expert_shared_feed_forward_length", c.MLP, maxSize)
+	}
+	const listKey = "attention.recurrent_layers"
+	listed, interval := k.Bools(k.prefix+listKey), k.size("full_attention_interval", 4, maxLayers)
+	k.require(len(listed) == 0 || len(listed) >= c.Layers, listKey, fmt.Sprint(len(listed), " entries"), "an entry for each layer")
+	for layer := range c.Layers {
+		if layer < len(listed) && listed[layer] || len(listed) == 0 && (layer+1)%interval != 0 {
+			c.RecurrentLayers = append(c.RecurrentLayers, layer)
+		}
+	}
+	if !c.IsRecurrent() {
+		return
+	}
+	d := &c.Delta
+	d.ValueHeads = k.size("ssm.time_step_rank", 0, maxHeads)
+	d.KeyHeads = k.size("ssm.group_count", 0, d.ValueHeads)
+	d.KeyDim, d.Taps = k.size("ssm.state_size", 0, arch.MaxDeltaDim), k.size("ssm.conv_kernel", 0, arch.Taps)
+	inner := k.size("ssm.inner_size", 0, d.ValueHeads*arch.MaxDeltaDim)
+	d.ValueDim, d.TiledOutput = inner/d.ValueHeads, k.tiled && d.KeyHeads < d.ValueHeads
+	k.require(inner%d.ValueHeads == 0, "ssm.inner_size", inner, "a multiple of its value heads")
+	k.require(d.ValueHeads%d.KeyHeads == 0, "ssm.group_count", d.KeyHeads, "a number that divides that of the value heads")
 }
 
 const maxGGUFExperts = 1 << 10

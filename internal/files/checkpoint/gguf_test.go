@@ -172,7 +172,7 @@ func TestAGGUFIsRefusedFromItsHeader(t *testing.T) {
 	const up = "blk.0.ffn_up.weight"
 	key := func(key string, value any) func(*ggufFile) { return withKeys(map[string]any{key: value}) }
 	for want, edit := range map[string]func(*ggufFile){
-		`"qwen35" is not supported: use a model of gpt2, llama, qwen2, qwen3, qwen3moe`: key("general.architecture", "qwen35"),
+		`"rwkv7" is not supported: use a model of gpt2, llama, qwen2, qwen3, qwen35, qwen35moe`: key("general.architecture", "rwkv7"),
 		"type Q3_K, which is not supported: use a quantization such as Q4_K_M or Q8_0, made only of F32, F16, BF16, Q8_0": func(f *ggufFile) {
 			f.Tensor(up).Type = "Q3_K"
 		},

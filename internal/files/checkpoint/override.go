@@ -25,6 +25,15 @@ func Override(c arch.Config, object string) (arch.Config, error) {
 			return c, errors.New(userfile.ExplainJSON([]byte(object), err))
 		}
 	}
+	if text, ok := keys["text_config"]; ok && c.GatedAttention {
+		c, err := Override(c, string(text))
+		if err != nil {
+			return c, err
+		}
+		delete(keys, "text_config")
+		rest, _ := json.Marshal(keys) // these were just parsed
+		return Override(c, string(rest))
+	}
 	for _, key := range slices.Sorted(maps.Keys(keys)) {
 		if !slices.Contains(overridable, key) {
 			return c, fmt.Errorf("%.40q cannot be overridden, only %s: change it in a copy of the model's folder", key, strings.Join(overridable, ", "))
@@ -36,6 +45,9 @@ func Override(c arch.Config, object string) (arch.Config, error) {
 		return c, fmt.Errorf("%s has learned positions, which cannot be stretched: leave it out", c.Architecture)
 	}
 	rope, trained := cmp.Or(s.Scaling, s.Parameters), cmp.Or(c.RopeScaling.OriginalContext, c.Context)
+	if c.RotaryDim != 0 && rope.RotatedFraction != 0 && int(float64(c.HeadDim)*rope.RotatedFraction) != c.RotaryDim {
+		return c, errors.New("partial_rotary_factor cannot be overridden: leave it out, or give the model's value")
+	}
 	c.RopeTheta, c.Context = cmp.Or(rope.Theta, s.Theta, c.RopeTheta), cmp.Or(s.Context, c.Context)
 	if keys["rope_scaling"] != nil || keys["rope_parameters"] != nil {
 		if rope.Factor != 0 && rope.Type+rope.OldType == "" { // as llama.cpp takes a factor alone

@@ -2,9 +2,11 @@ package checkpoint
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"slices"
 	"sync"
@@ -21,9 +23,12 @@ type placement struct {
 	rowBytes int   // from one stored row to the next
 
 	transposed      bool
-	narrow          bool    // stored as narrowQ5
-	interleavedHead int     // the size of a head whose two halves' rows alternate, or zero
-	scales          *scales // of fp8 values, which are stored without them
+	narrow          bool      // stored as narrowQ5
+	interleavedHead int       // the size of a head whose two halves' rows alternate, or zero
+	scales          *scales   // of fp8 values, which are stored without them
+	order           *rowOrder // nil if the stored tensor has these rows alone, in order
+	// convert, if it is set, turns each of a vector's stored values into the float32 that is read.
+	convert func(float32) float32
 }
 
 func (c *Checkpoint) placementOf(t arch.Tensor) placement {
@@ -31,7 +36,11 @@ func (c *Checkpoint) placementOf(t arch.Tensor) placement {
 	if expert := t.Expert; !ok {
 		t.Expert = 0
 		p = c.tensors[t]
-		p.offset += int64(expert) * int64(c.config.Whole(t).Rows.Len()) * int64(p.rowBytes)
+		rows := c.config.Whole(t).Rows.Len()
+		if p.order != nil {
+			rows = p.order.stored
+		}
+		p.offset += int64(expert) * int64(rows) * int64(p.rowBytes)
 	}
 	return p
 }
@@ -47,10 +56,23 @@ func (c *Checkpoint) Read(ctx context.Context, region arch.Region, buf []byte) (
 	}
 	p := c.placementOf(region.Tensor)
 	buf = regionBuffer(region, buf, p.dtype)
+	if len(buf) == 0 {
+		return p.dtype, buf, nil
+	}
+	if err := p.read(buf, region.Rows, region.Cols); errors.Is(err, io.EOF) {
+		return "", nil, fmt.Errorf("%s was cut short after it was opened: download it again, and restart", p.file.Name())
+	} else if err != nil {
+		return "", nil, err
+	}
+	if p.convert != nil {
+		return arch.F32, p.converted(buf), nil
+	}
+	return p.dtype, buf, nil
+}
+
+func (p placement) read(dst []byte, rows, cols layout.Span) error {
 	read := p.readStored
 	switch {
-	case len(buf) == 0:
-		return p.dtype, buf, nil
 	case p.transposed:
 		read = p.readTransposed
 	case p.interleavedHead > 0:
@@ -58,12 +80,17 @@ func (c *Checkpoint) Read(ctx context.Context, region arch.Region, buf []byte) (
 	case p.scales != nil:
 		read = p.readFP8
 	}
-	if err := read(buf, region.Rows, region.Cols); errors.Is(err, io.EOF) {
-		return "", nil, fmt.Errorf("%s was cut short after it was opened: download it again, and restart", p.file.Name())
-	} else if err != nil {
-		return "", nil, err
+	if p.order == nil {
+		return read(dst, rows, cols)
 	}
-	return p.dtype, buf, nil
+	return p.order.read(dst, rows, func(dst []byte, stored layout.Span) error { return read(dst, stored, cols) })
+}
+
+func (p placement) converted(stored []byte) (values []byte) {
+	for i := range len(stored) / p.dtype.BlockBytes() {
+		values = binary.LittleEndian.AppendUint32(values, math.Float32bits(p.convert(floatAt(p.dtype, stored, i))))
+	}
+	return values
 }
 
 // readStored reads a rectangle in the file's own orientation.

@@ -179,6 +179,15 @@ func (h *Header) Numbers(key string) []float32 {
 	return numbers
 }
 
+// Bools reads an array of truth values from the file.
+func (h *Header) Bools(key string) (list []bool) {
+	v, _ := h.lookup(key, "a list of true and false", true, func(k kind) bool { return k == kindBool })
+	for _, item := range []byte(h.read(v)) {
+		list = append(list, item != 0)
+	}
+	return list
+}
+
 func (h *Header) read(v value) string {
 	if v.size == 0 {
 		return ""

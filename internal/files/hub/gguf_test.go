@@ -113,11 +113,11 @@ func TestWithoutWeightsOnlyHeadersAreFetched(t *testing.T) {
 
 func TestAGGUFThatCannotBeServedIsNotFetched(t *testing.T) {
 	f := newGGUFHub(t)
-	addGGUF(t, f.files, "hybrid.gguf", func(file *modeltest.GGUFFile) { file.Keys["general.architecture"] = "qwen35" })
+	addGGUF(t, f.files, "hybrid.gguf", func(file *modeltest.GGUFFile) { file.Keys["general.architecture"] = "rwkv7" })
 	addGGUF(t, f.files, "tiny-Q2_K-00001-of-00002.gguf", func(file *modeltest.GGUFFile) { file.Tensor("blk.0.ffn_down.weight").Type = "Q2_K" })
 	f.files["page.gguf"], f.files[gguf.Parts(splitModel)[1]] = []byte("<html>"), nil
 	for tag, want := range map[string]string{
-		"hybrid": `"qwen35" is not supported`, "Q2_K": "the type Q2_K", "page": "is a web page", "Q6_K": "one of the model's 2 parts",
+		"hybrid": `"rwkv7" is not supported`, "Q2_K": "the type Q2_K", "page": "is a web page", "Q6_K": "one of the model's 2 parts",
 	} {
 		wantError(t, model+":"+tag, hub.Options{}, want)
 	}

@@ -52,6 +52,7 @@ func main() {
 		t.elementwise()
 		t.products()
 		t.attention()
+		t.recurrence()
 	}
 	quantizers()
 	packs()
@@ -99,7 +100,7 @@ func (t target) structFunction(name, structName string) func(field string) Mem {
 	fields := Dereference(Param("p"))
 	return func(name string) Mem {
 		field := fields.Field(name)
-		for _, part := range []gotypes.Component{field, field.Base(), field.Index(0), field.Index(0).Index(0), field.Index(0).Index(0).Index(0)} {
+		for _, part := range []gotypes.Component{field, field.Base(), field.Index(0), field.Index(0).Base(), field.Index(0).Index(0), field.Index(0).Index(0).Index(0)} {
 			if basic, err := part.Resolve(); err == nil {
 				return basic.Addr
 			}

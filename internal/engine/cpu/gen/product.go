@@ -105,7 +105,7 @@ func (s *strip) sum(field func(string) Mem, strips func(body func())) {
 	MOVLQZX(at(leaf, 0), count)
 	repeat(count, 1, func() {
 		s.prefetchFirst(field)
-		s.findScales(field("headers"), number)
+		s.findScales(field, number)
 		strips(s.accumulate)
 		nextPlane(field, s.square, U32(s.SquareBytes()))
 		ADDQ(field("inputStride"), s.record)
@@ -192,13 +192,13 @@ func (s *strip) prefetchAmong(lines int) {
 func (s *strip) squareLines() int { return (s.SquareBytes() + cacheLine - 1) / cacheLine }
 
 // findScales points at the block's scales. If they are in a header, number counts the blocks.
-func (s *strip) findScales(headers Mem, number reg.Register) {
+func (s *strip) findScales(field func(string) Mem, number reg.Register) {
 	if s.scales = s.square; s.Shared > 0 {
 		s.scales = load(number)
 		ANDQ(I32(-s.Shared), s.scales)
 		IMUL3Q(U32(s.HeaderBytes()/s.Shared), s.scales, s.scales)
-		ADDQ(headers, s.scales)
-		INCQ(number)
+		ADDQ(field("headers"), s.scales)
+		ADDQ(field("numberStep"), number)
 		for line := 0; line < s.HeaderBytes(); line += cacheLine {
 			PREFETCHT0(at(s.scales, 2*s.HeaderBytes()+line))
 		}

@@ -207,3 +207,6 @@ float exponential(float x) {
     }
     return mul(p, fromBits(bitsOf(shifted) << 23));
 }
+
+// gated is x times the sigmoid of a gate.
+float gated(float x, float gate) { return divide(x, add(1.0, exponential(negate(gate)))); }

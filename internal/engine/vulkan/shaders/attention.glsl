@@ -31,6 +31,8 @@ layout(push_constant) uniform Arguments {
     // Each head of each token has room for this many partials.
     uint segments;
     float scale;
+    // A row of queries then has each head's gate after all the queries.
+    bool isGated;
 } args;
 
 // In both kernels a workgroup has a head in y and a token in z.

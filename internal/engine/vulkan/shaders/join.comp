@@ -24,5 +24,10 @@ void main() {
         total = fused(next.at[i], nextFactor, mul(total, oldFactor));
         weights = add(mul(weights, oldFactor), mul(next.at[dim + 1u], nextFactor));
     }
-    rowOf(args.dst, token.outRow, args.dstWidth).at[gl_WorkGroupID.y * dim + i] = mul(total, divide(1.0, weights));
+    uint column = gl_WorkGroupID.y * dim + i;
+    float result = mul(total, divide(1.0, weights));
+    if (args.isGated) {
+        result = gated(result, rowOf(args.queries, token.queryRow, args.queryWidth).at[args.dstWidth + column]);
+    }
+    rowOf(args.dst, token.outRow, args.dstWidth).at[column] = result;
 }

@@ -12,6 +12,9 @@ layout(push_constant) uniform Arguments {
     Beacon beacon;
     Choices choices;
     Floats results;
+    // These two are the shared expert's, if there is one.
+    Choices sharedChoices;
+    Floats sharedResults;
     Floats dst;
     // Subtree i has the experts from edges[i] to edges[i+1].
     Words edges;
@@ -39,6 +42,10 @@ void main() {
     announce(args.beacon);
     uint column = gl_GlobalInvocationID.x, token = gl_WorkGroupID.z;
     uint from = args.edges.at[gl_WorkGroupID.y], to = args.edges.at[gl_WorkGroupID.y + 1u];
+    Choice sharedChoice = Choice(to, 0.0, 0u);
+    if (PRESENT(args.sharedChoices)) {
+        sharedChoice = args.sharedChoices.at[token];
+    }
     // Each pending sum waits for what lies to the right of its fork.
     float pending[MAX_DEPTH];
     uint forks[MAX_DEPTH];
@@ -59,6 +66,9 @@ void main() {
             forks[waiting++] = fork;
         }
         sum = mul(rowOf(args.results, choice.row, args.width).at[column], choice.weight);
+        if (choice.expert == sharedChoice.expert) {
+            sum = fused(rowOf(args.sharedResults, token, args.width).at[column], sharedChoice.weight, sum);
+        }
         last = choice.expert;
     }
     while (waiting > 0u) {

@@ -33,6 +33,8 @@ layout(push_constant) uniform Arguments {
     uint queries;
     uint keys;
     uint pairs;
+    // These heads lie between the queries and the keys, and are left as they are.
+    uint gates;
 } args;
 
 void normalizeHead(Norm norm) {
@@ -58,7 +60,7 @@ void main() {
     uint index = gl_WorkGroupID.x, dim = args.cache.dim;
     bool isQuery = index < args.queries, isValue = index >= args.queries + args.keys;
     Slot slot = args.slots.at[gl_WorkGroupID.y];
-    Floats x = rowOf(args.x, gl_WorkGroupID.y * gl_NumWorkGroups.x + index, dim);
+    Floats x = rowOf(args.x, gl_WorkGroupID.y * (gl_NumWorkGroups.x + args.gates) + index + (isQuery ? 0u : args.gates), dim);
     for (uint i = gl_LocalInvocationIndex; i < dim; i += THREADS) {
         head[i] = PRESENT(args.bias) ? add(x.at[i], args.bias.at[index * dim + i]) : x.at[i];
     }

@@ -15,6 +15,8 @@ layout(push_constant) uniform Arguments {
     Beacon beacon;
     Floats scores;
     Choices choices;
+    // With a shared expert, each token has one choice here: that expert's weight, under the id of the token's best.
+    Choices sharedChoices;
     uint width;
     uint count;
     uint chosen;
@@ -82,6 +84,10 @@ void main() {
     for (uint expert = 0u; expert < args.count; expert++) {
         if (places[expert] < args.chosen) {
             args.choices.at[next++] = Choice(expert, divide(weights[expert], total), 0u);
+        }
+        if (places[expert] == 0u && PRESENT(args.sharedChoices)) {
+            float score = rowOf(args.scores, token, args.width).at[(args.count + BLOCK - 1u) / BLOCK * BLOCK];
+            args.sharedChoices.at[token] = Choice(expert, gated(1.0, score), token);
         }
     }
 }

@@ -25,7 +25,8 @@ struct Matrix {
     uint blocks;
     uint headerBytes;
     uint phase;
-    uint unused;
+    // Each block counts as 1 << thinning toward the next header.
+    uint thinning;
 };
 
 // Square has the addresses of a square and of its scales.
@@ -39,7 +40,7 @@ Square squareAt(Matrix m, uint panel, uint block) {
     if (SHARED_BLOCKS == 0u) {
         return Square(start, start);
     }
-    uint run = (m.phase + block) / max(SHARED_BLOCKS, 1u);
+    uint run = ((m.phase + block) << m.thinning) / max(SHARED_BLOCKS, 1u);
     return Square(start, m.headers + panel * m.headerBytes + run * SCALES * SCALE_LINE_BYTES);
 }
 

@@ -32,6 +32,7 @@ func main() {
 	quantize("quantizeBounded", true)
 	products()
 	attention()
+	recurrence()
 	threading()
 	if err := errors.Join(
 		os.WriteFile("../kernels_arm64.s", text.Bytes(), 0o644), os.WriteFile("../kernels_arm64.go", stubs.Bytes(), 0o644),

@@ -86,7 +86,8 @@ func (f strip) accumulate(tokens int) {
 		emit("MOVD $%d, R12", f.HeaderBytes()/f.Shared)
 		emit("MOVD tile_headers(R0), R19")
 		emit("MADD R12, R19, R11, R19")
-		emit("ADD $1, R10")
+		emit("MOVD tile_numberStep(R0), R12")
+		emit("ADD R12, R10")
 	} else if f.Scaled() {
 		emit("MOVD R3, R19")
 	}
