@@ -55,7 +55,9 @@ def randomize(model: torch.nn.Module) -> None:
             mean, deviation = -2.5, 1.0
         elif name.endswith(("A_log", "conv1d.weight")):
             deviation = 0.6
-        parameter.data = torch.normal(mean, deviation, parameter.shape).half().float()
+        # The converter adds 1 to norms, and takes the exponential of A_log, in the stored type. Neither may lose bits.
+        values = (torch.normal(mean, deviation, parameter.shape) * 512).round() / 512
+        parameter.data = values if name.endswith("A_log") else values.half()
 
 
 def text_model(model_type: str, settings: Json) -> torch.nn.Module:
@@ -134,11 +136,10 @@ def main() -> None:
         folder = TESTDATA / f"tiny-{name}"
         shutil.rmtree(folder, ignore_errors=True)
         randomize(model.eval())
-        model.half().save_pretrained(folder, save_original_format=name != "qwen3-next")
+        model.save_pretrained(folder, save_original_format=name != "qwen3-next")
         (folder / "generation_config.json").unlink()
         if name == "qwen3.5":
             add_drafting_head(folder)
-        # Loading again restores the buffers, such as RoPE's frequencies, that half() has rounded.
         kind = AutoModelForImageTextToText if name == "qwen3.5" else AutoModelForCausalLM
         loaded = kind.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
         if flags is None:

@@ -12,7 +12,7 @@ import (
 	"github.com/lockstep/lockstep/internal/modeltest"
 )
 
-// The references come from tools/architecture_reference.py. Each mistake shows that its reference would catch it.
+// The references come from tools/architecture_reference.py and hybrid_reference.py. Each mistake shows that its reference would catch it.
 func TestEveryArchitectureScoresLikeTheReference(t *testing.T) {
 	type config = arch.Config
 	for name, mistakes := range map[string]map[string]func(*config){
@@ -35,6 +35,17 @@ func TestEveryArchitectureScoresLikeTheReference(t *testing.T) {
 			"no window":                func(c *config) { c.Window = 0 },
 		},
 		"tiny-swiftkv": {"keys from each layer's own input": func(c *config) { c.LateLayers = 0 }},
+		"tiny-qwen3.5": {
+			"an attention without its gate": func(c *config) { c.GatedAttention = false },
+			"RoPE over the whole head":      func(c *config) { c.RotaryDim = 0 },
+			"value heads in a GGUF's order": func(c *config) { c.Delta.TiledOutput = true },
+		},
+		"tiny-qwen3.5-moe": {
+			"no shared expert": func(c *config) { c.SharedMLP = 0 },
+			"no YaRN":          func(c *config) { c.RopeScaling = arch.RopeScaling{} },
+		},
+		"tiny-qwen3-next":  {"weights that do not add up to 1": func(c *config) { c.NormalizeRouting = false }},
+		"tiny-qwen3.5-fp8": {"no norm on the heads": func(c *config) { c.HeadNorm = false }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir, r := filepath.Join("testdata", name), readReference(t, name)
@@ -49,6 +60,27 @@ func TestEveryArchitectureScoresLikeTheReference(t *testing.T) {
 				if t.Logf("%s: %.3f on average", mistake, mean); mean <= 0.005 {
 					t.Errorf("%s would pass", mistake)
 				}
+			}
+		})
+	}
+}
+
+// The converter rounds each rate of decay in its own way, so the last bits may differ.
+func TestARecurrentModelScoresTheSameAfterLlamaCppsConverter(t *testing.T) {
+	for _, name := range []string{"tiny-qwen3.5", "tiny-qwen3.5-moe", "tiny-qwen3-next"} {
+		t.Run(name, func(t *testing.T) {
+			dir, r := filepath.Join("testdata", name), readReference(t, name)
+			checkUnquantized(t, dir+".gguf", r)
+			score := func(path string) []float64 {
+				weights := open(t, path)
+				return newEngine(t, weights.Config(), weights, "").score(r.Cases[0].Tokens)
+			}
+			want, largest := score(dir), 0.0
+			for i, got := range score(dir + ".gguf") {
+				largest = max(largest, math.Abs(got-want[i]))
+			}
+			if t.Logf("the GGUF's logprobs differ from the folder's by %g at most", largest); !(largest < 1e-4) {
+				t.Error("want under 0.0001")
 			}
 		})
 	}
