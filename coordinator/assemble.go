@@ -21,6 +21,7 @@ import (
 	"github.com/lockstep/lockstep/coordinator/internal/stall"
 	"github.com/lockstep/lockstep/internal/host"
 	"github.com/lockstep/lockstep/internal/report"
+	"github.com/lockstep/lockstep/internal/telemetry/tracing"
 	"github.com/lockstep/lockstep/internal/wire"
 	"github.com/lockstep/lockstep/kvcache"
 )
@@ -77,7 +78,11 @@ func openWorld(ctx context.Context, w *world, cfg *Config, m *served.Model) (err
 		return err
 	}
 	command := children.Hold(w.life, cfg.WorkerCommand)
-	w.runChild = childRunner(cfg.launcher(command, w.bus.Local(), m), cfg.topology(), cfg.Threads)
+	launcher := cfg.launcher(command, w.bus.Local(), m)
+	if w.observer.IsTracing() {
+		launcher.Farewell = 2 * tracing.FlushTimeout
+	}
+	w.runChild = childRunner(launcher, cfg.topology(), cfg.Threads)
 	if cfg.hasStore() {
 		cache, err := kvcache.Open(kvcache.Config{URLs: cfg.StoreURLs, Stores: cfg.Stores, NATS: w.bus.LocateStore, Log: cfg.Log})
 		if err != nil {

@@ -99,7 +99,7 @@ func run(ctx context.Context, cfg *Config) error {
 		Longest:   func() int { return int(w.longest.Load()) },
 		Responses: responses, Slots: cfg.MaxSequences * cfg.DataParallel, Busy: e.running,
 		APIKeys: cfg.APIKeys, AllowedOrigins: cfg.AllowedOrigins, Version: host.Version(), Log: cfg.Log,
-		Metrics: observer.Metrics(), Page: statuspage.Handler(),
+		Ledgers: observer.Ledgers(), Metrics: observer.Metrics(), Page: statuspage.Handler(),
 		Debug: observer.DebugRoutes(e.onLoop, func() report.Status { return describe(e.loop, cfg.MaxQueue) }),
 	})
 	return port.serve(ctx, routes, memory, e.loop)

@@ -94,6 +94,7 @@ func (l *loop) run() {
 		case <-l.world.again:
 			l.turn(nil)
 		case <-l.life.Done():
+			l.world.observer.BeginTurn(time.Now())
 			l.plane.ToDispatch(l.clock.Read(time.Now()), dispatch.Shutdown{Err: l.ending()})
 			l.world.wakeReaders()
 			return
@@ -104,6 +105,7 @@ func (l *loop) run() {
 func (l *loop) turn(first any) {
 	now := l.clock.Read(time.Now())
 	l.world.now = now.Wall
+	l.world.observer.BeginTurn(now.Wall)
 	l.handle(now, first)
 	for len(l.events) > 0 && time.Since(now.Wall) < batchTime {
 		l.handle(now, <-l.events)
@@ -112,6 +114,7 @@ func (l *loop) turn(first any) {
 	l.plane.EndTurn(now, isTick)
 	// The readers come after the next step has been sent, so that the workers start first.
 	l.world.wakeReaders()
+	l.world.observer.EndTurn(l.plane.Dispatcher)
 	l.refusal.Store(l.plane.Dispatcher.Refusal())
 	if l.plane.Dispatcher.IsDrained() {
 		signal(l.drained)

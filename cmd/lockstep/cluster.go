@@ -21,7 +21,7 @@ type clusterFlags struct {
 func (c *clusterFlags) add(flags *pflag.FlagSet, natsUsage string) {
 	c.addConnection(flags, natsUsage)
 	flags.StringVar(&c.logFormat, "log-format", "text", "text or json")
-	flags.StringVar(&c.logLevel, "log-level", "info", "debug (a line per request), info, warn or error")
+	flags.StringVar(&c.logLevel, "log-level", "info", "debug, info (with a line for each request), warn or error")
 }
 
 func (c *clusterFlags) addConnection(flags *pflag.FlagSet, natsUsage string) {

@@ -1,8 +1,6 @@
 package cluster
 
 import (
-	"context"
-	"log/slog"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -284,31 +282,9 @@ func TestChildAndCoordinatorMayBeOfDifferentReleases(t *testing.T) {
 		t.Run("a released child, "+name, func(t *testing.T) {
 			cfg := coordinator.Config{Model: tiny(t), TensorParallel: 2, WorkerCommand: []string{released, "worker", "--log-level", "error"}}
 			cfg.NATS.Token = secret
-			s := serveEmbedded(t, cfg)
+			s := rig.ServeEmbedded(t, cfg)
 			restartRank(t, s)
 			answersRight(t, s)
 		})
 	}
-}
-
-// serveEmbedded runs a coordinator in the test's own process, which alone can choose its WorkerCommand.
-func serveEmbedded(t *testing.T, cfg coordinator.Config) *rig.Server {
-	log := &rig.Process{T: t}
-	cfg.Log = slog.New(slog.NewTextHandler(log, nil))
-	cfg.Listen = "127.0.0.1:0"
-	cfg.ServedNames = []string{rig.ModelName}
-	cfg.StallDir = t.TempDir()
-	ctx, stop := context.WithCancel(context.Background())
-	ended := make(chan error, 1)
-	go func() { ended <- coordinator.Run(ctx, cfg) }()
-	t.Cleanup(func() {
-		stop()
-		if err := <-ended; err != nil || t.Failed() {
-			t.Errorf("the coordinator ended with %v:\n%s", err, log.Output())
-		}
-	})
-	s := &rig.Server{Process: log, Client: http.DefaultClient}
-	s.URL = s.Await(`listening\W+url\W+(http://[^\s"]+)`)[1]
-	s.AwaitReady()
-	return s
 }

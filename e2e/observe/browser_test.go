@@ -3,6 +3,7 @@ package observe
 import (
 	"bufio"
 	"encoding/json"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -26,6 +27,8 @@ type browser struct {
 	errors    []string // uncaught exceptions, and what the page's policy blocked
 	requested []string
 }
+
+const desktopWidth, phoneWidth = 1160, 390
 
 type object = map[string]any
 
@@ -59,7 +62,7 @@ func openBrowser(t *testing.T) *browser {
 	for _, domain := range []string{"Runtime", "Log", "Network"} {
 		b.call(domain+".enable", object{}, nil)
 	}
-	b.call("Emulation.setDeviceMetricsOverride", object{"width": 1160, "height": 500, "deviceScaleFactor": 1, "mobile": false}, nil)
+	b.resize(desktopWidth)
 	return b
 }
 
@@ -128,6 +131,40 @@ func (b *browser) await(selector, want string) {
 			b.t.Fatalf("%s does not show %q; errors: %q; the page says:\n%s", selector, want, b.errors, b.text("body"))
 		}
 	}
+}
+
+// want fails the test unless an expression has this value.
+func (b *browser) want(expression, value string) {
+	b.t.Helper()
+	if got := b.eval(expression); got != value {
+		b.t.Errorf("%s is %q, want %q", expression, got, value)
+	}
+}
+
+// click presses the mouse on the first element that matches, which must be one that a user can reach.
+func (b *browser) click(selector string) {
+	b.t.Helper()
+	var x, y float64
+	center := b.eval(`(e => (e.scrollIntoView({block: "center"}), e = e.getBoundingClientRect(), (e.x + e.width/2) + " " + (e.y + e.height/2)))` +
+		`(document.querySelector(` + strconv.Quote(selector) + `))`)
+	if _, err := fmt.Sscan(center, &x, &y); err != nil {
+		b.t.Fatalf("there is no %s to click; the page says:\n%s", selector, b.text("body"))
+	}
+	for _, kind := range []string{"mousePressed", "mouseReleased"} {
+		b.call("Input.dispatchMouseEvent", object{"type": kind, "x": x, "y": y, "button": "left", "clickCount": 1}, nil)
+	}
+}
+
+// enter types a text into a field, and presses Enter.
+func (b *browser) enter(selector, text string) {
+	b.t.Helper()
+	b.click(selector)
+	b.call("Input.insertText", object{"text": text}, nil)
+	b.call("Input.dispatchKeyEvent", object{"type": "keyDown", "key": "Enter", "windowsVirtualKeyCode": 13}, nil)
+}
+
+func (b *browser) resize(width int) {
+	b.call("Emulation.setDeviceMetricsOverride", object{"width": width, "height": 700, "deviceScaleFactor": 1, "mobile": width == phoneWidth}, nil)
 }
 
 func (b *browser) prefer(scheme string) {

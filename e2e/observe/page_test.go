@@ -23,7 +23,7 @@ func TestPage(t *testing.T) {
 		b.await("#stalls", "none")
 		s.InTurn(pastTheDrill)
 		b.await("#stalls", verdict)
-		b.await(".timeline .on-stopped", "stopped in layer 2, mlp-allreduce")
+		b.await(".timeline .on-stopped", "stopped in layer 2, MLP all-reduce")
 		b.await("#tiles", "40 generated")
 		b.await(".group .heading", "breaker closed")
 		for expression, want := range map[string]string{
@@ -41,7 +41,8 @@ func TestPage(t *testing.T) {
 		s.InTurn(pastTheDrill.With(rig.Request{"max_tokens": 120}))
 		b.await("#tiles", "160 generated")
 		rig.Eventually(t, rig.Patience, "the stall has left the timeline", func() bool { return b.text(".on-stopped") == "" })
-		b.eval(`document.querySelector("#stalls button").click()`)
+		b.click("#stalls summary")
+		b.click("#stalls button")
 		b.await(".timeline .on-stopped", "stopped in layer 2")
 
 		const background = "getComputedStyle(document.body).backgroundColor"
@@ -51,7 +52,7 @@ func TestPage(t *testing.T) {
 			t.Errorf("light and dark both have the background %s", dark)
 		}
 		rig.Signal(t, s.PID, syscall.SIGKILL)
-		b.await("#problem", "does not answer")
+		b.await("#problem", "not reachable")
 		b.checkSelfContained(s.URL)
 		b.visit("about:blank")
 	})

@@ -3,6 +3,7 @@ package observe
 import (
 	"context"
 	"encoding/hex"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -21,6 +22,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/lockstep/lockstep/e2e/internal/rig"
+	"github.com/lockstep/lockstep/internal/report"
 )
 
 const (
@@ -114,9 +116,11 @@ func TestTheStalledRankIsInTheRequestsTrace(t *testing.T) {
 
 			caller, _ := hex.DecodeString(callersSpan)
 			request := c.await(t, "llm_request", caller, "gen_ai.request.id=traced", "gen_ai.usage.prompt_tokens=8", "gen_ai.usage.completion_tokens=40")
-			for _, stage := range []string{"queue", "prefill", "decode"} {
+			for _, stage := range []string{"reading", "queue", "prefill", "decode"} {
 				c.await(t, stage, request.SpanId)
 			}
+			l := s.Ledgers("id=traced")[0]
+			c.await(t, "llm_request", caller, "lockstep.cause=rank", "lockstep.verdict="+l.Verdict, fmt.Sprintf("lockstep.time.rank_us=%d", l.Time[report.SlowRank]))
 			stalled := c.await(t, "stalled rank", request.SpanId,
 				"lockstep.rank=1", "lockstep.step=20", "lockstep.layer=2", "lockstep.phase=mlp-allreduce", "lockstep.cause=stuck_in_compute")
 			if got := hex.EncodeToString(stalled.TraceId); got != callersTrace {
@@ -155,6 +159,26 @@ func TestARequestThatItsCallerDoesNotSampleLeavesNoSpan(t *testing.T) {
 		if span.StartTimeUnixNano < request.StartTimeUnixNano {
 			t.Errorf("a span %q is from before the sampled request", span.Name)
 		}
+	}
+}
+
+// Spans are exported once a minute here, so they arrive only if each process sends them as it stops.
+func TestASampledRequestHasItsStepsThoughTheServerStopsAtOnce(t *testing.T) {
+	var c collector
+	s := rig.Serve(t, tiny(t), "OTEL_BSP_SCHEDULE_DELAY=60000 OTEL_TRACES_SAMPLER=parentbased_traceidratio OTEL_TRACES_SAMPLER_ARG=0.01 "+
+		c.serveGRPC(t)+" -tp 2 "+rig.NoSpeculation)
+	check(t, s.Stream(t.Context(), generating(1, 8, 5), nil, "traceparent", "00-"+callersTrace+"-"+callersSpan+"-01").Err)
+	if rig.Signal(t, s.PID, syscall.SIGTERM); s.Wait() != 0 {
+		t.Error("the server did not stop cleanly")
+	}
+	counts := map[string]int{}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, span := range c.spans {
+		counts[span.Name]++
+	}
+	if counts["llm_request"] != 1 || counts["step"] != 5 || counts["rank"] != 10 {
+		t.Errorf("one request of five steps on two ranks left the spans %v", counts)
 	}
 }
 

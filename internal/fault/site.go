@@ -61,6 +61,15 @@ var phases = []phaseInfo{
 	Draft:              {"draft", "drafting", false},
 }
 
+// Phases lists them all.
+func Phases() []Phase {
+	all := make([]Phase, len(phases))
+	for i := range all {
+		all[i] = Phase(i)
+	}
+	return all
+}
+
 func (p Phase) info() phaseInfo {
 	if int(p) >= len(phases) {
 		return phaseInfo{name: "unknown", prose: "an unknown phase"}

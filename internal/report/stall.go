@@ -27,6 +27,21 @@ type Stall struct {
 	Steps    []Step      `json:"steps"` // the group's last, oldest first
 	// Stacks are the coordinator's, if it is the one that stalled.
 	Stacks string `json:"stacks,omitempty"`
+
+	// These are set only in a server's answers, and not in files. Path is the report's file on the server's host.
+	Path string `json:"path,omitempty"`
+	// Earlier says that the server found it in its folder: it is another process's, or too old to be in memory.
+	Earlier bool `json:"earlier,omitempty"`
+}
+
+// Brief is the report without its evidence.
+func (s *Stall) Brief() Stall {
+	brief := *s
+	brief.Requests = nil
+	brief.Ranks = nil
+	brief.Steps = nil
+	brief.Stacks = ""
+	return brief
 }
 
 // StallRank is what one rank was doing when the stall was declared.

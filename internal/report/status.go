@@ -21,6 +21,7 @@ type Status struct {
 	MaxQueue int `json:"max_queue"`
 
 	Totals      Totals    `json:"totals"`
+	Time        Times     `json:"time_us,omitempty"` // of the requests that have ended
 	Speculation []Drafter `json:"speculation,omitempty"`
 	Tiers       []Tier    `json:"tiers,omitempty"` // fastest first
 }

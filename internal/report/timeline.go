@@ -1,9 +1,9 @@
-// Package report holds what the flight recorder keeps and the debug routes show: status, steps and stalls.
+// Package report holds what the flight recorder keeps and the debug routes show: status, steps, stalls and ledgers.
 package report
 
 import (
+	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/lockstep/lockstep/internal/fault"
@@ -21,6 +21,19 @@ func (m Micros) Time() time.Time { return time.UnixMicro(int64(m)) }
 
 // Duration converts a difference of times.
 func (m Micros) Duration() time.Duration { return time.Duration(m) * time.Microsecond }
+
+// Prose writes a duration for a reader, in a unit that suits it.
+func (m Micros) Prose() string {
+	switch m = max(m, 0); {
+	case m < 1000:
+		return fmt.Sprintf("%d µs", m)
+	case m < 999_950:
+		return fmt.Sprintf("%.1f ms", float64(m)/1e3)
+	case m < 120e6:
+		return fmt.Sprintf("%.1f s", float64(m)/1e6)
+	}
+	return (m - m%1e6).Duration().String()
+}
 
 // Position is where a rank is.
 type Position struct {
@@ -80,17 +93,14 @@ type Step struct {
 	Ulysses  bool       `json:"ulysses,omitempty"`
 	Requests []string   `json:"requests"` // an id for each chunk
 	Ranks    []RankStep `json:"ranks"`
+	// Paused is how much of the step the coordinator was paused for, and Holdup names a rank that stood still in it.
+	Paused Micros  `json:"paused_us,omitempty"`
+	Holdup *Holdup `json:"holdup,omitempty"`
 }
 
 // Serves reports whether a request is in the step. Its id may have the prefix that the reply gave it.
 func (s *Step) Serves(id string) bool {
-	if slices.Contains(s.Requests, id) {
-		return true
-	}
-	return slices.ContainsFunc([]string{"cmpl-", "chatcmpl-", "resp_"}, func(prefix string) bool {
-		bare, found := strings.CutPrefix(id, prefix)
-		return found && slices.Contains(s.Requests, bare)
-	})
+	return slices.ContainsFunc(s.Requests, func(served string) bool { return Names(id, served) })
 }
 
 // Steps is the body of /debug/steps.

@@ -21,6 +21,7 @@ import (
 	"github.com/lockstep/lockstep/coordinator/internal/api/responses"
 	"github.com/lockstep/lockstep/coordinator/internal/api/responses/store"
 	"github.com/lockstep/lockstep/coordinator/internal/budget"
+	"github.com/lockstep/lockstep/coordinator/internal/ledger"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/text/chat"
@@ -61,6 +62,8 @@ type Config struct {
 
 	Version string
 	Log     *slog.Logger
+	// Ledgers gets a ledger for each request with a body, and logs it. It may be nil.
+	Ledgers *ledger.Book
 
 	// These are served at /metrics, under /debug/ and at exactly /. Each may be nil.
 	Metrics, Debug, Page http.Handler
@@ -92,7 +95,7 @@ func New(cfg Config) http.Handler {
 		Vocab: cfg.Vocab, MaxModelLen: cfg.MaxModelLen, MaxLogprobs: cmp.Or(options.MaxLogprobs, defaultLogprobs),
 	}
 	openAI := openai.New(model, options.ReasoningContent)
-	r := &router{guard: newGuard(cfg.APIKeys, cfg.AllowedOrigins), memory: cfg.Memory, cores: cfg.Cores, log: cfg.Log}
+	r := &router{guard: newGuard(cfg.APIKeys, cfg.AllowedOrigins), memory: cfg.Memory, cores: cfg.Cores, log: cfg.Log, ledgers: cfg.Ledgers}
 	addOpenAIRoutes(r, openAI, responses.New(model, cfg.Responses))
 	addAnthropicRoutes(r, anthropic.New(model), openAI)
 	addLlamaRoutes(r, openAI, llama.New(llama.Config{

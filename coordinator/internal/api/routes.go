@@ -10,6 +10,7 @@ import (
 	"github.com/lockstep/lockstep/coordinator/internal/api/field"
 	"github.com/lockstep/lockstep/coordinator/internal/api/httpx"
 	"github.com/lockstep/lockstep/coordinator/internal/budget"
+	"github.com/lockstep/lockstep/coordinator/internal/ledger"
 )
 
 // protocol is what differs between families of routes, besides their handlers.
@@ -21,6 +22,9 @@ type protocol interface {
 	// ErrorBody is the JSON that reports an error.
 	ErrorBody(e *httpx.Error) any
 }
+
+// statusClientLeft is only ever logged. The number is the one that nginx uses.
+const statusClientLeft = 499
 
 type access bool
 
@@ -39,11 +43,12 @@ type route struct {
 
 // router holds what every route goes through: the guard, the budget and the log.
 type router struct {
-	mux    http.ServeMux
-	guard  guard
-	memory *budget.Budget
-	cores  *budget.Cores
-	log    *slog.Logger
+	mux     http.ServeMux
+	guard   guard
+	memory  *budget.Budget
+	cores   *budget.Cores
+	log     *slog.Logger
+	ledgers *ledger.Book
 }
 
 func (r *router) add(p protocol, routes []route) {
@@ -53,19 +58,30 @@ func (r *router) add(p protocol, routes []route) {
 }
 
 func (r *router) serve(p protocol, route route, w http.ResponseWriter, req *http.Request) {
+	var account *ledger.Ledger
+	if req.Method == http.MethodPost && route.access == withKey {
+		account = r.ledgers.Open(route.pattern)
+		req = req.WithContext(ledger.NewContext(req.Context(), account))
+	}
 	x := httpx.New(w, req, r.memory, r.cores)
 	defer x.Close()
 	start := time.Now()
-	status := 0
+	status := http.StatusOK
+	defer func() { account.Close(status) }()
 	if err := r.dispatch(p, route, x); err != nil {
 		failed := httpx.ErrorOf(err)
 		status = failed.Status
+		if req.Context().Err() != nil {
+			status = statusClientLeft
+		}
 		x.Fail(failed, p.ErrorBody(failed))
 	}
-	// Neither the path nor the error's message is logged: both may hold the client's text.
-	r.log.LogAttrs(req.Context(), slog.LevelDebug, "request",
-		slog.String("id", x.ID()), slog.String("route", route.pattern),
-		slog.Int("error", status), slog.Duration("took", time.Since(start)))
+	if account == nil {
+		// Neither the path nor the error's message is logged: both may hold the client's text.
+		r.log.LogAttrs(req.Context(), slog.LevelDebug, "request",
+			slog.String("id", x.ID()), slog.String("route", route.pattern),
+			slog.Int("status", status), slog.Duration("took", time.Since(start)))
+	}
 }
 
 func (r *router) dispatch(p protocol, route route, x *httpx.Exchange) error {

@@ -3,10 +3,13 @@ package children
 
 import (
 	"context"
+	"errors"
 	"io"
 	"os"
 	"runtime"
 	"strconv"
+	"syscall"
+	"time"
 
 	"github.com/lockstep/lockstep/internal/host"
 	"github.com/lockstep/lockstep/transport"
@@ -24,9 +27,13 @@ type Launcher struct {
 
 	// Stderr receives the workers' logs.
 	Stderr io.Writer
+
+	// Farewell is how long a worker gets to send its last spans when the server stops. With zero it is killed at once.
+	Farewell time.Duration
 }
 
-// Run starts a worker that joins under id, and waits for it. The end of ctx kills it.
+// Run starts a worker that joins under id, and waits for it. Cancelling ctx kills it, and a cause other than that
+// means that the server stops.
 // The result says how it ended or why it did not start, as in "signal: killed".
 func (l Launcher) Run(ctx context.Context, id string, threads int, device string) (ending string) {
 	args := append(NATSFlags(l.NATS), "--child", id, "--threads", strconv.Itoa(threads))
@@ -41,6 +48,13 @@ func (l Launcher) Run(ctx context.Context, id string, threads int, device string
 	cmd.Env = append(os.Environ(), "LOCKSTEP_NATS="+l.NATS.URL, "LOCKSTEP_TOKEN="+l.NATS.Token)
 	cmd.Stderr = l.Stderr
 	cmd.SysProcAttr = host.ChildAttributes()
+	cmd.WaitDelay = l.Farewell
+	cmd.Cancel = func() error {
+		if l.Farewell == 0 || errors.Is(context.Cause(ctx), context.Canceled) {
+			return cmd.Process.Kill()
+		}
+		return cmd.Process.Signal(syscall.SIGTERM)
+	}
 	// The worker ends when this pipe closes, which it does however the coordinator ends.
 	if _, err := cmd.StdinPipe(); err != nil {
 		return err.Error()

@@ -105,7 +105,12 @@ type (
 	StepAccounted struct {
 		Group int
 		Step  report.RankStep
+		// Rank names the rank, and Straggler is as in report.Rank.
+		Rank      report.Holdup
+		Straggler float64
 	}
+	// HeldUp says that a rank has kept a step waiting for so long. It is repeated until the step is answered or stalls.
+	HeldUp struct{ Rank report.Holdup }
 	// ContextLowered says that the workers' memory holds only this many tokens of a sequence.
 	ContextLowered struct{ Tokens int }
 	// Exit ends the server, which cannot start or cannot recover.
@@ -140,6 +145,7 @@ func (ExplainStall) clusterEffect()       {}
 func (GroupFenced) clusterEffect()        {}
 func (RecoveryProgressed) clusterEffect() {}
 func (StepAccounted) clusterEffect()      {}
+func (HeldUp) clusterEffect()             {}
 func (ContextLowered) clusterEffect()     {}
 func (Exit) clusterEffect()               {}
 func (Log) clusterEffect()                {}

@@ -73,6 +73,11 @@ func (g *group) setState(state report.GroupState, now stall.Moment) {
 	g.changedAt = now.Awake
 }
 
+func (g *group) holdup(rank int, took time.Duration) report.Holdup {
+	hello := &g.ranks[rank].hello
+	return report.Holdup{Group: g.index, Rank: rank, Host: hello.Host, PID: hello.PID, Took: report.Micros(took.Microseconds())}
+}
+
 func (g *group) isWhole() bool { return len(g.ranks) == g.full.Ranks() }
 
 // candidates are the idle workers that the group may take, its own first.

@@ -92,7 +92,7 @@ func (c *Cluster) hear(beat *wire.Beat) {
 func (c *Cluster) account(m *member, step report.RankStep) {
 	g := m.group
 	step.Rank = m.assignment.Rank
-	c.emit(StepAccounted{g.index, step.Less(m.clock.offset)})
+	c.emit(StepAccounted{g.index, step.Less(m.clock.offset), g.holdup(step.Rank, 0), g.stragglers.Ratio(step.Rank)})
 	if g.stragglers.Observe(step) {
 		c.warn(fmt.Sprintf("rank %d on host %s is a straggler: it computes %.1f times as long as the others; give it less with --tensor-split",
 			step.Rank, m.hello.Host, g.stragglers.Ratio(step.Rank)), "group", g.index)

@@ -26,6 +26,9 @@ func (c *Cluster) judge(g *group) {
 	for _, m := range g.ranks {
 		view.Ranks = append(view.Ranks, &m.Rank)
 	}
+	if rank, lasted := stall.Holdup(&view); rank != fault.NoRank {
+		c.emit(HeldUp{g.holdup(rank, lasted)})
+	}
 	verdict := stall.Judge(&view)
 	if verdict == nil {
 		return

@@ -27,6 +27,8 @@ type Job struct {
 	tenant     spec.Tenant
 	sequences  []*sequence
 	unfinished int
+	// No sequence before firstUnfinished is unfinished.
+	firstUnfinished int
 
 	// inQueue is its place among the requests of which no sequence has started, or nil.
 	inQueue  *list.Element

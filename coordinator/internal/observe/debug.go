@@ -5,14 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"strconv"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api"
+	"github.com/lockstep/lockstep/coordinator/internal/ledger"
+	"github.com/lockstep/lockstep/coordinator/internal/stall"
 	"github.com/lockstep/lockstep/internal/report"
 )
 
-const defaultSteps = 64
+// A route lists this many steps or requests, unless it is asked for another number.
+const defaultCount = 64
 
 // DebugRoutes serves /debug/. The loop owns what they show, so onLoop must run a function there, or say why it cannot.
 // The describe function is called only that way.
@@ -38,23 +40,52 @@ func (o *Observer) DebugRoutes(onLoop func(func()) error, describe func() report
 		var steps report.Steps
 		replyFromLoop(w, &steps, func() { steps = o.steps.find(query) })
 	})
+	mux.Handle("GET /debug/requests", ledgersRoute(o.ledgers, onLoop))
 	// This one does not need the loop, which may be what has stalled.
-	mux.HandleFunc("GET /debug/stalls", func(w http.ResponseWriter, r *http.Request) {
-		stalls := o.stalls.List()
-		if id := r.URL.Query().Get("id"); id != "" {
-			stalls = slices.DeleteFunc(stalls, func(s report.Stall) bool { return s.ID != id })
+	mux.Handle("GET /debug/stalls", stallsRoute(o.stalls))
+	mux.HandleFunc("/debug/", func(w http.ResponseWriter, _ *http.Request) {
+		replyError(w, http.StatusNotFound, errors.New("the debug routes are GET /debug/status, /debug/requests, /debug/steps and /debug/stalls"))
+	})
+	return mux
+}
+
+func ledgersRoute(book *ledger.Book, onLoop func(func()) error) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		query := ledger.Query{ID: r.URL.Query().Get("id"), Last: defaultCount}
+		if err := parseCounts(r, map[string]*int{"last": &query.Last, "slowest": &query.Slowest}); err != nil {
+			replyError(w, http.StatusBadRequest, err)
+			return
 		}
-		if r.URL.Query().Has("brief") {
+		found, err := book.Find(query, onLoop)
+		if err != nil {
+			replyError(w, http.StatusServiceUnavailable, err)
+			return
+		}
+		reply(w, http.StatusOK, found)
+	}
+}
+
+func stallsRoute(archive *stall.Archive) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		query := r.URL.Query()
+		stalls := []report.Stall{}
+		switch {
+		case query.Get("id") != "":
+			if s := archive.Find(query.Get("id")); s != nil {
+				stalls = append(stalls, *s)
+			}
+		case query.Has("all"):
+			stalls = archive.All()
+		default:
+			stalls = archive.List()
+		}
+		if query.Has("brief") {
 			for i := range stalls {
-				stalls[i].Requests, stalls[i].Ranks, stalls[i].Steps, stalls[i].Stacks = nil, nil, nil, ""
+				stalls[i] = stalls[i].Brief()
 			}
 		}
 		reply(w, http.StatusOK, report.Stalls{Stalls: stalls})
-	})
-	mux.HandleFunc("/debug/", func(w http.ResponseWriter, _ *http.Request) {
-		replyError(w, http.StatusNotFound, errors.New("the debug routes are GET /debug/status, /debug/steps and /debug/stalls"))
-	})
-	return mux
+	}
 }
 
 func reply(w http.ResponseWriter, status int, body any) {
@@ -74,14 +105,20 @@ type stepQuery struct {
 	brief               bool // without the requests' ids
 }
 
-func parseStepQuery(r *http.Request) (query stepQuery, err error) {
-	query = stepQuery{last: defaultSteps, request: r.URL.Query().Get("request"), brief: r.URL.Query().Has("brief")}
-	for name, value := range map[string]*int{"last": &query.last, "slowest": &query.slowest, "step": &query.step} {
+func parseStepQuery(r *http.Request) (stepQuery, error) {
+	query := stepQuery{last: defaultCount, request: r.URL.Query().Get("request"), brief: r.URL.Query().Has("brief")}
+	err := parseCounts(r, map[string]*int{"last": &query.last, "slowest": &query.slowest, "step": &query.step})
+	return query, err
+}
+
+// parseCounts sets the values whose names the query has.
+func parseCounts(r *http.Request, values map[string]*int) (err error) {
+	for name, value := range values {
 		if text := r.URL.Query().Get(name); text != "" {
 			if *value, err = strconv.Atoi(text); err != nil || *value < 1 {
-				return query, fmt.Errorf("%s must be a whole number from 1 up", name)
+				return fmt.Errorf("%s must be a whole number from 1 up", name)
 			}
 		}
 	}
-	return query, nil
+	return nil
 }

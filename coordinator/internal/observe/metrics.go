@@ -10,9 +10,11 @@ import (
 
 	"github.com/lockstep/lockstep/coordinator/internal/budget"
 	"github.com/lockstep/lockstep/coordinator/internal/dispatch"
+	"github.com/lockstep/lockstep/coordinator/internal/ledger"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/fault"
+	"github.com/lockstep/lockstep/internal/report"
 )
 
 // The reasons of lockstep_requests_refused_total.
@@ -53,7 +55,7 @@ type groupMetrics struct {
 	promptLength, outputLength, stepTokens, stepSeconds                         prometheus.Histogram
 }
 
-func newMetrics(s Settings) *metrics {
+func newMetrics(s Settings, ledgers *ledger.Book) *metrics {
 	m := &metrics{registry: prometheus.NewRegistry()}
 	m.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	m.named = prometheus.WrapRegistererWith(prometheus.Labels{"model_name": s.ModelName}, m.registry)
@@ -67,6 +69,12 @@ func newMetrics(s Settings) *metrics {
 	}
 	for _, cause := range fault.Causes { // so that an alert sees the first stall as an increase
 		m.stalls.WithLabelValues(string(cause))
+	}
+	for _, cause := range report.Causes {
+		factory.NewCounterFunc(prometheus.CounterOpts{
+			Name: "lockstep_request_time_seconds_total", Help: "The time of the requests that have ended, by cause.",
+			ConstLabels: prometheus.Labels{"cause": cause.String()},
+		}, func() float64 { return ledgers.Totals()[cause].Duration().Seconds() })
 	}
 	cacheInfo := prometheus.GaugeOpts{Name: "vllm:cache_config_info", Help: "The KV cache's configuration.", ConstLabels: prometheus.Labels{
 		"block_size": strconv.Itoa(arch.PageTokens), "num_gpu_blocks": strconv.Itoa(s.Pages), "cache_dtype": "float16",

@@ -1,4 +1,4 @@
-// Package observe records what the coordinator does: metrics, traces, the flight recorder, stall reports and the log.
+// Package observe records what the coordinator does: metrics, ledgers, traces, the flight recorder, stall reports and the log.
 // It only watches the effects of the state machines, and decides nothing.
 package observe
 
@@ -16,6 +16,7 @@ import (
 	"github.com/lockstep/lockstep/coordinator/internal/budget"
 	"github.com/lockstep/lockstep/coordinator/internal/cluster"
 	"github.com/lockstep/lockstep/coordinator/internal/dispatch"
+	"github.com/lockstep/lockstep/coordinator/internal/ledger"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
 	"github.com/lockstep/lockstep/coordinator/internal/stall"
 	"github.com/lockstep/lockstep/internal/report"
@@ -23,6 +24,9 @@ import (
 	"github.com/lockstep/lockstep/internal/wire"
 	"github.com/lockstep/lockstep/kvcache"
 )
+
+// A pause of the coordinator is logged from this length.
+const loggedPause = time.Second
 
 // Settings describe the server that is observed.
 type Settings struct {
@@ -41,6 +45,8 @@ type Observer struct {
 	stalls   *stall.Archive
 	steps    stepLog
 	requests map[*dispatch.Job]*Request
+	ledgers  *ledger.Book
+	keeper   *ledger.Timekeeper
 
 	totals        report.Totals
 	droppedFrames atomic.Int64
@@ -53,11 +59,31 @@ type Observer struct {
 
 // New returns an observer that has seen nothing.
 func New(s Settings) *Observer {
+	ledgers := ledger.NewBook(s.Log)
+	keeper := ledger.NewTimekeeper(ledgers, s.Groups)
 	return &Observer{
-		settings: s, metrics: newMetrics(s), stalls: stall.NewArchive(s.StallDir, s.Log),
-		steps: stepLog{tracer: s.Tracer, groups: make([]groupSteps, s.Groups)}, requests: map[*dispatch.Job]*Request{}, pages: make([]int, s.Groups),
+		settings: s, metrics: newMetrics(s, ledgers), stalls: stall.NewArchive(s.StallDir, s.Log), ledgers: ledgers, keeper: keeper,
+		steps:    stepLog{tracer: s.Tracer, keeper: keeper, groups: make([]groupSteps, s.Groups)},
+		requests: map[*dispatch.Job]*Request{}, pages: make([]int, s.Groups),
 	}
 }
+
+// Ledgers is where requests open theirs. It is for any goroutine.
+func (o *Observer) Ledgers() *ledger.Book { return o.ledgers }
+
+// IsTracing reports whether spans go anywhere. It is for any goroutine.
+func (o *Observer) IsTracing() bool { return o.settings.Tracer.Enabled() }
+
+// BeginTurn comes before a turn's events.
+func (o *Observer) BeginTurn(now time.Time) {
+	if pause := o.keeper.BeginTurn(now); pause >= loggedPause {
+		o.settings.Log.Warn("the coordinator was paused: its process was stopped, swapped out or short of CPU",
+			"for", pause.Round(time.Millisecond), "open_requests", len(o.requests))
+	}
+}
+
+// EndTurn comes after a turn's effects.
+func (o *Observer) EndTurn(d *dispatch.Dispatcher) { o.keeper.EndTurn(d.Limit) }
 
 // WatchCache exports the figures of the cache layer. It must be called before the loop starts.
 func (o *Observer) WatchCache(cache *kvcache.Cache) {
@@ -103,6 +129,7 @@ func (o *Observer) Cluster(effect cluster.Effect) {
 	switch e := effect.(type) {
 	case cluster.GroupReady:
 		o.pages[e.Group] = e.Pages
+		o.keeper.GroupReady(e.Group, e.Layout.Stages)
 		o.settings.Log.Info("ready", "url", o.settings.URL, "model", o.settings.ModelName, "group", e.Group, "layout", e.Layout.String(),
 			"max_model_len", o.settings.Context, "open_requests", len(o.requests))
 	case cluster.ExplainStall:
@@ -113,6 +140,9 @@ func (o *Observer) Cluster(effect cluster.Effect) {
 		o.steps.abandon(e.Group, e.Cause)
 	case cluster.StepAccounted:
 		o.steps.groups[e.Group].recorder.Account(e.Step)
+		o.keeper.Paced(e.Rank, e.Straggler)
+	case cluster.HeldUp:
+		o.keeper.HeldUp(e.Rank)
 	case cluster.Log:
 		o.settings.Log.Log(context.Background(), e.Level, e.Message, e.Args...)
 	}
@@ -125,7 +155,7 @@ func (o *Observer) Dispatch(effect dispatch.Effect, now time.Time) {
 		o.totals.Requests++
 	case dispatch.Refused:
 		o.Refused(e.Reason)
-		o.end(e.Job, e.Reason, now)
+		o.end(e.Job, e.Reason)
 	case dispatch.Started:
 		o.started(e, now)
 	case dispatch.Output:
@@ -133,7 +163,7 @@ func (o *Observer) Dispatch(effect dispatch.Effect, now time.Time) {
 	case dispatch.Finished:
 		o.finished(e)
 	case dispatch.Ended:
-		o.end(e.Job, e.Err, now)
+		o.end(e.Job, e.Err)
 	case dispatch.SendStep:
 		o.steps.sent(e, o.requests)
 	case dispatch.StepDone:
@@ -146,6 +176,7 @@ func (o *Observer) Dispatch(effect dispatch.Effect, now time.Time) {
 	case dispatch.Interrupted:
 		for _, j := range e.Jobs {
 			if r := o.requests[j]; r != nil {
+				r.stay.Interrupted(e.Report.ID)
 				r.traceStall(e.Report)
 			}
 		}
@@ -164,14 +195,14 @@ func (o *Observer) stepDone(e dispatch.StepDone, now time.Time) {
 	o.totals.CachedTokens += int64(e.CachedTokens)
 }
 
-func (o *Observer) end(j *dispatch.Job, err error, now time.Time) {
+func (o *Observer) end(j *dispatch.Job, err error) {
 	if errors.Is(err, dispatch.ErrQueuedTooLong) {
 		o.metrics.refuse(refusedQueueWait)
 	}
 	if _, isPoison := errors.AsType[*dispatch.Poison](err); isPoison {
 		o.settings.Log.Error("a request keeps stopping its group, also alone, and is failed", "request", j.Request.ID)
 	}
-	o.requests[j].endSpan(err, now)
+	o.requests[j].end(o.keeper, err)
 	delete(o.requests, j)
 }
 
@@ -203,6 +234,7 @@ func (o *Observer) SetGauges(d *dispatch.Dispatcher) {
 func (o *Observer) Describe(status *report.Status) {
 	status.Model = o.settings.ModelName
 	status.Totals = o.totals
+	status.Time = o.ledgers.Totals()
 	status.Totals.Refused = o.metrics.refusedOverall.Load()
 	status.Totals.DroppedFrames = o.droppedFrames.Load()
 	status.Totals.Goroutines = runtime.NumGoroutine()

@@ -2,22 +2,34 @@ package observe
 
 import (
 	"context"
+	"net/http"
 	"time"
 
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/lockstep/lockstep/coordinator/internal/api/httpx"
 	"github.com/lockstep/lockstep/coordinator/internal/dispatch"
+	"github.com/lockstep/lockstep/coordinator/internal/ledger"
+	"github.com/lockstep/lockstep/internal/report"
 	"github.com/lockstep/lockstep/internal/telemetry/tracing"
 )
 
-// Request is the record of one request, from its arrival to its end.
+// Request is the record of one request, for as long as the engine has it.
 type Request struct {
-	job    *dispatch.Job
+	job          *dispatch.Job
+	arrived      time.Time
+	promptTokens int
+	sequences    []timings
+
+	ledger *ledger.Ledger
+	stay   *ledger.Stay
+	// ownsLedger is set if the request came without one.
+	ownsLedger bool
+
 	tracer *tracing.Tracer
 	span   trace.Span
-	timings
-	sequences []timings
-	generated int
+	// err is why it ended.
+	err error
 }
 
 // timings are zero until the thing has happened.
@@ -30,24 +42,47 @@ func (t *timings) noteOutput(now time.Time) {
 	}
 }
 
-// Arrive starts a request's record, and its span under the one in ctx. It is for any goroutine.
+// Arrive starts a request's record, with the ledger in ctx and a span under the one in ctx. It is for any goroutine.
 func (o *Observer) Arrive(ctx context.Context, j *dispatch.Job, arrived time.Time) *Request {
-	r := &Request{job: j, tracer: o.settings.Tracer, timings: timings{arrived: arrived}, sequences: make([]timings, len(j.Request.Sequences))}
+	r := &Request{job: j, arrived: arrived, sequences: make([]timings, len(j.Request.Sequences)), ledger: ledger.From(ctx), tracer: o.settings.Tracer}
+	if r.ledger == nil {
+		r.ledger = o.ledgers.Open("")
+		r.ledger.Name(j.Request.ID)
+		r.ownsLedger = true
+	}
+	for i := range j.Request.Sequences {
+		if q := &j.Request.Sequences[i]; q.Params.Choice == 0 {
+			r.promptTokens += len(q.Prompt)
+		}
+	}
 	r.startSpan(ctx)
 	return r
 }
 
 // Follow must be given a request's record before the request is submitted.
-func (o *Observer) Follow(r *Request) { o.requests[r.job] = r }
+func (o *Observer) Follow(r *Request) {
+	o.requests[r.job] = r
+	r.stay = o.keeper.Follow(r.ledger, r.job.Request.ID, r.job, r.promptTokens)
+}
+
+func (r *Request) end(keeper *ledger.Timekeeper, err error) {
+	r.err = err
+	keeper.End(r.stay)
+	switch {
+	case !r.ownsLedger:
+	case err == nil:
+		r.ledger.Close(http.StatusOK)
+	default:
+		r.ledger.Close(httpx.ErrorOf(err).Status)
+	}
+}
 
 func promptTokens(c dispatch.Choice) int { return len(c.Job.Request.Sequences[c.Index].Prompt) }
 
 func (o *Observer) started(e dispatch.Started, now time.Time) {
 	r := o.requests[e.Job]
 	r.sequences[e.Index] = timings{arrived: r.arrived, started: now}
-	if r.started.IsZero() {
-		r.started = now
-	}
+	o.keeper.Started(r.stay)
 	o.totals.CachedTokens += int64(e.CachedTokens)
 	g := &o.metrics.groups[e.Group]
 	g.queued.Observe(now.Sub(r.arrived).Seconds())
@@ -59,6 +94,11 @@ func (o *Observer) output(e dispatch.Output, now time.Time) {
 	r := o.requests[e.Job]
 	t := &r.sequences[e.Index]
 	g := &o.metrics.groups[e.Group]
+	added := report.Tokens{Generated: len(e.Event.Tokens), Drafted: e.Drafted, Accepted: e.Accepted}
+	if t.firstToken.IsZero() && e.Job.Request.Sequences[e.Index].Params.Choice == 0 {
+		added.Cached = e.Event.CachedTokens
+	}
+	r.stay.Output(added)
 	if t.firstToken.IsZero() {
 		o.totals.PromptTokens += int64(promptTokens(e.Choice))
 		g.promptTokens.Add(float64(promptTokens(e.Choice)))
@@ -72,9 +112,7 @@ func (o *Observer) output(e dispatch.Output, now time.Time) {
 	}
 	g.generatedTokens.Add(float64(len(e.Event.Tokens)))
 	o.totals.GeneratedTokens += int64(len(e.Event.Tokens))
-	r.generated += len(e.Event.Tokens)
 	t.noteOutput(now)
-	r.noteOutput(now)
 }
 
 func (o *Observer) finished(e dispatch.Finished) {

@@ -1,9 +1,9 @@
 package observe
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
@@ -15,10 +15,11 @@ import (
 
 // startSpan uses the name and the attributes that vLLM gives a request's span.
 func (r *Request) startSpan(ctx context.Context) {
-	_, r.span = r.tracer.Start(ctx, "llm_request", trace.WithSpanKind(trace.SpanKindServer), trace.WithTimestamp(r.arrived))
+	_, r.span = r.tracer.Start(ctx, "llm_request", trace.WithSpanKind(trace.SpanKindServer), trace.WithTimestamp(r.ledger.Arrived()))
 	if !r.span.IsRecording() {
 		return
 	}
+	r.ledger.OnDone(r.endSpan)
 	asked := r.job.Request
 	first := &asked.Sequences[0]
 	r.span.SetAttributes(
@@ -29,49 +30,44 @@ func (r *Request) startSpan(ctx context.Context) {
 		attribute.Float64("gen_ai.request.top_p", float64(first.Params.TopP)))
 }
 
-// endSpan also gives the span a child for each stage that the request reached.
-func (r *Request) endSpan(err error, now time.Time) {
-	if !r.span.IsRecording() {
-		return
+// endSpan writes the complete ledger to the span, and gives it a child for each stage that the request reached.
+func (r *Request) endSpan(l *report.Ledger) {
+	at := func(offset report.Micros) trace.SpanEventOption {
+		return trace.WithTimestamp(r.ledger.Arrived().Add(offset.Duration()))
 	}
-	marks := []time.Time{r.arrived, r.started, r.firstToken, now}
-	for i, stage := range []struct{ span, latency string }{
-		{"queue", "time_in_queue"}, {"prefill", "time_in_model_prefill"}, {"decode", "time_in_model_decode"},
+	orEnd := func(offset report.Micros) report.Micros { return cmp.Or(offset, l.Took) }
+	latency := func(name string, took report.Micros) {
+		r.span.SetAttributes(attribute.Float64("gen_ai.latency."+name, took.Duration().Seconds()))
+	}
+	r.startChild("reading", at(0)).End(at(orEnd(l.Submitted)))
+	for _, stage := range []struct {
+		span, latency string
+		from, to      report.Micros
+	}{
+		{"queue", "time_in_queue", l.Submitted, l.Started},
+		{"prefill", "time_in_model_prefill", l.Started, l.FirstToken},
+		{"decode", "time_in_model_decode", l.FirstToken, l.Took},
 	} {
-		if marks[i].IsZero() {
-			break
-		}
-		end := marks[i+1]
-		if end.IsZero() {
-			end = now
-		}
-		r.startChild(stage.span, trace.WithTimestamp(marks[i])).End(trace.WithTimestamp(end))
-		r.span.SetAttributes(attribute.Float64("gen_ai.latency."+stage.latency, end.Sub(marks[i]).Seconds()))
-	}
-	prompt := 0
-	for _, q := range r.job.Request.Sequences {
-		if q.Params.Choice == 0 {
-			prompt += len(q.Prompt)
+		if stage.from > 0 {
+			r.startChild(stage.span, at(stage.from)).End(at(orEnd(stage.to)))
+			latency(stage.latency, orEnd(stage.to)-stage.from)
 		}
 	}
-	orNow := func(t time.Time) time.Time {
-		if t.IsZero() {
-			return now
-		}
-		return t
-	}
+	latency("time_to_first_token", orEnd(l.FirstToken))
+	latency("time_in_model_inference", l.Took-orEnd(l.Started))
+	latency("e2e", l.Took)
 	r.span.SetAttributes(
-		attribute.Int("gen_ai.usage.prompt_tokens", prompt),
-		attribute.Int("gen_ai.usage.completion_tokens", r.generated),
-		attribute.Float64("gen_ai.latency.time_to_first_token", orNow(r.firstToken).Sub(r.arrived).Seconds()),
-		attribute.Float64("gen_ai.latency.time_in_model_inference", now.Sub(orNow(r.started)).Seconds()),
-		attribute.Float64("gen_ai.latency.e2e", now.Sub(r.arrived).Seconds()))
-	if errors.Is(err, dispatch.ErrAbandoned) {
-		r.span.AddEvent(err.Error())
-	} else if err != nil {
-		r.span.SetStatus(codes.Error, err.Error())
+		attribute.Int("gen_ai.usage.prompt_tokens", l.Prompt), attribute.Int("gen_ai.usage.completion_tokens", l.Generated),
+		attribute.String("lockstep.cause", l.Cause.String()), attribute.String("lockstep.verdict", l.Verdict))
+	for cause, took := range l.Time {
+		r.span.SetAttributes(attribute.Int64("lockstep.time."+cause.String()+"_us", int64(took)))
 	}
-	r.span.End(trace.WithTimestamp(now))
+	if errors.Is(r.err, dispatch.ErrAbandoned) {
+		r.span.AddEvent(r.err.Error())
+	} else if r.err != nil {
+		r.span.SetStatus(codes.Error, r.err.Error())
+	}
+	r.span.End(at(l.Took))
 }
 
 // traceStall puts a span for the stalled rank into the request's trace. The rank itself may never send one.

@@ -11,7 +11,9 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/lockstep/lockstep/coordinator/internal/dispatch"
+	"github.com/lockstep/lockstep/coordinator/internal/ledger"
 	"github.com/lockstep/lockstep/coordinator/internal/stall"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/fault"
 	"github.com/lockstep/lockstep/internal/report"
 	"github.com/lockstep/lockstep/internal/telemetry/tracing"
@@ -20,10 +22,13 @@ import (
 // A stall's report has this many of its group's steps.
 const reportSteps = 32
 
-// stepLog follows every step, for the flight recorders and for traces.
+// stepLog follows every step, for the flight recorders, the ledgers and traces.
 type stepLog struct {
 	tracer *tracing.Tracer
+	keeper *ledger.Timekeeper
 	groups []groupSteps
+	// chunks is reused for each step.
+	chunks []ledger.Chunk
 }
 
 type groupSteps struct {
@@ -46,10 +51,14 @@ func (l *stepLog) sent(e dispatch.SendStep, requests map[*dispatch.Job]*Request)
 	var traced []trace.Span
 	for i, j := range e.Jobs {
 		step.record.Requests[i] = j.Request.ID
-		if l.tracer.Enabled() && requests[j].span.IsRecording() {
-			traced = append(traced, requests[j].span)
+		r := requests[j]
+		l.chunks = append(l.chunks, ledger.Chunk{Stay: r.stay, Tokens: len(e.Plan.Chunks[i].Tokens)})
+		if l.tracer.Enabled() && r.span.IsRecording() {
+			traced = append(traced, r.span)
 		}
 	}
+	l.keeper.StepSent(e.Group, l.chunks, len(e.Plan.Loads)*arch.PageTokens)
+	l.chunks = slices.Delete(l.chunks, 0, len(l.chunks))
 	if traced != nil {
 		step.span = l.startSpan(step.record, traced)
 		e.Frame.Traceparent = tracing.Traceparent(step.span)
@@ -65,7 +74,7 @@ func (l *stepLog) startSpan(step *report.Step, requests []trace.Span) trace.Span
 	for _, request := range requests {
 		links = append(links, trace.Link{SpanContext: request.SpanContext()})
 	}
-	_, span := l.tracer.Start(context.Background(), "step", trace.WithLinks(links...), trace.WithAttributes(
+	_, span := l.tracer.Always.Start(context.Background(), "step", trace.WithLinks(links...), trace.WithAttributes(
 		attribute.Int("lockstep.group", step.Group), attribute.Int64("lockstep.epoch", int64(step.Epoch)),
 		attribute.Int64("lockstep.step", int64(step.Number)), attribute.Int("lockstep.tokens", step.Tokens),
 		attribute.Int("lockstep.sequences", len(step.Requests)), attribute.Bool("lockstep.ulysses", step.Ulysses)))
@@ -80,6 +89,7 @@ func (l *stepLog) done(group int, now time.Time) *report.Step {
 	g := &l.groups[group]
 	step := g.inFlight[0]
 	g.inFlight = slices.Delete(g.inFlight, 0, 1)
+	step.record.Paused, step.record.Holdup = l.keeper.StepDone(group)
 	g.recorder.Done(step.record, report.At(now))
 	if step.span != nil {
 		step.span.End()
@@ -89,6 +99,11 @@ func (l *stepLog) done(group int, now time.Time) *report.Step {
 
 // abandon ends the steps that will not be answered.
 func (l *stepLog) abandon(group int, cause *fault.Error) {
+	var culprit *report.Holdup
+	if cause != nil && cause.Rank != fault.NoRank {
+		culprit = &report.Holdup{Group: group, Rank: cause.Rank, Host: cause.Host, PID: cause.PID}
+	}
+	l.keeper.GroupFenced(group, culprit)
 	for _, step := range l.groups[group].inFlight {
 		if step.span == nil {
 			continue

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lockstep/lockstep/internal/fault"
 	"github.com/lockstep/lockstep/internal/report"
 )
 
@@ -97,7 +98,7 @@ func TestArchiveIsBoundedAndRemovesOnlyItsOwnFiles(t *testing.T) {
 		t.Errorf("%d reports from epoch %d", len(list), list[0].Epoch)
 	}
 	a.Save(s)
-	for i, name := range append(names, filepath.Base(a.path(s))) {
+	for i, name := range append(names, fileName(s.ID)) {
 		if _, err := os.Stat(filepath.Join(dir, name)); (err != nil) != (i == 2) {
 			t.Errorf("%s: %v; want only the oldest report removed", name, err)
 		}
@@ -109,5 +110,48 @@ func TestUnwritableFolderIsLogged(t *testing.T) {
 	NewArchive(filepath.Join(os.DevNull, "stalls"), slog.New(slog.NewTextHandler(&log, nil))).Save(&report.Stall{})
 	if !strings.Contains(log.String(), "--stall-dir") {
 		t.Errorf("logged %q", log.String())
+	}
+}
+
+func TestAHoldupNamesTheRankThatStandsStill(t *testing.T) {
+	const pause = 1400 * time.Millisecond
+	waits := func(r *Rank) { r.ProgressAt, r.Beat.WaitingFor = ago(pause), 1 }
+	for name, c := range map[string]struct {
+		second           *Rank
+		sentAgo, natsAgo time.Duration
+		resumedAgo, want time.Duration
+	}{
+		"it is silent":                         {second: rank(silent(pause, Accepts)), sentAgo: timeout, resumedAgo: time.Hour, want: pause},
+		"it is heard and makes no progress":    {second: rank(still), sentAgo: timeout, resumedAgo: time.Hour, want: timeout},
+		"only the time since the step counts":  {second: rank(silent(pause, Accepts)), sentAgo: time.Second, resumedAgo: time.Hour, want: time.Second},
+		"it computes a long step":              {second: rank(), sentAgo: timeout, resumedAgo: time.Hour},
+		"NATS is what is silent":               {second: rank(silent(pause, Accepts)), sentAgo: timeout, natsAgo: pause, resumedAgo: time.Hour},
+		"the coordinator has only just awoken": {second: rank(silent(pause, Accepts)), sentAgo: timeout},
+	} {
+		culprit, lasted := Holdup(&Group{
+			Now: now, Step: step, SentAt: ago(c.sentAgo), NATSHeardAt: ago(c.natsAgo), ResumedAt: ago(c.resumedAgo), Ranks: []*Rank{rank(waits), c.second},
+		})
+		if lasted != c.want || (culprit == 1) != (c.want > 0) || culprit == 0 {
+			t.Errorf("%s: rank %d for %v, want %v", name, culprit, lasted, c.want)
+		}
+	}
+}
+
+func TestTheFolderAddsItsGoodReportsAndNoOtherFile(t *testing.T) {
+	dir, log := t.TempDir(), slog.New(slog.DiscardHandler)
+	earlier := &report.Stall{Time: time.Now().Add(-time.Hour), Verdict: "old", Error: fault.Error{Cause: fault.Frozen}, Requests: []string{"a"}}
+	before := NewArchive(dir, log)
+	before.Add(earlier)
+	before.Save(earlier)
+	if err := os.WriteFile(filepath.Join(dir, "stall-20010101T000000.000Z-1.json"), []byte("{"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	a := NewArchive(dir, log)
+	a.Add(&report.Stall{Time: time.Now(), Verdict: "new"})
+	if all := a.All(); len(all) != 2 || !all[0].Earlier || all[0].Verdict != "old" || all[0].Requests != nil || all[1].Earlier {
+		t.Errorf("the folder lists %+v", all)
+	}
+	if found := a.Find(earlier.ID); found == nil || len(found.Requests) != 1 || a.Find("x/../"+filePrefix+earlier.ID) != nil {
+		t.Errorf("found %+v, or a report by a path", found)
 	}
 }

@@ -38,4 +38,10 @@ func Locate(s *report.Stall) {
 	if waiter != nil {
 		s.Verdict += fmt.Sprintf("; rank %d waited %s", waiter.Rank, seconds(max(0, report.At(s.Time)-waiter.Since).Duration()))
 	}
+	switch {
+	case s.Rank != fault.NoRank && s.PID != 0:
+		s.Verdict += fmt.Sprintf("; rank %d is pid %d in group %d", s.Rank, s.PID, s.Group)
+	case s.Rank == fault.NoRank && len(s.Ranks) > 0:
+		s.Verdict += fmt.Sprintf("; that stopped group %d", s.Group)
+	}
 }

@@ -1,42 +1,15 @@
 
-const pollMillis = 1000, patienceMillis = 5000, shownSteps = 96, shownStalls = 8, keptRates = 60;
+const pollMillis = 1000, shownSteps = 96, shownRequests = 5, keptRates = 60;
 
-const byID = id => document.getElementById(id);
-const number = value => Math.round(value).toLocaleString("en-US");
-const percent = (part, whole) => whole ? `${Math.round(100 * part / whole)}%` : "–";
 const kernels = worker => worker.device.startsWith("vulkan") ? worker.device : worker.isa;
-const pill = (text, tone) => html("span", { class: `pill ${tone}` }, text);
 
-let key = sessionStorage.getItem("key") ?? "";
-let previous = null; // the last status
+let started = null; // when the server that is shown started
+let previous = null; // the status from which the next rate is measured
 let rates = []; // generated tokens a second, by poll
-let pinned = null; // the stall report that a timeline shows instead of the recent steps
-let timer = 0, pressing = false;
-
-class KeyWanted extends Error {}
-
-// Routes are relative, so that the page works under a proxy's prefix.
-async function get(route) {
-  const response = await fetch(route, { headers: key ? { Authorization: `Bearer ${key}` } : {}, signal: AbortSignal.timeout(patienceMillis) });
-  if (response.status === 401) throw new KeyWanted();
-  const body = await response.json();
-  if (!response.ok) throw new Error(body.error?.message ?? response.statusText);
-  return body;
-}
-
-function table(headings, rows) {
-  return html("table", {}, headings && html("tr", {}, headings.map(heading => html("th", {}, heading))),
-    rows.map(row => html("tr", {}, row.map(cell => html("td", {}, cell)))));
-}
-
-function button(label, action) {
-  const node = html("button", { type: "button" }, label);
-  node.onclick = () => action().then(refresh, showFailure);
-  return node;
-}
+let timer = 0, polls = 0;
 
 function tile(name, value, notes, figure = null) {
-  return html("div", { class: "card tile" }, html("div", { class: "faint" }, name), figure, html("b", {}, value), notes.map(note => html("small", {}, note)));
+  return html("div", { class: "card tile", "data-key": name }, html("div", { class: "faint" }, name), figure, html("b", {}, value), notes.map(note => html("small", {}, note)));
 }
 
 function sparkline() {
@@ -46,8 +19,8 @@ function sparkline() {
 }
 
 function noteRate(status) {
-  if (previous?.started !== status.started) {
-    [rates, previous] = [[], status];
+  if (!previous) {
+    previous = status;
   } else if (status.now_us - previous.now_us > pollMillis * 500) {
     const rate = 1e6 * (status.totals.generated_tokens - previous.totals.generated_tokens) / (status.now_us - previous.now_us);
     [rates, previous] = [[...rates, rate].slice(-keptRates), status];
@@ -68,28 +41,30 @@ function tiles(status) {
   ];
 }
 
-function doing(rank) {
-  const text = (rank.step ? `step ${rank.step}, ` : "") + place(rank) + (rank.waiting_for >= 0 ? `, waiting for rank ${rank.waiting_for}` : "");
-  return [text, " ", rank.straggler ? pill(`straggler, ${rank.straggler.toFixed(1)}× the others`, "warn") : null];
-}
-
 function groupCard(group, steps, stalls, now) {
-  const frozen = pinned?.group === group.group, short = group.ranks.length < group.wanted_ranks;
-  const legend = { compute: "compute", wait: "waiting in collectives", held: "held up", stopped: "stopped" };
+  const { pinned } = stallState, isPinned = pinned?.group === group.group, short = group.ranks.length < group.wanted_ranks;
   return html("section", { class: "card group" },
     html("div", { class: "heading" }, html("h2", {}, `${group.prefill ? "Prefill group" : "Group"} ${group.group}`),
       pill(group.state, group.state === "ready" ? "good" : "warn"),
       pill(`breaker ${group.breaker}`, { closed: "good", open: "bad" }[group.breaker] ?? "warn"),
       short && pill(`${group.ranks.length} of ${group.wanted_ranks} ranks`, "warn"),
       html("span", { class: "faint" }, group.layout + (group.collectives ? `, collectives ${group.collectives}` : "")),
-      frozen && html("span", { class: "end" }, `The steps before the stall of ${new Date(pinned.time).toLocaleTimeString()} `,
-        button("Back to now", async () => { pinned = null; }))),
-    frozen ? timeline({ ...group, epoch: 0 }, pinned.steps ?? [], [pinned], now) : timeline(group, steps.filter(step => step.group === group.group), stalls, now),
-    html("div", { class: "legend" }, Object.entries(legend).map(([kind, name]) => html("span", {}, html("i", { class: kind }), name))),
-    group.ranks.length > 0 && table(["rank", "host", "pid", "kernels", "threads", "heartbeat", "doing"], group.ranks.map(rank => [
-      rank.rank, rank.host, rank.pid, kernels(rank), rank.threads,
-      html("span", { class: rank.heard_ago_us > 500e3 ? "bad" : "" }, `${duration(rank.heard_ago_us)} ago`), doing(rank),
-    ])));
+      isPinned && html("span", { class: "end", "data-key": "pinned" }, `The steps before the stall of ${new Date(pinned.time).toLocaleTimeString()} `,
+        button("Back to now", "unpin"))),
+    isPinned ? timeline({ ...group, epoch: 0 }, pinned.steps ?? [], [pinned], now) : timeline(group, steps.filter(step => step.group === group.group), stalls, now),
+    legend({ compute: "compute", wait: "waiting in collectives", held: "held up", stopped: "stopped" }),
+    group.ranks.length > 0 && table(["rank", "host", "pid", "kernels", "threads", "heartbeat", "doing"], group.ranks.map(rankRow)));
+}
+
+function rankRow(rank) {
+  return {
+    key: rank.id,
+    cells: [
+      rank.rank, rank.host, html("span", { class: "pid" }, rank.pid), kernels(rank), rank.threads,
+      html("span", { class: rank.heard_ago_us > 500e3 ? "bad" : "" }, `${duration(rank.heard_ago_us)} ago`),
+      [doing(rank), " ", rank.straggler > 0 && pill(`straggler, ${rank.straggler.toFixed(1)}× the others`, "warn")],
+    ],
+  };
 }
 
 function tierList(tiers) {
@@ -102,21 +77,14 @@ function tierList(tiers) {
   ]))];
 }
 
-function stallList(status, stalls) {
-  const pin = stall => async () => { pinned = (await get(`debug/stalls?id=${encodeURIComponent(stall.id)}`)).stalls[0]; };
-  return [
-    html("div", { class: "heading" }, html("h2", {}, "Stalls"), html("span", { class: "faint" }, stalls.length ? `${status.totals.stalls} so far` : "none")),
-    ...stalls.length ? [table(null, stalls.slice(-shownStalls).reverse().map(stall => [
-      `${duration(status.now_us - Date.parse(stall.time) * 1e3)} ago`, button("Steps", pin(stall)), stall.verdict,
-    ]))] : [],
-  ];
-}
-
 function workerList(status) {
   const rows = [
-    ...status.spares.map(w => [pill("spare", "good"), w.host, w.pid,
-      w.backoff_left_us ? `keeps failing, and is not used for ${duration(w.backoff_left_us)}` : `${kernels(w)}, ${w.threads} threads`]),
-    ...status.refusals.map(r => [pill("refused", "bad"), r.host, r.pid, r.reason]),
+    ...status.spares.map(w => ({
+      key: w.id,
+      cells: [pill("spare", "good"), w.host, w.pid,
+        w.backoff_left_us ? `keeps failing, and is not used for ${duration(w.backoff_left_us)}` : `${kernels(w)}, ${w.threads} threads`],
+    })),
+    ...status.refusals.map(r => ({ key: r.time, cells: [pill("refused", "bad"), r.host, r.pid, r.reason] })),
   ];
   const needed = status.join_command && status.groups.some(group => group.ranks.length < group.wanted_ranks);
   byID("workers").hidden = !rows.length && !needed;
@@ -126,56 +94,73 @@ function workerList(status) {
 }
 
 function showHealth(text, tone, problem) {
-  byID("health").textContent = text;
+  const model = byID("model").textContent;
+  document.title = [tone !== "good" && text[0].toUpperCase() + text.slice(1), model, "Lockstep"].filter(Boolean).join(" · ");
+  update(byID("health"), text);
   byID("health").className = `pill ${tone}`;
-  byID("problem").textContent = problem ?? "";
+  update(byID("problem"), problem);
   byID("problem").hidden = !problem;
 }
 
-function show(status, steps, stalls) {
+// forgetOldServer drops what the page held of a server that has since restarted.
+function forgetOldServer(status) {
+  if (status.started === started) return;
+  started = status.started;
+  previous = null;
+  rates = [];
+  stallState = newStallState();
+}
+
+function show(status, steps, stalls, requests) {
   noteRate(status);
+  update(byID("model"), status.model);
+  update(byID("uptime"), `${status.version}, up ${duration(status.now_us - micros(status.started))}`);
   showHealth(status.healthy ? "serving" : "not serving", status.healthy ? "good" : "bad", status.problem);
-  document.title = `${status.healthy ? "" : "Not serving · "}${status.model} · Lockstep`;
-  byID("model").textContent = status.model;
-  byID("uptime").textContent = `${status.version}, up ${duration(status.now_us - Date.parse(status.started) * 1e3)}`;
   byID("login").hidden = true;
   byID("data").hidden = false;
+  byID("try").hidden = false;
   byID("data").className = "";
-  byID("tiles").replaceChildren(...tiles(status));
-  // Replacing what the user has hold of would lose the click or the selection.
-  if (pressing || !getSelection().isCollapsed && byID("data").contains(getSelection().anchorNode)) return;
-  byID("groups").replaceChildren(...status.groups.map(group => groupCard(group, steps.steps, stalls, steps.now_us)));
-  byID("tiers").replaceChildren(...tierList(status.tiers ?? []));
-  byID("stalls").replaceChildren(...stallList(status, stalls));
-  byID("workers").replaceChildren(...workerList(status));
+  update(byID("tiles"), tiles(status));
+  update(byID("groups"), status.groups.map(group => groupCard(group, steps.steps, stalls, steps.now_us)));
+  update(byID("requests"), requestList(requests));
+  update(byID("stalls"), stallList(status, stalls));
+  update(byID("tiers"), tierList(status.tiers ?? []));
+  update(byID("workers"), workerList(status));
 }
 
 function showFailure(error) {
   if (error instanceof KeyWanted) {
     showHealth("key needed", "warn");
     byID("data").hidden = true;
+    byID("try").hidden = true;
     byID("login").hidden = false;
     byID("wrong-key").hidden = !key;
     byID("key").focus();
   } else {
-    showHealth("no answer", "bad", `The server does not answer: ${error.message}`);
+    showHealth(error instanceof Refusal ? "not serving" : "not reachable", "bad", reasonOf(error));
     byID("data").className = "stale";
   }
 }
 
+// refresh shows what the server says, unless a later refresh has begun meanwhile.
 async function refresh() {
-  let again = true;
-  try {
-    if (!document.hidden) {
-      const [status, steps, { stalls }] = await Promise.all(["debug/status", `debug/steps?brief&last=${shownSteps}`, "debug/stalls?brief"].map(get));
-      show(status, steps, stalls);
-    }
-  } catch (error) {
-    showFailure(error);
-    again = !(error instanceof KeyWanted);
-  }
+  const poll = ++polls;
   clearTimeout(timer);
-  if (again) timer = setTimeout(refresh, pollMillis);
+  try {
+    const routes = ["debug/status", `debug/steps?brief&last=${shownSteps}`, "debug/stalls?brief", `debug/requests?slowest=${shownRequests}`];
+    const [status, steps, recent, requests] = await Promise.all(routes.map(get));
+    if (poll !== polls) return;
+    forgetOldServer(status);
+    const stalls = await listStalls(recent.stalls);
+    if (poll !== polls) return;
+    show(status, steps, stalls, requests);
+  } catch (error) {
+    if (poll !== polls) return;
+    showFailure(error);
+    if (error instanceof KeyWanted) return;
+  }
+  // A hidden tab shows only its title, which can wait.
+  timer = setTimeout(refresh, document.hidden ? 10 * pollMillis : pollMillis);
 }
 
 byID("login").onsubmit = event => {
@@ -185,6 +170,5 @@ byID("login").onsubmit = event => {
   sessionStorage.setItem("key", key);
   refresh();
 };
-addEventListener("pointerdown", () => { pressing = true; });
-for (const name of ["pointerup", "pointercancel", "contextmenu"]) addEventListener(name, () => { pressing = false; });
+document.addEventListener("visibilitychange", () => document.hidden || refresh());
 refresh();

@@ -1,23 +1,3 @@
-"use strict";
-
-// Text from the server reaches the document only through append(), which never reads it as markup.
-function fill(node, attributes, children) {
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children.flat(2).filter(child => child !== null && child !== false));
-  return node;
-}
-const html = (tag, attributes, ...children) => fill(document.createElement(tag), attributes, children);
-const svg = (tag, attributes, ...children) => fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
-
-function duration(micros) {
-  const seconds = Math.max(micros, 0) / 1e6;
-  if (seconds < 1) return `${(seconds * 1e3).toFixed(seconds < 0.1 ? 1 : 0)} ms`;
-  if (seconds < 120) return `${seconds.toFixed(seconds < 10 ? 1 : 0)} s`;
-  if (seconds < 7200) return `${Math.round(seconds / 60)} min`;
-  return `${(seconds / 3600).toFixed(1)} h`;
-}
-
-const place = site => (site.layer >= 0 ? `layer ${site.layer}, ` : "") + site.phase;
 
 const chart = { width: 1090, left: 52, lane: 26, pitch: 31, stallShare: 0.3, allStallsShare: 0.6, tickSpacing: 110 };
 
@@ -53,7 +33,7 @@ function spansOf(steps, stalls, liveEpoch, now) {
   return steps.map(step => {
     const stall = step.stalled && stalls.find(stall => stall.group === step.group && stall.epoch === step.epoch);
     const pending = !step.done_us && step.epoch === liveEpoch;
-    const end = stall ? Date.parse(stall.time) * 1e3 : step.done_us || (pending ? now : step.sent_us);
+    const end = stall ? micros(stall.time) : step.done_us || (pending ? now : step.sent_us);
     return { step, stall, pending, start: step.sent_us, end: Math.max(end, step.sent_us) };
   });
 }
@@ -70,6 +50,9 @@ function accountBoxes(step, account, x) {
   const height = chart.lane * compute / (length || 1);
   const tip = `step ${step.step}, ${step.tokens} tokens: computed ${duration(compute)}, waited ${duration(account.waited_us)}\n` +
     `longest: ${place(account.longest)}, ${duration(account.longest.end_us - account.longest.start_us)}`;
+  if (step.holdup?.rank === account.rank) {
+    return [box("stopped", account.rank, x(step.sent_us), to, `step ${step.step}: this rank stood still for ${duration(step.holdup.took_us)}`)];
+  }
   return [
     box("wait", account.rank, from, to, tip),
     box("compute", account.rank, from, to, tip, { y: account.rank * chart.pitch + chart.lane - height, height }),

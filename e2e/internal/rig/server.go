@@ -91,6 +91,11 @@ func (s *Server) Status() report.Status { return get[report.Status](s, "/debug/s
 // Stalls reads /debug/stalls.
 func (s *Server) Stalls() []report.Stall { return get[report.Stalls](s, "/debug/stalls").Stalls }
 
+// Ledgers reads /debug/requests with a query.
+func (s *Server) Ledgers(query string) []report.Ledger {
+	return get[report.Ledgers](s, "/debug/requests?"+query).Requests
+}
+
 // Steps reads up to the last n steps of each group.
 func (s *Server) Steps(n int) []report.Step {
 	return get[report.Steps](s, "/debug/steps?last="+strconv.Itoa(n)).Steps

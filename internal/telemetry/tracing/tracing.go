@@ -23,16 +23,20 @@ import (
 	"go.opentelemetry.io/otel/trace/noop"
 )
 
-const flushTimeout = time.Second
+// FlushTimeout is the longest that Close waits for the collector.
+const FlushTimeout = time.Second
 
 // Tracer makes spans. One that is not Enabled makes spans that do nothing.
 type Tracer struct {
 	trace.Tracer
+	// Always makes spans whatever the sampler says. It is for the work of requests that were sampled already, which
+	// a second draw would mostly drop.
+	Always   trace.Tracer
 	provider *sdk.TracerProvider
 }
 
 // Off is a tracer that is not Enabled.
-func Off() *Tracer { return &Tracer{Tracer: noop.Tracer{}} }
+func Off() *Tracer { return &Tracer{Tracer: noop.Tracer{}, Always: noop.Tracer{}} }
 
 // New exports to endpoint, or else to where the standard OTEL_ variables say, or else nowhere.
 func New(service, endpoint string, log *slog.Logger) (*Tracer, error) {
@@ -50,8 +54,11 @@ func New(service, endpoint string, log *slog.Logger) (*Tracer, error) {
 	if err != nil {
 		return nil, fmt.Errorf("OTEL_RESOURCE_ATTRIBUTES: %w", err)
 	}
-	provider := sdk.NewTracerProvider(sdk.WithResource(identity), sdk.WithBatcher(&quietExporter{SpanExporter: exporter, log: log}))
-	return &Tracer{Tracer: provider.Tracer("lockstep"), provider: provider}, nil
+	queue := sdk.WithSpanProcessor(sdk.NewBatchSpanProcessor(&quietExporter{SpanExporter: exporter, log: log}))
+	provider := sdk.NewTracerProvider(sdk.WithResource(identity), queue)
+	// This one shares the queue, so closing the first closes both.
+	always := sdk.NewTracerProvider(sdk.WithResource(identity), queue, sdk.WithSampler(sdk.AlwaysSample()))
+	return &Tracer{Tracer: provider.Tracer("lockstep"), Always: always.Tracer("lockstep"), provider: provider}, nil
 }
 
 // newExporter speaks gRPC unless the variables ask for HTTP, as vLLM does.
@@ -102,7 +109,7 @@ func (t *Tracer) Enabled() bool { return t.provider != nil }
 // Close sends what is queued, briefly.
 func (t *Tracer) Close() {
 	if t.Enabled() {
-		ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
+		ctx, cancel := context.WithTimeout(context.Background(), FlushTimeout)
 		defer cancel()
 		_ = t.provider.Shutdown(ctx) // fails only for a dead collector, which is already logged
 	}

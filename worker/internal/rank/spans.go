@@ -20,7 +20,7 @@ func traceStep(tracer *tracing.Tracer, parent string, step report.RankStep, segm
 		return
 	}
 	rank := attribute.Int("lockstep.rank", step.Rank)
-	ctx, span := tracer.Start(tracing.Parent(parent), "rank", trace.WithTimestamp(step.Start.Time()), trace.WithAttributes(rank,
+	ctx, span := tracer.Always.Start(tracing.Parent(parent), "rank", trace.WithTimestamp(step.Start.Time()), trace.WithAttributes(rank,
 		attribute.Int64("lockstep.step", int64(step.Step)),
 		attribute.Int64("lockstep.compute_us", int64(step.End-step.Start-step.Waited)),
 		attribute.Int64("lockstep.waited_us", int64(step.Waited)),
@@ -37,7 +37,7 @@ func traceStep(tracer *tracing.Tracer, parent string, step report.RankStep, segm
 			name, notable = "collective", step.Exchanges > 0 && (s == longest[true] || s.Length().Duration() >= notableWait)
 		}
 		if notable {
-			_, child := tracer.Start(ctx, name, trace.WithTimestamp(s.Start.Time()), trace.WithAttributes(rank,
+			_, child := tracer.Always.Start(ctx, name, trace.WithTimestamp(s.Start.Time()), trace.WithAttributes(rank,
 				attribute.Int("lockstep.layer", s.Layer), attribute.String("lockstep.phase", s.Phase.String())))
 			child.End(trace.WithTimestamp(s.End.Time()))
 		}

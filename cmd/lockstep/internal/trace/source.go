@@ -58,13 +58,15 @@ func ReadReports(path string, stdin io.Reader) ([]report.Stall, error) {
 	return stalls, nil
 }
 
+var errNoRoute = errors.New("it has no /debug routes")
+
 // Server reads the debug routes.
 type Server struct{ *client.Client }
 
 func (s Server) get(ctx context.Context, route string, parse func([]byte) error) error {
 	data, err := s.Get(ctx, route)
 	if failure, ok := errors.AsType[*client.Error](err); ok && failure.Status == http.StatusNotFound {
-		return fmt.Errorf("%s is not a Lockstep server: it has no /debug routes; correct --url", s.URL())
+		return fmt.Errorf("%s is not a Lockstep server: %w; correct --url", s.URL(), errNoRoute)
 	} else if err != nil {
 		return s.Explain(err)
 	}
@@ -91,8 +93,22 @@ func (s Server) Status(ctx context.Context) (status report.Status, err error) {
 	return status, err
 }
 
-// Verdicts lists the server's stalls without their evidence, newest last.
-func (s Server) Verdicts(ctx context.Context) ([]report.Stall, error) { return s.stalls(ctx, "brief") }
+// Verdicts lists the server's stalls and the earlier ones in its folder, without their evidence, newest last.
+func (s Server) Verdicts(ctx context.Context) ([]report.Stall, error) {
+	return s.stalls(ctx, "all&brief")
+}
+
+// splitEarlier parts the stalls that a server holds from those that it found in its folder.
+func splitEarlier(all []report.Stall) (own, earlier []report.Stall) {
+	for _, s := range all {
+		if s.Earlier {
+			earlier = append(earlier, s)
+		} else {
+			own = append(own, s)
+		}
+	}
+	return own, earlier
+}
 
 func (s Server) stalls(ctx context.Context, query string) (stalls []report.Stall, err error) {
 	err = s.get(ctx, "/debug/stalls?"+query, func(data []byte) (err error) {
@@ -108,22 +124,23 @@ func (s Server) Find(ctx context.Context, q Query) (*View, error) {
 	if err != nil {
 		return nil, err
 	}
-	if q.Stall != "" || !q.selectsSteps() && len(verdicts) > 0 {
-		chosen, err := q.chooseStall(verdicts)
-		if err != nil {
+	own, earlier := splitEarlier(verdicts)
+	if q.Stall != "" {
+		return s.findStall(ctx, q, verdicts)
+	} else if !q.selectsSteps() && len(own) > 0 {
+		return s.findStall(ctx, q, own)
+	}
+	view := &View{neverStalled: len(own) == 0, earlier: earlier}
+	if q.Request != "" {
+		if view.ledgers, err = s.ledgers(ctx, q.Request); err != nil {
 			return nil, err
 		}
-		stalls, err := s.stalls(ctx, "id="+url.QueryEscape(chosen.ID))
-		if err != nil {
-			return nil, err
-		}
-		return FindInReports(stalls, q)
 	}
 	var steps report.Steps
 	if err := s.getJSON(ctx, "/debug/steps?"+q.encode(), &steps); err != nil {
 		return nil, err
 	}
-	view := &View{neverStalled: len(verdicts) == 0}
+	view.now = steps.Now
 	if err := view.choose(steps.Steps, q, "the server's flight recorder"); err != nil {
 		return nil, err
 	}
@@ -137,6 +154,18 @@ func (s Server) Find(ctx context.Context, q Query) (*View, error) {
 		}
 	}
 	return view, nil
+}
+
+func (s Server) findStall(ctx context.Context, q Query, verdicts []report.Stall) (*View, error) {
+	chosen, err := q.chooseStall(verdicts)
+	if err != nil {
+		return nil, err
+	}
+	stalls, err := s.stalls(ctx, "id="+url.QueryEscape(chosen.ID))
+	if err != nil {
+		return nil, err
+	}
+	return FindInReports(stalls, q)
 }
 
 func (q Query) encode() string {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -24,6 +25,9 @@ func PrintStatus(out io.Writer, s *report.Status, stalls []report.Stall) error {
 	p.line("sequences\t%d running, %d waiting (--max-queue %d), %d preempted so far", s.Running, s.Waiting, s.MaxQueue, total.Preemptions)
 	p.line("requests\t%d taken, %d refused, in %s", total.Requests, total.Refused, counted(total.Steps, "step"))
 	p.line("tokens\t%d generated, %d in prompts, %d of those from the cache", total.GeneratedTokens, total.PromptTokens, total.CachedTokens)
+	if len(s.Time) > 0 {
+		p.line("time\t%s", summarize(s.Time))
+	}
 	for _, d := range s.Speculation {
 		if d.Drafted > 0 {
 			p.line("drafts\t%s: %d of %d tokens accepted (%d%%)", d.Name, d.Accepted, d.Drafted, 100*d.Accepted/d.Drafted)
@@ -49,13 +53,27 @@ func PrintStatus(out io.Writer, s *report.Status, stalls []report.Stall) error {
 	if !s.Healthy && s.JoinCommand != "" {
 		p.line("\nA worker joins with: %s", s.JoinCommand)
 	}
-	if len(stalls) > 0 {
-		p.line("\n%s; `lockstep trace` shows the newest, and `--stall ID` another", counted(max(total.Stalls, int64(len(stalls))), "stall"))
+	own, earlier := splitEarlier(stalls)
+	if len(own) > 0 {
+		p.line("\n%s; `lockstep trace` shows the newest, and `--stall ID` another", counted(max(total.Stalls, int64(len(own))), "stall"))
+		listStalls(p, own, s.Now)
 	}
-	for _, stall := range last(stalls, listedStalls) {
-		p.line("  %s\t%s ago\t%s", stall.ID, duration(s.Now-report.At(stall.Time)), stall.Verdict)
-	}
+	printEarlier(p, earlier, s.Now)
 	return p.flush()
+}
+
+func printEarlier(p printer, stalls []report.Stall, now report.Micros) {
+	if len(stalls) > 0 {
+		folder := filepath.Dir(stalls[0].Path)
+		p.line("\n%s in %s; `lockstep trace --stall ID` shows one", counted(len(stalls), "earlier stall"), folder)
+		listStalls(p, stalls, now)
+	}
+}
+
+func listStalls(p printer, stalls []report.Stall, now report.Micros) {
+	for _, stall := range last(stalls, listedStalls) {
+		p.line("  %s\t%s ago\t%s", stall.ID, duration(now-report.At(stall.Time)), stall.Verdict)
+	}
 }
 
 func printTiers(p printer, tiers []report.Tier) {

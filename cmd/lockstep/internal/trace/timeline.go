@@ -20,7 +20,12 @@ var cells = [...]rune{computing: '█', waiting: '░', stopped: 'X'}
 func (v *View) Print(out io.Writer) error {
 	p := newPrinter(out)
 	if v.neverStalled && !v.query.selectsSteps() {
-		p.line("This server has had no stall.")
+		p.line("This server has had no stall since it started.")
+		printEarlier(p, v.earlier, v.now)
+		p.line("")
+	}
+	if len(v.ledgers) > 0 {
+		printLedger(p, v.ledgers)
 	}
 	for i := range v.stalls {
 		printStall(p, &v.stalls[i])
@@ -34,7 +39,8 @@ func (v *View) Print(out io.Writer) error {
 		p.line("request %s: %s over %s", v.query.Request, counted(len(v.matches), "step"), duration(v.end(final)-first.Sent))
 	}
 	slowest := slices.MaxFunc(v.matches, func(a, b report.Step) int { return cmp.Compare(a.Done-a.Sent, b.Done-b.Sent) })
-	if slowest.Done != 0 && (len(v.stalls) == 0 || v.query.Request != "") {
+	// A ledger has said why the request was slow, and its slowest step may have had little to do with that.
+	if slowest.Done != 0 && len(v.ledgers) == 0 && (len(v.stalls) == 0 || v.query.Request != "") {
 		p.line("%s\n", explain(&slowest, len(v.matches)))
 	}
 	steps, scale := v.printed(slowest.Number), report.Micros(1)
@@ -71,7 +77,12 @@ func explain(step *report.Step, among int) string {
 	if among > 1 {
 		text = fmt.Sprintf("the slowest of %d: %s", among, text)
 	}
-	if len(step.Ranks) == 0 {
+	switch took := step.Done - step.Sent; {
+	case 2*step.Paused > took:
+		return text + fmt.Sprintf("; the coordinator was paused for %s of it", duration(step.Paused))
+	case step.Holdup != nil:
+		return text + fmt.Sprintf("; %s of it went to waiting for %s", duration(step.Holdup.Took), step.Holdup.Prose())
+	case len(step.Ranks) == 0:
 		return text + "; no rank has reported on it yet"
 	}
 	busiest := slices.MaxFunc(step.Ranks, func(a, b report.RankStep) int { return cmp.Compare(computeTime(a), computeTime(b)) })
@@ -95,11 +106,7 @@ type lane struct {
 
 func (v *View) lanes(step *report.Step) (lanes []lane) {
 	for _, r := range step.Ranks {
-		// An account has only totals, so the bar has the compute first and then the waiting.
-		turn := r.End - r.Waited
-		lanes = append(lanes, lane{r.Rank, []span{
-			{report.Segment{Start: r.Start, End: turn}, computing}, {report.Segment{Start: turn, End: r.End}, waiting},
-		}, computeTime(r), r.Waited, fmt.Sprintf("%s (%s)", place(r.Longest), duration(r.Longest.Length()))})
+		lanes = append(lanes, accountLane(r, step.Holdup))
 	}
 	if s := v.stallOf(step); s != nil {
 		for i := range s.Ranks {
@@ -110,6 +117,31 @@ func (v *View) lanes(step *report.Step) (lanes []lane) {
 	}
 	slices.SortStableFunc(lanes, func(a, b lane) int { return cmp.Compare(a.rank, b.rank) })
 	return lanes
+}
+
+// accountLane has only totals to go by, so its bar has the compute first, then the waiting, and then any standstill.
+func accountLane(r report.RankStep, holdup *report.Holdup) lane {
+	l := lane{rank: r.Rank, compute: computeTime(r), waited: r.Waited, note: fmt.Sprintf("%s (%s)", place(r.Longest), duration(r.Longest.Length()))}
+	if holdup != nil && holdup.Rank == r.Rank {
+		// A rank does not notice that it is paused, and counts that time under the phase that it was in.
+		if 2*r.Longest.Length() < holdup.Took {
+			l.note = fmt.Sprintf("STOOD STILL outside its phases (%s)", duration(holdup.Took))
+		} else {
+			l.note = "STOOD STILL in " + l.note
+			if r.Longest.Phase.IsCollective() {
+				l.waited -= r.Longest.Length()
+			} else {
+				l.compute -= r.Longest.Length()
+			}
+		}
+	}
+	computed := r.Start + l.compute
+	l.spans = []span{
+		{report.Segment{Start: r.Start, End: computed}, computing},
+		{report.Segment{Start: computed, End: computed + l.waited}, waiting},
+		{report.Segment{Start: computed + l.waited, End: r.End}, stopped},
+	}
+	return l
 }
 
 func stalledLane(rank int, spans []span) lane {
@@ -143,6 +175,9 @@ func (v *View) printStep(p printer, step *report.Step, scale report.Micros, with
 		p.line("%s\t%s\t%s\t\t\t\t\tno rank has reported on it", number, tokens, took)
 	}
 	for _, l := range lanes {
+		if step.Paused > 0 && number != "" {
+			l.note += fmt.Sprintf("; COORDINATOR PAUSED (%s)", duration(step.Paused))
+		}
 		compute, waited := duration(l.compute), duration(l.waited)
 		if l.compute+l.waited == 0 { // the rank did not say
 			compute, waited = "?", "?"

@@ -44,6 +44,11 @@ type View struct {
 	matches      []report.Step // oldest first
 	stalls       []report.Stall
 	neverStalled bool
+
+	// These come only from a server. The ledgers are those with the query's request id, oldest first.
+	ledgers []report.Ledger
+	earlier []report.Stall
+	now     report.Micros
 }
 
 // FindInReports answers a query from the newest report, or the one that it names.
@@ -65,6 +70,10 @@ func FindInReports(stalls []report.Stall, q Query) (*View, error) {
 func (v *View) choose(steps []report.Step, q Query, holder string) error {
 	v.query = q
 	v.matches = slices.DeleteFunc(slices.Clone(steps), func(step report.Step) bool {
+		// Clients choose ids, so the steps from before the newest request with an id are another's.
+		if len(v.ledgers) > 0 && step.Sent < v.ledgers[len(v.ledgers)-1].Arrived {
+			return true
+		}
 		return q.Step > 0 && step.Number != q.Step || q.Request != "" && !step.Serves(q.Request) || q.Slowest > 0 && step.Done == 0
 	})
 	if q.Slowest > 0 {
@@ -76,7 +85,7 @@ func (v *View) choose(steps []report.Step, q Query, holder string) error {
 		v.matches = last(v.matches, q.Last)
 	}
 	switch {
-	case len(v.matches) > 0:
+	case len(v.matches) > 0, len(v.ledgers) > 0 && q.Step == 0:
 	case q.Request != "" && q.Step > 0:
 		return fmt.Errorf("%s has no step %d with the request %q", holder, q.Step, q.Request)
 	case q.Request != "":

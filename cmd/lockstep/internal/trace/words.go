@@ -38,17 +38,7 @@ type drawing string
 
 func (p printer) flush() error { return p.table.Flush() }
 
-func duration(m report.Micros) string {
-	switch m = max(m, 0); {
-	case m < 1000:
-		return fmt.Sprintf("%d µs", m)
-	case m < 999_950:
-		return fmt.Sprintf("%.1f ms", float64(m)/1e3)
-	case m < 120e6:
-		return fmt.Sprintf("%.1f s", float64(m)/1e6)
-	}
-	return (m - m%1e6).Duration().String()
-}
+func duration(m report.Micros) string { return m.Prose() }
 
 func offset(m report.Micros) string {
 	if m < 0 {

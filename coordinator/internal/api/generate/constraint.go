@@ -9,6 +9,8 @@ import (
 	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
 	"github.com/lockstep/lockstep/coordinator/internal/budget"
 	"github.com/lockstep/lockstep/coordinator/internal/grammar"
+	"github.com/lockstep/lockstep/coordinator/internal/ledger"
+	"github.com/lockstep/lockstep/internal/report"
 )
 
 const (
@@ -37,6 +39,9 @@ func (c *compiler) start(r *Request, tools *Tools) (state *grammar.State, isWhol
 	if !hasCalls && r.Format == nil {
 		return nil, false, nil
 	}
+	account := ledger.From(c.ctx)
+	account.Begin(report.Grammar)
+	defer account.End()
 	var answer, calls *grammar.Grammar
 	var owner Field
 	if r.Format != nil {

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/coordinator/internal/budget"
+	"github.com/lockstep/lockstep/coordinator/internal/ledger"
+	"github.com/lockstep/lockstep/internal/report"
 )
 
 const (
@@ -24,6 +26,7 @@ type answer struct {
 	req     *http.Request
 	control *http.ResponseController
 	cores   *budget.Cores
+	ledger  *ledger.Ledger
 	encoder encoder
 
 	// status is zero for a stream of events.
@@ -35,7 +38,7 @@ type answer struct {
 }
 
 func (a *answer) init(w http.ResponseWriter, req *http.Request, cores *budget.Cores) {
-	*a = answer{w: w, req: req, control: http.NewResponseController(w), cores: cores}
+	*a = answer{w: w, req: req, control: http.NewResponseController(w), cores: cores, ledger: ledger.From(req.Context())}
 	a.encoder.init(a.spill)
 }
 
@@ -95,7 +98,9 @@ func (a *answer) flush() error {
 	}
 	err := a.write()
 	if err == nil {
+		a.ledger.Begin(report.SlowClient)
 		err = a.control.Flush()
+		a.ledger.End()
 	}
 	if err == nil && a.req.ProtoMajor > 1 {
 		// HTTP/2 resets a stream at its deadline even if no write is waiting.
@@ -111,6 +116,8 @@ func (a *answer) write() error {
 		a.begin()
 	}
 	defer a.encoder.reset()
+	a.ledger.Begin(report.SlowClient)
+	defer a.ledger.End()
 	for piece := range slices.Chunk(a.encoder.buffer.Bytes(), writeBytes) {
 		_ = a.control.SetWriteDeadline(time.Now().Add(writeTimeout))
 		if _, err := a.w.Write(piece); err != nil {

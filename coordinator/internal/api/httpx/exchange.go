@@ -14,6 +14,7 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 
 	"github.com/lockstep/lockstep/coordinator/internal/budget"
+	"github.com/lockstep/lockstep/internal/report"
 )
 
 // MaxLabelBytes is the longest that a request's id or a tool's name may be.
@@ -85,13 +86,16 @@ func (x *Exchange) SuggestID(id string) {
 
 func (x *Exchange) setID(id string) {
 	x.id = id
+	x.answer.ledger.Name(id)
 	x.Writer.Header().Set(requestIDHeader, id)
 }
 
 // ReadJSON reads the whole body and calls decode on it. The body stays charged until ReleaseBody.
 func (x *Exchange) ReadJSON(decode func(body string) error) error {
 	head := headBytes(x.Request)
+	x.answer.ledger.Begin(report.SlowClient)
 	body, err := readBody(x.Writer, x.Request, x.memory, head)
+	x.answer.ledger.End()
 	if err != nil {
 		return err
 	}

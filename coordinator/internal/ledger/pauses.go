@@ -1,0 +1,43 @@
+package ledger
+
+import (
+	"sync"
+	"time"
+
+	"github.com/lockstep/lockstep/coordinator/internal/stall"
+)
+
+// The step loop turns at least every stall.IdleTick, so a gap of this length means that the process did not run.
+const shortestPause = stall.IdleTick + 2*stall.Tick
+
+// instant is a time, and how long the coordinator had been paused in all by then.
+type instant struct {
+	at     time.Time
+	paused time.Duration
+}
+
+// pauses finds the coordinator's pauses in the gaps between the turns of its loop. It is safe for concurrent use.
+type pauses struct {
+	mu       sync.Mutex
+	lastTurn instant
+}
+
+// read also counts a pause that the loop has not noticed yet, since another goroutine may wake first.
+func (p *pauses) read(now time.Time) instant {
+	p.mu.Lock()
+	last := p.lastTurn
+	p.mu.Unlock()
+	if gap := now.Sub(last.at); gap >= shortestPause && !last.at.IsZero() {
+		return instant{now, last.paused + gap - stall.Tick/2}
+	}
+	return instant{now, last.paused}
+}
+
+// turn is for the loop alone.
+func (p *pauses) turn(now time.Time) instant {
+	turn := p.read(now)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.lastTurn = turn
+	return turn
+}
