@@ -13,8 +13,10 @@ import gguf
 import numpy as np
 import torch
 
-OUTPUT = Path(__file__).resolve().parent.parent / "internal" / "kernel" / "testdata" / "blocks.json"
+OUTPUT = Path(__file__).resolve().parent.parent / "internal" / "engine" / "cpu" / "testdata" / "blocks.json"
 TYPES = ["Q8_0", "Q4_0", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS"]
+CODEBOOK_TYPES = ["IQ3_S", "IQ3_XXS", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ1_S", "IQ1_M"]
+COMPACT_TYPES = ["Q2_K", "Q3_K", "MXFP4", *CODEBOOK_TYPES]
 WEIGHTS = 768
 BLOCK = 32
 E4M3_RUN = 128
@@ -33,10 +35,30 @@ def ggml_row(name: str, random: np.random.Generator) -> dict[str, str]:
     block_weights, block_bytes = gguf.GGML_QUANT_SIZES[kind]
     while True:
         stored = random.integers(0, 256, WEIGHTS // block_weights * block_bytes, dtype=np.uint8)
-        with np.errstate(invalid="ignore"):
+        if name == "MXFP4":
+            stored[: 3 * block_bytes : block_bytes] = [0, 1, 2]  # the first two scales are subnormal
+        with np.errstate(invalid="ignore", over="ignore"):
             values = gguf.dequantize(stored, kind)
         if np.isfinite(values).all():
             return row(stored.tobytes(), values)
+
+
+def codebook(name: str) -> str:
+    """Hash a codebook as signed bytes. An IQ1 weight with the positive delta is a whole number of eighths."""
+    quant = getattr(gguf.quants, name)
+    quant.init_grid()
+    integers = 8 * (quant.grid + quant.delta) if name.startswith("IQ1") else quant.grid
+    return hashlib.sha256(integers.astype(np.int8).tobytes()).hexdigest()
+
+
+def int4_row(random: np.random.Generator, group: int) -> dict[str, str]:
+    """Make blocks with float16 scales of either sign, and with every zero point."""
+    codes = random.integers(0, 16, (WEIGHTS // BLOCK, BLOCK), dtype=np.uint8)
+    scales = random.standard_normal((WEIGHTS // group, 1)).astype(np.float16).astype("<f4").repeat(group // BLOCK, 0)
+    zeros = (15 - np.arange(WEIGHTS // group, dtype="<u4") % 16)[:, None].repeat(group // BLOCK, 0)
+    heads = (scales.view("<u4") | zeros).view(np.uint8)
+    values = (codes.astype(np.float32) - zeros.astype(np.float32)) * scales
+    return row(np.hstack([heads, codes[:, ::2] | codes[:, 1::2] << 4]).tobytes(), values)
 
 
 def e4m3_row(random: np.random.Generator) -> dict[str, str]:
@@ -62,8 +84,11 @@ def e4m3_rounding() -> dict[str, str]:
 def main() -> None:
     random = np.random.default_rng(1)
     rows = {name: ggml_row(name, random) for name in TYPES} | {"F8_E4M3": e4m3_row(random)}
-    OUTPUT.parent.mkdir(exist_ok=True)
-    OUTPUT.write_text(json.dumps({"Weights": WEIGHTS, "Rows": rows, "Rounding": e4m3_rounding()}, indent=1) + "\n")
+    rows |= {name: ggml_row(name, random) for name in COMPACT_TYPES}
+    rows |= {f"INT4_G{group}": int4_row(random, group) for group in (32, 128)}
+    codebooks = {name: codebook(name) for name in CODEBOOK_TYPES}
+    reference = {"Weights": WEIGHTS, "Rows": rows, "Codebooks": codebooks, "Rounding": e4m3_rounding()}
+    OUTPUT.write_text(json.dumps(reference, indent=1) + "\n")
 
 
 if __name__ == "__main__":

@@ -29,7 +29,15 @@ ROOT = Path(__file__).resolve().parent.parent
 TESTDATA = ROOT / "e2e" / "accuracy" / "testdata"
 FORMAT_VERSION = 1
 TYPES = "F32 F16 BF16 Q8_0 Q5_1 Q5_0 Q4_0 IQ4_NL Q6_K Q5_K Q4_K IQ4_XS".split()
+TYPES += "Q3_K Q2_K MXFP4 IQ3_S IQ3_XXS IQ2_S IQ2_XS IQ2_XXS IQ1_M IQ1_S".split()
+# llama-quantize makes these only with an importance matrix.
+WEIGHED_TYPES = {"IQ3_XXS", "IQ2_S", "IQ2_XS", "IQ2_XXS", "IQ1_M", "IQ1_S"}
 SUPERBLOCK = 256
+# The matrices with rows of 256 take the types that need those.
+MIXED_FIXTURES = {
+    "types": "Q4_K  Q6_K Q5_K IQ4_XS Q5_0 Q5_1 IQ4_NL F32  Q4_K Q8_0 Q4_0 Q5_1 BF16 Q6_K F16",
+    "compact": "Q3_K  IQ3_S IQ3_XXS Q2_K MXFP4 IQ2_XXS IQ2_XS MXFP4  IQ2_S IQ1_S IQ3_S MXFP4 IQ1_M Q2_K MXFP4",
+}
 Shapes = dict[str, tuple[int, ...]]
 
 
@@ -114,6 +122,19 @@ def pad_llama(source: Path, target: Path) -> None:
     write(target, keys | decoder_keys("llama", sizes), tensors)
 
 
+def even_importance(model: Path, folder: Path) -> str:
+    """Write an importance matrix that weighs all of a model's inputs alike, and give its path."""
+    path, tensors = folder / "importance.gguf", {}
+    for tensor in gguf.GGUFReader(model).tensors:
+        if len(tensor.shape) > 1:
+            experts = int(np.prod(tensor.shape[2:]))
+            tensors[f"{tensor.name}.in_sum2"] = np.ones((experts, int(tensor.shape[0])), np.float32)
+            tensors[f"{tensor.name}.counts"] = np.ones((experts, 1), np.float32)
+    keys = {"imatrix.datasets": ["none"], "imatrix.chunk_count": 1, "imatrix.chunk_size": 1}
+    write(path, {"general.architecture": "imatrix", "general.type": "imatrix"} | keys, tensors)
+    return str(path)
+
+
 def compare_real(binaries: Path, model: Path, work: Path, types: list[str], float_head: bool) -> int:
     prompts = json.loads((TESTDATA / "prompts.json").read_text(encoding="utf-8"))
     text = "\n\n".join([*(p["text"] for p in prompts if "text" in p), (ROOT / "LICENSE").read_text()[:4000]])
@@ -128,8 +149,10 @@ def compare_real(binaries: Path, model: Path, work: Path, types: list[str], floa
             if not source.exists():
                 pad_llama(model, source)
         head = "F16" if float_head else dtype
-        flags = ["--pure", "--token-embedding-type", head, "--output-tensor-type", head]
-        run(binaries / "llama-quantize", *flags, source, path, dtype)
+        flags = ["--token-embedding-type", head, "--output-tensor-type", head, "--tensor-type", f"^blk={dtype}"]
+        if dtype in WEIGHED_TYPES:
+            flags += ["--imatrix", even_importance(source, work)]
+        run(binaries / "llama-quantize", *flags, source, path, dtype if dtype in ("F32", "F16", "BF16") else "Q8_0")
         write_notes(binaries, path, text, context=512, chunks=4, widen=superblocks)
     environment = os.environ | {"LOCKSTEP_TEST_GGUF": os.pathsep.join(str(path) for path in paths)}
     command = ["go", "test", "-count=1", "-v", "-run", "TestRealGGUF", "./e2e/accuracy"]
@@ -182,6 +205,16 @@ def random_model(path: Path, architecture: str, sizes: Keys, divisors: bool) -> 
     write(path, decoder_keys(architecture, sizes) | vocabulary, tensors)
 
 
+def mixed_flags(types: str) -> list[str]:
+    """Give llama-quantize's flags for the type of the embedding, and then those of each layer's matrices."""
+    embedding, *matrices = types.split()
+    names = "attn_q attn_k attn_v attn_output ffn_gate ffn_up ffn_down".split()
+    flags = ["--token-embedding-type", embedding]
+    for n, dtype in enumerate(matrices):
+        flags += ["--tensor-type", f"blk.{n // len(names)}.{names[n % len(names)]}={dtype}"]
+    return flags
+
+
 def write_fixtures(binaries: Path) -> None:
     small = llama_sizes(layers=2, hidden=32, mlp=32, heads=4, kv_heads=2, head=16)
     yarn = {"rope.scaling.type": "yarn", "rope.scaling.factor": 4.0, "rope.scaling.original_context_length": 64}
@@ -189,6 +222,7 @@ def write_fixtures(binaries: Path) -> None:
     gpt2 = llama_sizes(1, 32, 64, 2, 2, 16) | {"attention.layer_norm_epsilon": 1e-5, "context_length": 64}
     models = {
         "types": ("llama", llama_sizes(layers=2, hidden=SUPERBLOCK, mlp=32, heads=2, kv_heads=1, head=32)),
+        "compact": ("llama", llama_sizes(layers=2, hidden=SUPERBLOCK, mlp=32, heads=2, kv_heads=1, head=32)),
         "llama": ("llama", small),
         "mixtral": ("llama", small | experts),
         "qwen2": ("qwen2", llama_sizes(2, 32, 32, 2, 1, 16) | yarn),
@@ -196,20 +230,17 @@ def write_fixtures(binaries: Path) -> None:
         "qwen3moe": ("qwen3moe", small | experts | {"expert_feed_forward_length": 32}),
         "gpt2": ("gpt2", gpt2),
     }
-    # The matrices with rows of 256 take the types that need those.
-    layers = "attn_q=Q6_K attn_k=Q5_K attn_v=IQ4_XS attn_output=Q5_0 ffn_gate=Q5_1 ffn_up=IQ4_NL ffn_down=F32"
-    layers += " attn_q=Q4_K attn_k=Q8_0 attn_v=Q4_0 attn_output=Q5_1 ffn_gate=BF16 ffn_up=Q6_K ffn_down=F16"
-    mixed = [f"--tensor-type blk.{n // 7}.{choice}" for n, choice in enumerate(layers.split())]
     text, folder = (ROOT / "LICENSE").read_text()[500:700], TESTDATA / "gguf"
     folder.mkdir(exist_ok=True)
     for name, (architecture, sizes) in models.items():
         path = folder / f"{name}.gguf"
-        flags, recipe = (
-            (" ".join([*mixed, "--token-embedding-type Q4_K"]).split(), "Q8_0") if name == "types" else ([], "F16")
-        )
         with tempfile.TemporaryDirectory() as scratch:
-            random_model(Path(scratch, "f32.gguf"), architecture, sizes, divisors=name == "llama")
-            run(binaries / "llama-quantize", *flags, Path(scratch, "f32.gguf"), path, recipe, 1)
+            source = Path(scratch, "f32.gguf")
+            random_model(source, architecture, sizes, divisors=name == "llama")
+            flags = mixed_flags(MIXED_FIXTURES[name]) if name in MIXED_FIXTURES else []
+            if name == "compact":
+                flags += ["--imatrix", even_importance(source, Path(scratch))]
+            run(binaries / "llama-quantize", *flags, source, path, "Q8_0" if flags else "F16", 1)
         write_notes(binaries, path, text, context=64, chunks=2)
 
 

@@ -43,8 +43,8 @@ func TestSmallGGUFsMatchLlamaCpp(t *testing.T) {
 			if d.mean > tolerance {
 				t.Errorf("the mean difference is over %v", tolerance)
 			}
-			if types := config.StoredTypes(); name == "types" && len(types) != len(arch.DTypes())-1 {
-				t.Errorf("the file has only %v, not every type but fp8", types)
+			if types := config.StoredTypes(); name == "types" && len(types) != 12 {
+				t.Errorf("the file has only %v, not every type that is not compact", types)
 			}
 		})
 	}

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
-	"slices"
 	"testing"
 
 	"github.com/lockstep/lockstep/e2e/internal/rig"
@@ -39,7 +38,7 @@ func chat(t *testing.T, s *rig.Server) (answer chatAnswer) {
 
 // Each rank's share of the heads and of the MLP ends inside a block of 256. The model also drafts for itself.
 func TestAGGUFOfMixedTypesHasOneAnswer(t *testing.T) {
-	types := slices.DeleteFunc(arch.DTypes(), func(t arch.DType) bool { return t == arch.F8_E4M3 })
+	types := arch.GGMLTypes()
 	shape := modeltest.Shape{Layers: 4, Heads: 8, KVHeads: 2, Hidden: 256, MLP: 768, Untied: true}
 	parts := gguf.Parts(modeltest.TinyGGUF(t, shape, modeltest.GGUF{Types: types, Parts: 2, Edit: func(f *modeltest.GGUFFile) {
 		f.Keys["tokenizer.chat_template"] = "{{ bos_token + messages[0].content + eos_token }}"

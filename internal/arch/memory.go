@@ -2,12 +2,15 @@ package arch
 
 import "github.com/lockstep/lockstep/internal/layout"
 
-// heldBlocks gives the bytes that one block of a row takes in memory. In some types, a run of blocks also shares
+// heldBlocks gives the bits that one block of a row takes in memory. In some types, a run of blocks also shares
 // some bytes of scales.
-var heldBlocks = map[DType]struct{ bytes, run, sharedBytes int }{
-	F32: {bytes: 128}, F16: {bytes: 64}, BF16: {bytes: 64}, FP8: {bytes: 33},
-	Q8_0: {bytes: 34}, Q4_0: {bytes: 18}, Q5_0: {bytes: 22}, Q5_1: {bytes: 24}, IQ4_NL: {bytes: 18},
-	Q4_K: {18, 8, 4}, Q5_K: {22, 8, 4}, Q6_K: {26, 8, 2}, IQ4_XS: {17, 8, 2}, F8_E4M3: {32, E4M3Run / Block, 4},
+var heldBlocks = map[DType]struct{ bits, run, sharedBytes int }{
+	F32: {bits: 1024}, F16: {bits: 512}, BF16: {bits: 512}, FP8: {bits: 264},
+	Q8_0: {bits: 272}, Q4_0: {bits: 144}, Q5_0: {bits: 176}, Q5_1: {bits: 192}, IQ4_NL: {bits: 144}, MXFP4: {bits: 136},
+	Q2_K: {80, 8, 4}, Q3_K: {108, 8, 2}, Q4_K: {144, 8, 4}, Q5_K: {176, 8, 4}, Q6_K: {208, 8, 2},
+	IQ4_XS: {136, 8, 2}, IQ3_S: {108, 8, 2}, IQ3_XXS: {96, 8, 2},
+	IQ2_XXS: {64, 8, 2}, IQ2_XS: {72, 8, 2}, IQ2_S: {80, 8, 2}, IQ1_S: {48, 8, 2}, IQ1_M: {56, 8, 2},
+	F8_E4M3: {256, E4M3Run / Block, 4}, INT4_G32: {128, 1, 4}, INT4_G128: {128, Int4Run / Block, 4},
 }
 
 // MatrixBytes is the most memory that a device takes for some rows of a run of a tensor's columns.
@@ -16,7 +19,7 @@ func MatrixBytes(dtype DType, rows int, cols layout.Span) int64 {
 	const streams, cacheLine = 4, 64
 	held := heldBlocks[dtype]
 	rowBlocks := blocks(cols.Len())
-	streamBytes := ceilDiv(blocks(rows)*rowBlocks, streams) * Block * held.bytes
+	streamBytes := ceilDiv(blocks(rows)*rowBlocks, streams) * Block * held.bits / 8
 	bytes := streams * ceilDiv(streamBytes, cacheLine) * cacheLine
 	if held.run > 0 && rowBlocks > 0 {
 		runs := ceilDiv(cols.From/Block%held.run+rowBlocks, held.run)

@@ -30,14 +30,16 @@ type scratch struct {
 	halves          [MaxHeadDim]uint16
 	tile            tile
 	segment         segment
-	pass            *pass // The pass is allocated apart, so that it starts on a cache line too.
+	// These are allocated apart, so that they start on cache lines too.
+	pass     *pass
+	expander *expander
 }
 
 // NewDevice makes a device that computes on the pool's threads.
 func NewDevice(pool *Pool) *Device {
 	threads := make([]*scratch, pool.Threads())
 	for i := range threads {
-		threads[i] = &scratch{pass: new(pass)}
+		threads[i] = &scratch{pass: new(pass), expander: new(expander)}
 	}
 	products := newLinear(pool, threads)
 	return &Device{

@@ -5,6 +5,7 @@ import (
 	"unsafe"
 
 	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/engine/cpu/compact"
 )
 
 // Block is the number of inputs that share a scale, and the number of rows in a panel.
@@ -17,7 +18,7 @@ func Padded(n int) int { return (n + Block - 1) &^ (Block - 1) }
 // Form is a way to hold weights. All but FP8 are also types in which weights are stored, and hold those exactly.
 type Form uint8
 
-// The forms. Those from Q8 to IQ4XS are GGML's.
+// The forms. Those from Q8 to IQ1M are GGML's, and those from Q2K to Int4G128 are compact.
 const (
 	F32 Form = iota
 	F16
@@ -31,6 +32,18 @@ const (
 	Q6K
 	IQ4
 	IQ4XS
+	Q2K
+	Q3K
+	MXFP4
+	IQ3S
+	IQ3XXS
+	IQ2XXS
+	IQ2XS
+	IQ2S
+	IQ1S
+	IQ1M
+	Int4G32
+	Int4G128
 	// E4M3 is stored as blocks of a float32 scale and 32 e4m3fn values. Those of an E4M3Run must have the same scale.
 	E4M3
 	// FP8 is e4m3fn values with a power of two for each block.
@@ -49,6 +62,7 @@ const superblock = 8
 //
 //	F32, F16  32 lines of one value
 //	BF16      16 lines of two values
+//	compact   as package compact describes
 //	others    lines of scales, lines of one-byte factors, then the codes as cell.go describes
 //
 // Scales that several blocks share are not in the squares, but in headers at the start of the panel.
@@ -60,6 +74,9 @@ type form struct {
 	// pack rounds a row's block into a square of a float form, and unpack reads it back.
 	pack   func(square []byte, row int, x *[Block]float32)
 	unpack func(x *[Block]float32, square []byte, row int)
+
+	// compact is set for a form whose squares are expanded before they are multiplied. It has no bits or factors.
+	compact *compact.Format
 
 	// The other forms hold cells.
 	bits    int   // of a code
@@ -98,9 +115,29 @@ var forms = withSizes([formCount]form{
 	Q6K:   {name: "Q6_K", bits: 6, offset: 32, scales: 1, factors: 2, shared: superblock, storedBytes: 210, parse: parseQ6K},
 	IQ4XS: {name: "IQ4_XS", bits: 4, offset: 128, scales: 1, factors: 1, shared: superblock, levels: true, storedBytes: 136, parse: parseIQ4XS},
 
+	Q2K:      compactForm(arch.Q2_K, compact.Q2K),
+	Q3K:      compactForm(arch.Q3_K, compact.Q3K),
+	MXFP4:    compactForm(arch.MXFP4, compact.MXFP4),
+	IQ3S:     compactForm(arch.IQ3_S, compact.IQ3S),
+	IQ3XXS:   compactForm(arch.IQ3_XXS, compact.IQ3XXS),
+	IQ2XXS:   compactForm(arch.IQ2_XXS, compact.IQ2XXS),
+	IQ2XS:    compactForm(arch.IQ2_XS, compact.IQ2XS),
+	IQ2S:     compactForm(arch.IQ2_S, compact.IQ2S),
+	IQ1S:     compactForm(arch.IQ1_S, compact.IQ1S),
+	IQ1M:     compactForm(arch.IQ1_M, compact.IQ1M),
+	Int4G32:  compactForm(arch.INT4_G32, compact.Int4(1)),
+	Int4G128: compactForm(arch.INT4_G128, compact.Int4(arch.Int4Run/Block)),
+
 	E4M3: {name: "F8_E4M3", bits: 8, scales: 2, shared: E4M3Run / Block, e4m3: true, storedBytes: 36, parse: parseE4M3},
 	FP8:  {name: "FP8", bits: 8, factors: 1, e4m3: true, round: roundFP8},
 })
+
+func compactForm(dtype arch.DType, format *compact.Format) form {
+	return form{
+		name: string(dtype), compact: format, squareBytes: format.SquareBytes(), offset: wideOffsets[format.Wide],
+		scales: format.Scales, shared: format.Shared, storedBlocks: dtype.BlockWeights() / Block, storedBytes: dtype.BlockBytes(),
+	}
+}
 
 func withSizes(list [formCount]form) [formCount]form {
 	for i := range list {
@@ -125,7 +162,10 @@ func (f *form) factorsAt() int {
 }
 
 // integer reports whether the form's products are of integers, and so need quantized activations.
-func (f *form) integer() bool { return f.bits > 0 && !f.e4m3 }
+func (f *form) integer() bool { return f.bits > 0 && !f.e4m3 || f.compact != nil }
+
+// bounded reports whether the activations are quantized by their boundedMagnitude.
+func (f *form) bounded() bool { return f.levels || f.compact != nil && f.compact.Wide != compact.Small }
 
 // FormOf is the form that holds a type, which must be FP8 or one of arch.DTypes.
 func FormOf(dtype arch.DType) Form {

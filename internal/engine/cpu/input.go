@@ -53,7 +53,7 @@ func (in *Input) arrange(v *View, tokens int) int {
 	switch f := &forms[in.form]; {
 	case own != nil:
 		in.encoding = *own
-	case f.levels:
+	case f.bounded():
 		in.encoding = encoding{recordBytes, active.quantizeBounded}
 	case f.integer():
 		in.encoding = encoding{recordBytes, active.quantize}
@@ -115,7 +115,7 @@ func quantizeBy(magnitude func(*[Block]float32) float32, dst []byte, stride int,
 // octetShare keeps the magnitudes of eight rounded values within 255: 127/octetShare + 8/2 is less.
 const octetShare = 65.0 / 128
 
-// boundedMagnitude is large enough that products with iq4Levels can be summed in 16 bits, which AVX2 does half again as fast.
+// boundedMagnitude is large enough that products with any signed bytes can be summed in 16 bits, which AVX2 does half again as fast.
 // No two neighbours' sum rounds to over 128, and no octet's magnitudes sum to over 255. An octet
 // is the first two, or the last two, of each four values in half a block.
 func boundedMagnitude(x *[Block]float32) float32 {

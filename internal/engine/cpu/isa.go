@@ -49,7 +49,7 @@ type isa struct {
 // packer rounds those blocks of a row that are in one plane into squares that are stride bytes apart.
 type packer func(squares []byte, stride, row int, x []float32)
 
-// products is an instruction set's kernels for one form. All but multiply can be nil.
+// products is an instruction set's kernels for one form. It has either multiply, or expand and multiplyWide.
 type products struct {
 	multiply   func(*tile)
 	tileTokens int // the most that multiply takes
@@ -58,6 +58,8 @@ type products struct {
 	passTokens int
 	// The two may want records of their own.
 	tileEncoding, passEncoding *encoding
+
+	expand, multiplyWide func(*expansion)
 }
 
 func generic() *isa {
@@ -78,7 +80,7 @@ func oneSweep(*form, int) int { return 1 }
 // completed gives the Go kernel to each form that has no other.
 func (set *isa) completed() *isa {
 	for form := range formCount {
-		if set.products[form].multiply == nil {
+		if kernels := &set.products[form]; kernels.multiply == nil && kernels.expand == nil {
 			set.products[form] = products{multiply: multiplyGo, tileTokens: maxTileTokens}
 		}
 	}

@@ -2,7 +2,11 @@
 
 package cpu
 
-import "golang.org/x/sys/cpu"
+import (
+	"golang.org/x/sys/cpu"
+
+	"github.com/lockstep/lockstep/internal/engine/cpu/compact"
+)
 
 func accelerated() []*isa {
 	set := &isa{
@@ -25,8 +29,23 @@ func accelerated() []*isa {
 			set.products[form] = products{multiply: multiply, tileTokens: 6}
 		}
 	}
+	if cpu.ARM64.HasASIMDDP {
+		set.withExpanders(expandersNEON, wideNEON)
+	}
 	return []*isa{set.completed()}
 }
+
+var (
+	expandersNEON = [formCount]func(*expansion){
+		Q2K: expandQ2KNEON, Q3K: expandQ3KNEON, MXFP4: expandMXFP4NEON, Int4G32: expandInt4NEON, Int4G128: expandInt4NEON,
+		IQ3S: expandIQ3SNEON, IQ3XXS: expandIQ3XXSNEON, IQ2XXS: expandIQ2XXSNEON, IQ2XS: expandIQ2XSNEON,
+		IQ2S: expandIQ2SNEON, IQ1S: expandIQ1SNEON, IQ1M: expandIQ1MNEON,
+	}
+	wideNEON = [compact.WideCount]func(*expansion){
+		compact.Small: multiplyWideLargeNEON, compact.Large: multiplyWideLargeNEON,
+		compact.Halved: multiplyWideHalvedNEON, compact.Minimums: multiplyWideMinimumsNEON,
+	}
+)
 
 func findNEON(x []float32, floor float32) int {
 	turn := findTurnNEON(x, floor)

@@ -84,6 +84,36 @@ func multiplyE4M3AVX2(p *tile)
 
 func multiplyFP8AVX2(p *tile)
 
+func expandQ2KAVX2(p *expansion)
+
+func expandQ3KAVX2(p *expansion)
+
+func expandMXFP4AVX2(p *expansion)
+
+func expandInt4AVX2(p *expansion)
+
+func expandIQ3SAVX2(p *expansion)
+
+func expandIQ3XXSAVX2(p *expansion)
+
+func expandIQ2XXSAVX2(p *expansion)
+
+func expandIQ2XSAVX2(p *expansion)
+
+func expandIQ2SAVX2(p *expansion)
+
+func expandIQ1SAVX2(p *expansion)
+
+func expandIQ1MAVX2(p *expansion)
+
+func multiplyWideSmallAVX2(p *expansion)
+
+func multiplyWideLargeAVX2(p *expansion)
+
+func multiplyWideHalvedAVX2(p *expansion)
+
+func multiplyWideMinimumsAVX2(p *expansion)
+
 func scoreAVX2(p *segment)
 
 func mixAVX2(p *segment)
@@ -155,6 +185,34 @@ func multiplyIQ4XSAVX512(p *tile)
 func multiplyE4M3AVX512(p *tile)
 
 func multiplyFP8AVX512(p *tile)
+
+func expandQ2KAVX512(p *expansion)
+
+func expandQ3KAVX512(p *expansion)
+
+func expandMXFP4AVX512(p *expansion)
+
+func expandInt4AVX512(p *expansion)
+
+func expandIQ3SAVX512(p *expansion)
+
+func expandIQ3XXSAVX512(p *expansion)
+
+func expandIQ2XXSAVX512(p *expansion)
+
+func expandIQ2XSAVX512(p *expansion)
+
+func expandIQ2SAVX512(p *expansion)
+
+func expandIQ1SAVX512(p *expansion)
+
+func expandIQ1MAVX512(p *expansion)
+
+func multiplyWideLargeAVX512(p *expansion)
+
+func multiplyWideHalvedAVX512(p *expansion)
+
+func multiplyWideMinimumsAVX512(p *expansion)
 
 func scoreAVX512(p *segment)
 

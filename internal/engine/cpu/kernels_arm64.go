@@ -70,6 +70,34 @@ func multiplyE4M3NEON(p *tile)
 
 func multiplyFP8NEON(p *tile)
 
+func expandQ2KNEON(p *expansion)
+
+func expandQ3KNEON(p *expansion)
+
+func expandMXFP4NEON(p *expansion)
+
+func expandInt4NEON(p *expansion)
+
+func expandIQ3SNEON(p *expansion)
+
+func expandIQ3XXSNEON(p *expansion)
+
+func expandIQ2XXSNEON(p *expansion)
+
+func expandIQ2XSNEON(p *expansion)
+
+func expandIQ2SNEON(p *expansion)
+
+func expandIQ1SNEON(p *expansion)
+
+func expandIQ1MNEON(p *expansion)
+
+func multiplyWideLargeNEON(p *expansion)
+
+func multiplyWideHalvedNEON(p *expansion)
+
+func multiplyWideMinimumsNEON(p *expansion)
+
 func scoreNEON(p *segment)
 
 func mixNEON(p *segment)

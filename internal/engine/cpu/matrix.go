@@ -4,6 +4,7 @@ import (
 	"math/bits"
 
 	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/engine/cpu/compact"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
@@ -72,7 +73,7 @@ func (a *Arena) Shard(form Form, rows int, cols layout.Span) *Matrix {
 func (a *Arena) place(m Matrix, rows int) *Matrix {
 	m.headers = a.take(int64(Padded(rows) / Block * m.headerBytes))
 	m.data = a.take(int64(planes * m.planeBytes))
-	if active.inOrder {
+	if active.inOrder || forms[m.form].compact != nil {
 		m.planeBytes, m.turnBytes = m.turnBytes, planes*m.turnBytes
 	}
 	return &m
@@ -131,18 +132,25 @@ func (m *Matrix) SetRow(row int, x []float32) {
 }
 
 // SetStored sets a row, without loss, from the whole stored blocks that cover the matrix's columns.
-// The form is one from Q8 to E4M3. Different rows may be set at once.
+// The form is one from Q8 to E4M3. Different rows may be set at once, and each only once.
 func (m *Matrix) SetStored(row int, data []byte) {
 	f, panel := &forms[m.form], row/Block
 	var c cell
+	var packed compact.Cell
 	skipped, shift := m.phase%f.storedBlocks, bits.TrailingZeros(uint(f.storedBlocks))
 	for i := range m.blocks {
 		block := skipped + i
 		if m.sources != nil {
 			block = m.sources[i]
 		}
-		f.parse(&c, data[block>>shift*f.storedBytes:], block&(f.storedBlocks-1))
+		stored, within := data[block>>shift*f.storedBytes:], block&(f.storedBlocks-1)
 		square, scales := m.at(panel, i)
+		if f.compact != nil {
+			f.compact.Read(&packed, stored, within)
+			f.compact.Put(square, scales, row%Block, &packed)
+			continue
+		}
+		f.parse(&c, stored, within)
 		f.put(square, scales, row%Block, &c)
 	}
 }
@@ -156,13 +164,18 @@ func (m *Matrix) Row(dst []float32, row int) {
 	for i := range m.blocks {
 		x := (*[Block]float32)(dst[i*Block:])
 		square, scales := m.at(panel, i)
-		if f.unpack != nil {
+		switch {
+		case f.unpack != nil:
 			f.unpack(x, square, row%Block)
-			continue
+		case f.compact != nil:
+			var c compact.Cell
+			f.compact.Get(&c, square, scales, row%Block)
+			f.compact.Dequantize(x, &c)
+		default:
+			var c cell
+			f.get(&c, square, scales, row%Block)
+			f.dequantize(x, &c)
 		}
-		var c cell
-		f.get(&c, square, scales, row%Block)
-		f.dequantize(x, &c)
 	}
 }
 

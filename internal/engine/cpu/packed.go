@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/engine/cpu/compact"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
@@ -25,6 +26,10 @@ type Packing struct {
 	SquareBytes, Bits, Offset       int
 	Scales, Factors, SharedBlocks   int
 	HasMinimum, HasLevels, IsHalved bool
+	// IsBounded is set if the inputs are quantized by their bounded magnitude.
+	IsBounded bool
+	// Compact is nil unless the type is one of that package's.
+	Compact *compact.Format
 }
 
 // PackingOf describes the form that holds a type.
@@ -34,8 +39,11 @@ func PackingOf(dtype arch.DType) Packing {
 	p := Packing{
 		Kind: IntegerKind, SquareBytes: f.squareBytes, Bits: f.bits, Offset: int(f.offset), Scales: f.scales, Factors: f.factors,
 		SharedBlocks: f.shared, HasMinimum: f.minimum, HasLevels: f.levels, IsHalved: f.halved(),
+		IsBounded: f.bounded(), Compact: f.compact,
 	}
 	switch {
+	case f.compact != nil:
+		p.IsHalved = f.compact.HasHalfFactors
 	case f.e4m3:
 		p.Kind = E4M3Kind
 	case !f.integer():

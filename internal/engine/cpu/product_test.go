@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/lockstep/lockstep/internal/engine/cpu/compact"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
@@ -75,6 +76,9 @@ func edges(width int) (rows [][]float32) {
 // matrix has random weights. Its last rows have only the least and the greatest code, in every pattern of four.
 func (r random) matrix(t testing.TB, form Form, rows int, cols layout.Span) *Matrix {
 	f := &forms[form]
+	if f.compact != nil {
+		return r.compactMatrix(t, form, rows, cols)
+	}
 	if f.bits == 0 {
 		return newMatrix(t, form, r.rows(rows, cols.Len()))
 	}
@@ -87,6 +91,37 @@ func (r random) matrix(t testing.TB, form Form, rows int, cols layout.Span) *Mat
 			}
 			square, scales := m.at(row/Block, block)
 			f.put(square, scales, row%Block, &c)
+		}
+	}
+	return m
+}
+
+// compactMatrix has random bits. In its last rows each unit and each nibble has all of its bits set, or none.
+func (r random) compactMatrix(t testing.TB, form Form, rows int, cols layout.Span) *Matrix {
+	f, m := forms[form].compact, fencedArena(t, ShardBytes(form, rows, cols)).Shard(form, rows, cols)
+	for row := range rows {
+		draw := r.Uint32
+		if rows-row <= 16 {
+			draw = func() uint32 { return -(r.Uint32() & 1) }
+		}
+		for block := range m.blocks {
+			var c compact.Cell
+			for i := range c.Units {
+				c.Units[i] = draw()
+			}
+			for i := range c.Nibbles {
+				c.Nibbles[i] = uint8(draw())
+			}
+			scales := r.values(2)
+			c.Scales = [2]uint16{toHalf(scales[0] / 256), toHalf(scales[1] / 256)}
+			if f.Family == compact.MXFP4Family {
+				c.Nibbles[1] = uint8(7 * min(row%Block, 1)) // The first row's scales go down to the subnormal ones.
+			}
+			if f.Family == compact.Int4Family {
+				c.Scales = [2]uint16{uint16(draw()), uint16(toBF16(scales[1] / 256))}
+			}
+			square, header := m.at(row/Block, block)
+			f.Put(square, header, row%Block, &c)
 		}
 	}
 	return m
@@ -145,6 +180,26 @@ func TestProductsHaveTheSameBitsForAnyNumberOfTokens(t *testing.T) {
 			}
 		})
 	})
+}
+
+func TestCompactRowsLongerThanOneExpansionHaveTheSameBits(t *testing.T) {
+	const blocks = 3*wideSquares + 5
+	random := newRandom(7)
+	tokens := random.rows(wideTokens+1, blocks*Block)
+	cuts := []int{0, 3, wideSquares, wideSquares + 1, 2*wideSquares + 7, blocks - 1, blocks}
+	for form := Q2K; form <= Int4G128; form++ {
+		whole := random.matrix(t, form, 2*Block, layout.Span{From: 3, To: 3 + blocks}.Times(Block)).Rows(layout.Span{To: 2 * Block})
+		sliced := whole.Sliced([]layout.Span{{To: 1}, {From: 1, To: 6}}, func(slice int) int { return cuts[slice] * Block })
+		var want []float32
+		forEachISA(t, func(t *testing.T) {
+			d := NewDevice(newPool(t, 1))
+			got := slices.Concat(multiply(t, d, whole, tokens), multiply(t, d, sliced, tokens))
+			if want == nil {
+				want = got
+			}
+			wantSameBits(t, forms[form].name, got, want)
+		})
+	}
 }
 
 // distance is how far a product is from the exact one, as a part of its size.

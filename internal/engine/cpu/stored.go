@@ -1,5 +1,7 @@
 package cpu
 
+import "github.com/lockstep/lockstep/internal/engine/cpu/compact"
+
 // Widen converts len(dst) stored values to float32. Unless they are F32, F16 or BF16, they are whole blocks of 32,
 // from the start of a stored block.
 func Widen(dst []float32, stored Form, data []byte) {
@@ -16,9 +18,16 @@ func Widen(dst []float32, stored Form, data []byte) {
 	default:
 		f := &forms[stored]
 		var c cell
+		var packed compact.Cell
 		for i := range ceilDiv(len(dst), Block) {
-			f.parse(&c, data[i/f.storedBlocks*f.storedBytes:], i%f.storedBlocks)
-			f.dequantize((*[Block]float32)(dst[i*Block:]), &c)
+			x, block := (*[Block]float32)(dst[i*Block:]), data[i/f.storedBlocks*f.storedBytes:]
+			if f.compact != nil {
+				f.compact.Read(&packed, block, i%f.storedBlocks)
+				f.compact.Dequantize(x, &packed)
+				continue
+			}
+			f.parse(&c, block, i%f.storedBlocks)
+			f.dequantize(x, &c)
 		}
 	}
 }

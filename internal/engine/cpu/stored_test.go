@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -20,7 +21,8 @@ type blockReference struct {
 		Stored []byte
 		SHA256 string // of the dequantized weights
 	}
-	Rounding struct{ Floats, Codes []byte }
+	Codebooks map[string]string // has the SHA-256 of each codebook's integers
+	Rounding  struct{ Floats, Codes []byte }
 }
 
 func readBlockReference(t testing.TB) (r blockReference) {
@@ -60,14 +62,25 @@ func TestStoredBlocksAreHeldExactlyWhereverTheyAreCut(t *testing.T) {
 	}
 }
 
+func TestEveryEntryOfACodebookIsThatOfTheGGUFPackage(t *testing.T) {
+	for name, want := range readBlockReference(t).Codebooks {
+		integers := forms[FormOf(arch.DType(name))].compact.Coding.Tables().Integers
+		if got := fmt.Sprintf("%x", sha256.Sum256(cast[byte](integers))); got != want {
+			t.Errorf("the codebook of %s hashes to %s, want %s", name, got, want)
+		}
+	}
+}
+
 func TestFormsTakeAboutTheSizeOfTheirFiles(t *testing.T) {
 	const rows, cols = 64, 2048
 	for form := Q8; form < formCount; form++ {
 		f, file := &forms[form], rows*cols
+		// IQ1_M's factors of three bits are held in four.
+		limit := cmp.Or(map[Form]float64{IQ1M: 1.036}[form], 1.032)
 		if !f.e4m3 {
 			file = rows * cols / Block / f.storedBlocks * f.storedBytes
 		}
-		if ratio := float64(MatrixBytes(form, rows, cols)) / float64(file); ratio > 1.032 {
+		if ratio := float64(MatrixBytes(form, rows, cols)) / float64(file); ratio > limit {
 			t.Errorf("%s takes %.3f times the size of its file", f.name, ratio)
 		}
 	}
@@ -127,7 +140,7 @@ func BenchmarkLoad(b *testing.B) {
 				})
 			})
 		}
-		if stored := slices.Repeat(r.Rows[f.name].Stored, ceilDiv(cols, r.Weights)); f.parse != nil {
+		if stored := slices.Repeat(r.Rows[f.name].Stored, ceilDiv(cols, r.Weights)); f.storedBytes > 0 {
 			load("stored", func(row int) { m.SetStored(row, stored) })
 		}
 		if f.pack != nil || f.round != nil {

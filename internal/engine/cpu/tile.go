@@ -44,6 +44,8 @@ func multiplyGo(t *tile) {
 		for range l.blocks {
 			square, scales := t.matrix.at(t.panel, t.block+block)
 			switch records := t.input[block*t.inputStride:]; {
+			case f.compact != nil:
+				accumulateCompact(f.compact, sums, square, scales, cast[record](records))
 			case f.integer():
 				f.accumulateIntegers(sums, square, scales, cast[record](records))
 			case f.e4m3:

@@ -43,7 +43,8 @@ func configs() map[string]arch.Config {
 			Layers: 4, Hidden: 64, Heads: 4, KVHeads: 2, HeadDim: 16, MLP: 96, Vocab: 100, Context: 2048, DType: arch.BF16,
 			NormEpsilon: 1e-6, GatedMLP: true, QKVBias: true, RopeTheta: 10000, LateLayers: 3,
 		},
-		"mixed": mixed(),
+		"compact": compactTypes(),
+		"mixed":   mixed(),
 		// No size is whole blocks, its convolution is short, and its last layer is recurrent.
 		"hybrid": {
 			Layers: 3, Hidden: 50, Heads: 4, KVHeads: 2, HeadDim: 24, MLP: 70, Vocab: 45, Context: 2048, DType: arch.BF16,
@@ -66,7 +67,7 @@ func configs() map[string]arch.Config {
 	}
 }
 
-// mixed has every stored type, matrices that cannot be fused, and superblocks that ranks split.
+// mixed has every stored type that is not compact, matrices that cannot be fused, and superblocks that ranks split.
 func mixed() arch.Config {
 	c := arch.Config{
 		Layers: 2, Hidden: 256, Heads: 8, KVHeads: 2, HeadDim: 32, MLP: 512, Vocab: 70, Context: 2048, DType: arch.Q4_K,
@@ -79,6 +80,27 @@ func mixed() arch.Config {
 	}, {
 		arch.Query: arch.Q5_0, arch.Key: arch.F8_E4M3, arch.Value: arch.Q8_0, arch.Router: arch.F32,
 		arch.ExpertGate: arch.IQ4_NL, arch.ExpertUp: arch.Q5_1, arch.ExpertDown: arch.Q4_0,
+	}} {
+		for role, dtype := range types {
+			c.SetType(arch.Tensor{Role: role, Layer: layer}, dtype)
+		}
+	}
+	return c
+}
+
+// compactTypes has every type that is expanded for its products. An expert's three matrices are of three types.
+func compactTypes() arch.Config {
+	c := arch.Config{
+		Layers: 2, Hidden: 256, Heads: 8, KVHeads: 2, HeadDim: 32, MLP: 256, Vocab: 70, Context: 2048, DType: arch.IQ3_S,
+		NormEpsilon: 1e-6, GatedMLP: true, RopeTheta: 10000,
+		Experts: 2, ActiveExperts: 2, ExpertMLP: 32, DenseLayers: []int{0},
+	}
+	for layer, types := range []map[arch.Role]arch.DType{{
+		arch.Embedding: arch.Q2_K, arch.Head: arch.IQ3_XXS, arch.Query: arch.IQ2_XS, arch.Key: arch.IQ2_XS, arch.Value: arch.Q3_K,
+		arch.Output: arch.INT4_G128, arch.Gate: arch.IQ1_M, arch.Up: arch.IQ1_M,
+	}, {
+		arch.Query: arch.IQ1_S, arch.Key: arch.INT4_G32, arch.Output: arch.IQ2_S, arch.Router: arch.F32,
+		arch.ExpertGate: arch.IQ2_XXS, arch.ExpertDown: arch.MXFP4,
 	}} {
 		for role, dtype := range types {
 			c.SetType(arch.Tensor{Role: role, Layer: layer}, dtype)
@@ -270,6 +292,7 @@ func TestLogitsAreThoseOfThisArithmeticVersion(t *testing.T) {
 		"gpt2/fp8": "d83f56a620a3", "llama/fp8": "3b6fe3bb9e90", "cut/": "c5f5bcfe3761", "mixed/": "0e22e548b68e", "ragged/fp8": "50fd2199b923",
 		"swiftkv/": "9a7b264b04da", "swiftkv/fp8": "7d521a1343aa", "swiftkv/q4_0": "3b7f1105bb1f", "swiftkv/q8_0": "12c696e10dde",
 		"hybrid/": "8ac12247f885", "hybrid/fp8": "12925e71a6ae", "hybrid/q4_0": "582e176c884a", "hybrid/q8_0": "eaea4a946fb8", "tiled/": "51d42096c34d",
+		"compact/": "2679440c8b73",
 	}}[arch.ArithmeticVersion]
 	for name, config := range configs() {
 		for _, quantization := range changing(config, append(arch.Quantizations(), "")...) {

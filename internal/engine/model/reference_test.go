@@ -304,6 +304,9 @@ func TestLogitsAreThoseOfAPlainDecoder(t *testing.T) {
 				if config.DType.Quantized() {
 					bound = bounds["q8_0"] // its activations are rounded alike
 				}
+				if name == "compact" {
+					bound *= 1.8 // Most of its activations are bounded, which makes their step that much coarser.
+				}
 				c := newCluster(t, arch.Spec{Config: config, Quantization: quantization, Layout: layout.Single(), Pages: 3, States: 1}, 1)
 				var wrong, size float64
 				for i, row := range c.step(&Batch{Chunks: []Chunk{{Tokens: tokens, Pages: []int32{2, 0, 1}, Logits: len(tokens)}}}) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/engine/cpu"
@@ -188,9 +189,18 @@ func (b *bench) blocks(dtype arch.DType, cols layout.Span) []byte {
 			data[i] ^= 0x40
 		}
 	}
-	// This type's blocks start with a float32 scale, which is the same throughout a run of them.
-	for i := 0; cpu.FormOf(dtype) == cpu.E4M3 && i < len(data); i += dtype.BlockBytes() {
-		copy(data[i:], []byte{data[0], data[1], data[2], 0x3b})
+	for block := range slices.Chunk(data, dtype.BlockBytes()) {
+		switch {
+		case dtype == arch.F8_E4M3 || dtype.IsInt4():
+			// These blocks start with a float32 scale, which is the same throughout a run of them.
+			copy(block, []byte{data[0], data[1], data[2], 0x3b})
+		case dtype == arch.IQ1_M:
+			block[len(block)-1] &^= 0x40 // This is the top bit of the scale's exponent.
+		case dtype == arch.MXFP4 && b.inputs == Crafted && data[1]%4 == 0:
+			block[0] %= 4 // The least two exponents make subnormal scales.
+		case dtype == arch.MXFP4:
+			block[0] = 116 + block[0]%16
+		}
 	}
 	return data
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/engine/device"
 	"github.com/lockstep/lockstep/internal/engine/vulkan/internal/vk"
 	"github.com/lockstep/lockstep/internal/fault"
@@ -172,7 +173,7 @@ func (d *Device) Allocate(bytes int64) (device.Memory, error) {
 	}
 	// A chunk's end may be wasted, so chunks are small beside the whole.
 	chunkBytes := min(max(bytes/32, bufferChunkBytes), 256<<20) / alignment * alignment
-	return &memory{fixed: newPool(d.queue, chunkBytes), growing: newPool(d.queue, bufferChunkBytes), kernels: d.kernels, bridge: d.bridge}, nil
+	return &memory{codebooks: map[arch.DType]uint64{}, fixed: newPool(d.queue, chunkBytes), growing: newPool(d.queue, bufferChunkBytes), kernels: d.kernels, bridge: d.bridge}, nil
 }
 
 // Read implements device.Device.

@@ -39,7 +39,7 @@ func (e encodings) readBy(p cpu.Packing) quantized {
 	switch {
 	case p.Kind != cpu.IntegerKind:
 		return quantized{codes: e.floats}
-	case p.HasLevels:
+	case p.IsBounded:
 		return e.bounded
 	}
 	return e.plain
@@ -70,7 +70,7 @@ func (in *input) reset(w device.Weights, tokens int) {
 		switch p := v.kernels.packing; {
 		case p.Kind != cpu.IntegerKind:
 			in.floats = in.buffers[0].words(records * arch.Block)
-		case p.HasLevels:
+		case p.IsBounded:
 			in.bounded = quantizeTo(&in.buffers[2])
 		default:
 			in.plain = quantizeTo(&in.buffers[1])

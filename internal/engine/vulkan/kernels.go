@@ -4,10 +4,12 @@ package vulkan
 
 import (
 	"embed"
+	"math"
 	"slices"
 
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/engine/cpu"
+	"github.com/lockstep/lockstep/internal/engine/cpu/compact"
 	"github.com/lockstep/lockstep/internal/engine/vulkan/internal/vk"
 )
 
@@ -72,8 +74,9 @@ func (k *kernels) forType(dtype arch.DType) *typeKernels {
 	// These are the constants of weights.glsl, in order.
 	constants := []uint32{
 		uint32(p.Kind), uint32(p.SquareBytes), uint32(p.Bits), uint32(p.Offset), uint32(p.Scales), uint32(p.Factors),
-		uint32(p.SharedBlocks), flag(p.HasMinimum), flag(p.HasLevels),
+		uint32(p.SharedBlocks), flag(p.HasMinimum), flag(p.HasLevels), flag(p.IsHalved),
 	}
+	constants = append(constants, compactConstants(p.Compact)...)
 	t := &typeKernels{packing: p, embed: k.compile("embed", constants...), tiled: k.compile("product_tiled", constants...), cost: k.floatCost()}
 	if p.Kind == cpu.IntegerKind {
 		t.cost = 1
@@ -92,6 +95,19 @@ func (k *kernels) forKeyDim(dim int) vk.Pipeline {
 		k.advanceDelta[dim] = k.compile("delta_advance", uint32(dim))
 	}
 	return k.advanceDelta[dim]
+}
+
+// compactConstants gives the constants of compact.glsl, in order.
+func compactConstants(f *compact.Format) []uint32 {
+	constants := make([]uint32, 6)
+	if f != nil {
+		copy(constants, []uint32{uint32(f.Family), uint32(f.Units)})
+	}
+	if f != nil && f.Coding != nil {
+		k := f.Coding
+		copy(constants[2:], []uint32{uint32(k.Width), uint32(k.IndexBits - 8), uint32(k.Signs), math.Float32bits(1 / float32(k.Divisor))})
+	}
+	return constants
 }
 
 func flag(isSet bool) uint32 {

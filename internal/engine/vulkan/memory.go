@@ -15,6 +15,8 @@ type memory struct {
 	fixed, growing *pool
 	kernels        *kernels
 	bridge         *bridge
+	// codebooks has the address of each type's codebook, once a matrix has needed it.
+	codebooks map[arch.DType]uint64
 }
 
 func (m *memory) Buffer() device.Buffer { return &buffer{pool: m.growing} }

@@ -19,6 +19,7 @@ type matrix struct {
 	bridge           *bridge
 	shape            cpu.PackedShape
 	squares, headers vk.Span
+	codebook         uint64
 
 	once   sync.Once
 	packed *cpu.Packed
@@ -34,9 +35,19 @@ func (m *memory) Gathered(dtype arch.DType, rows int, cols []layout.Span) device
 
 func (m *memory) matrix(dtype arch.DType, shape cpu.PackedShape) *matrix {
 	return &matrix{
-		kernels: m.kernels.forType(dtype), bridge: m.bridge, shape: shape,
+		kernels: m.kernels.forType(dtype), bridge: m.bridge, shape: shape, codebook: m.codebook(dtype),
 		squares: m.fixed.take(shape.SquaresBytes, onDevice), headers: m.fixed.take(shape.HeadersBytes, onDevice),
 	}
+}
+
+// codebook returns zero for a type that has none.
+func (m *memory) codebook(dtype arch.DType) uint64 {
+	format := cpu.PackingOf(dtype).Compact
+	if format != nil && format.Coding != nil && m.codebooks[dtype] == 0 {
+		m.fixed.queue.startOperation()
+		m.codebooks[dtype] = keep(m.fixed, format.Coding.Tables().Integers)
+	}
+	return m.codebooks[dtype]
 }
 
 // onHost takes the host's memory only when the first row comes, so a load holds few matrices there at once.
@@ -57,13 +68,13 @@ func (m *matrix) Finish() error {
 
 // matrixArguments is Matrix in weights.glsl.
 type matrixArguments struct {
-	squares, headers                     uint64
+	squares, headers, codebook           uint64
 	blocks, headerBytes, phase, thinning uint32
 }
 
 func (m *matrix) arguments() matrixArguments {
 	return matrixArguments{
-		squares: m.squares.Address, headers: m.headers.Address,
+		squares: m.squares.Address, headers: m.headers.Address, codebook: m.codebook,
 		blocks: uint32(m.shape.Blocks), headerBytes: uint32(m.shape.PanelHeaderBytes), phase: uint32(m.shape.Phase), thinning: uint32(m.shape.Thinning),
 	}
 }

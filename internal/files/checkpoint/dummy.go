@@ -62,6 +62,9 @@ type randomBlocks struct {
 var blockSpreads = map[arch.DType]struct{ deviation, minimum float32 }{
 	arch.Q8_0: {74, 0}, arch.Q4_0: {4.6, 0}, arch.Q5_0: {9.2, 0}, arch.Q5_1: {9.2, -15.5}, arch.IQ4_NL: {68, 0}, arch.F8_E4M3: {0.6, 0},
 	arch.Q4_K: {258, 7.5}, arch.Q5_K: {527, 15.5}, arch.Q6_K: {1370, 0}, arch.IQ4_XS: {1260, 0},
+	arch.Q2_K: {13.9, 1.5}, arch.Q3_K: {43, 0}, arch.IQ3_S: {143, 0}, arch.IQ3_XXS: {151, 0}, arch.MXFP4: {5.8, 0},
+	arch.IQ2_XXS: {55, 0}, arch.IQ2_XS: {57, 0}, arch.IQ2_S: {57, 0}, arch.IQ1_S: {7.3, 0}, arch.IQ1_M: {7.3, 0},
+	arch.INT4_G32: {4.6, 0}, arch.INT4_G128: {4.6, 0},
 }
 
 func (b randomBlocks) fill(dst []byte, row int, blocks layout.Span) {
@@ -77,13 +80,17 @@ func (b randomBlocks) fill(dst []byte, row int, blocks layout.Span) {
 		}
 		pick := splitMix(^b.seed, uint64(row)<<32|uint64(col/scaleRun))
 		scale := b.deviation / spread.deviation * float32(96+pick%64) / 128
-		if b.dtype == arch.F8_E4M3 {
+		switch {
+		case b.dtype.IsInt4():
+			zeroPoint := 7 + uint32(pick>>63)
+			le.PutUint32(block, math.Float32bits(scale)>>16<<16|zeroPoint)
+		case b.dtype == arch.F8_E4M3:
 			le.PutUint32(block, math.Float32bits(scale))
 			for at := 4; at < size; at += 8 {
 				le.PutUint64(block[at:], le.Uint64(block[at:])&^0x4040404040404040) // below 2, and so never NaN
 			}
 			clear(block[4+min(weights, b.width-col):])
-		} else {
+		default:
 			b.putScales(block, scale*float32(1-2*int(seed>>63)), spread.minimum)
 		}
 		dst = dst[copy(dst, block):]
@@ -91,8 +98,21 @@ func (b randomBlocks) fill(dst []byte, row int, blocks layout.Span) {
 }
 
 func (b randomBlocks) putScales(block []byte, scale, minimum float32) {
-	if b.dtype == arch.Q6_K {
+	switch b.dtype {
+	case arch.Q6_K, arch.Q3_K:
 		block = block[len(block)-2:]
+	case arch.Q2_K:
+		block = block[len(block)-4:]
+	case arch.MXFP4:
+		block[0] = byte(math.Float32bits(scale*math.Sqrt2)>>23) + 1 // The scale is 2^(this-128).
+		return
+	case arch.IQ1_M:
+		// The scale is in the top nibbles of the last four words.
+		for i := range 4 {
+			top := &block[len(block)-7+2*i]
+			*top = *top&15 | byte(encodeExact(scale, arch.F16)>>(4*i))<<4
+		}
+		return
 	}
 	binary.LittleEndian.PutUint16(block, uint16(encodeExact(scale, arch.F16)))
 	if minimum != 0 {

@@ -65,7 +65,7 @@ func ggufName(name string, t arch.Tensor) string {
 }
 
 // ggufTypes are those that can be read.
-var ggufTypes = []arch.DType{arch.F32, arch.F16, arch.BF16, arch.Q8_0, arch.Q4_0, narrowQ5, arch.Q5_0, arch.Q5_1, arch.Q4_K, arch.Q5_K, arch.Q6_K, arch.IQ4_NL, arch.IQ4_XS}
+var ggufTypes = append(arch.GGMLTypes(), narrowQ5)
 
 // ggufModel is a GGUF model while it is being opened.
 type ggufModel struct {

@@ -22,7 +22,7 @@ import (
 )
 
 var (
-	ggufTypes = slices.DeleteFunc(arch.DTypes(), func(t arch.DType) bool { return t == arch.F8_E4M3 })
+	ggufTypes = arch.GGMLTypes()
 	smallGGUF = modeltest.Shape{Layers: 1, Heads: 2, KVHeads: 1, Hidden: 32, MLP: 32, Vocab: 260, DType: arch.F32}
 )
 
@@ -50,7 +50,7 @@ func wantDummyWeights(t *testing.T, c *checkpoint.Checkpoint) {
 }
 
 func TestAGGUFGivesBackWhatWasWritten(t *testing.T) {
-	shape := modeltest.Shape{Layers: 2, Heads: 8, KVHeads: 2, Hidden: 256, MLP: 512, Untied: true, DType: arch.F32}
+	shape := modeltest.Shape{Layers: 3, Heads: 8, KVHeads: 2, Hidden: 256, MLP: 512, Untied: true, DType: arch.F32}
 	for architecture, parts := range map[string]int{"llama": 1, "qwen2": 3, "qwen3": 1, "qwen3moe": 2} {
 		t.Run(architecture, func(t *testing.T) {
 			c := open(t, modeltest.TinyGGUF(t, shape, modeltest.GGUF{Architecture: architecture, Types: ggufTypes, Parts: parts}))
@@ -173,8 +173,8 @@ func TestAGGUFIsRefusedFromItsHeader(t *testing.T) {
 	key := func(key string, value any) func(*ggufFile) { return withKeys(map[string]any{key: value}) }
 	for want, edit := range map[string]func(*ggufFile){
 		`"rwkv7" is not supported: use a model of gpt2, llama, qwen2, qwen3, qwen35, qwen35moe`: key("general.architecture", "rwkv7"),
-		"type Q3_K, which is not supported: use a quantization such as Q4_K_M or Q8_0, made only of F32, F16, BF16, Q8_0": func(f *ggufFile) {
-			f.Tensor(up).Type = "Q3_K"
+		"type TQ2_0, which is not supported: use a quantization such as Q4_K_M or Q8_0, made only of BF16, F16, F32, IQ1_M": func(f *ggufFile) {
+			f.Tensor(up).Type = "TQ2_0"
 		},
 		"type number 99":                                  func(f *ggufFile) { f.Tensor(up).Type = "number 99" },
 		"LoRA adapter":                                    key("general.type", "adapter"),

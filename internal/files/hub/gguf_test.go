@@ -114,10 +114,10 @@ func TestWithoutWeightsOnlyHeadersAreFetched(t *testing.T) {
 func TestAGGUFThatCannotBeServedIsNotFetched(t *testing.T) {
 	f := newGGUFHub(t)
 	addGGUF(t, f.files, "hybrid.gguf", func(file *modeltest.GGUFFile) { file.Keys["general.architecture"] = "rwkv7" })
-	addGGUF(t, f.files, "tiny-Q2_K-00001-of-00002.gguf", func(file *modeltest.GGUFFile) { file.Tensor("blk.0.ffn_down.weight").Type = "Q2_K" })
+	addGGUF(t, f.files, "tiny-TQ1_0-00001-of-00002.gguf", func(file *modeltest.GGUFFile) { file.Tensor("blk.0.ffn_down.weight").Type = "TQ1_0" })
 	f.files["page.gguf"], f.files[gguf.Parts(splitModel)[1]] = []byte("<html>"), nil
 	for tag, want := range map[string]string{
-		"hybrid": `"rwkv7" is not supported`, "Q2_K": "the type Q2_K", "page": "is a web page", "Q6_K": "one of the model's 2 parts",
+		"hybrid": `"rwkv7" is not supported`, "TQ1_0": "the type TQ1_0", "page": "is a web page", "Q6_K": "one of the model's 2 parts",
 	} {
 		wantError(t, model+":"+tag, hub.Options{}, want)
 	}

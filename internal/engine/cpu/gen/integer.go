@@ -40,7 +40,10 @@ func (s *strip) work() work {
 
 func (s *strip) integers() {
 	w := s.work()
-	from := unpacker{s, w.products[0]}
+	var from operands = unpacker{s, w.products[0]}
+	if s.Wide {
+		from = wide{table{s, s.square}}
+	}
 	if s.target == avx512 {
 		s.vnni(from, w)
 		return
@@ -56,7 +59,7 @@ func (s *strip) integers() {
 }
 
 // arranged reports whether the products need the care that signs.go describes.
-func (s *strip) arranged() bool { return s.target == avx2 && s.Bits == 8 }
+func (s *strip) arranged() bool { return s.target == avx2 && s.Bits == 8 && !s.Wide }
 
 // span is how many groups are summed before the dot products are widened or multiplied by a factor.
 func (s *strip) span() int {
@@ -157,6 +160,9 @@ func (s *strip) addScaled(from operands, w work, parked func(token, i int) Mem) 
 }
 
 func (s *strip) addMinimums(from operands, w work) {
+	if s.HalfMinimums {
+		s.addHalfMinimums(w)
+	}
 	if !s.Minimum {
 		return
 	}
@@ -170,7 +176,9 @@ func (s *strip) addMinimums(from operands, w work) {
 func (s *strip) vnni(from operands, w work) {
 	dots := s.grid(len(s.sums), len(w.weights))
 	for group := range groups {
-		if group%s.span() == 0 {
+		if group == 0 && s.HalfMinimums {
+			each(dots, zero)
+		} else if group%s.span() == 0 {
 			each(dots, func(token, _ int, dot reg.VecPhysical) { VPBROADCASTD(s.start(token, group), dot) })
 		}
 		for i, v := range w.weights {

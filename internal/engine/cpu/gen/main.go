@@ -51,6 +51,8 @@ func main() {
 		t.reductions()
 		t.elementwise()
 		t.products()
+		t.expanders()
+		t.wideProducts()
 		t.attention()
 		t.recurrence()
 	}

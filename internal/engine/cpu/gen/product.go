@@ -180,7 +180,7 @@ func (s *strip) prefetchFirst(field func(string) Mem) {
 
 // prefetchAmong is how AVX-512 prefetches: a few lines at a time between the multiplies, which a burst would hold up.
 func (s *strip) prefetchAmong(lines int) {
-	if s.target != avx512 {
+	if s.target != avx512 || s.Wide {
 		return
 	}
 	for range lines {

@@ -17,9 +17,9 @@ type table struct {
 }
 
 const (
-	scaleLines  = 0
-	factorLines = 2
-	codeLines   = 4
+	scaleLines  = form.ScaleLines
+	factorLines = form.FactorLines
+	codeLines   = form.CodeLines
 )
 
 func (t table) line(line, i int) Mem { return t.unit(t.lines, line*lineBytes, i, 4) }

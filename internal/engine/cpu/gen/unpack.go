@@ -77,7 +77,12 @@ func (u unpacker) codes(group, i int, v reg.VecPhysical) {
 
 func (u unpacker) factor(half, i int, v reg.VecPhysical) {
 	VPMOVSXBD(u.unit(u.square, u.FactorAt(half), i, 1), v)
-	if u.target == avx2 {
+	u.widenFactor(v)
+}
+
+// widenFactor repeats each row's factor in both of its words, if the instruction set wants that.
+func (s *strip) widenFactor(v reg.VecPhysical) {
+	if s.target == avx2 {
 		VPSHUFB(pattern("lowWordTwice", [16]byte{0, 1, 0, 1, 4, 5, 4, 5, 8, 9, 8, 9, 12, 13, 12, 13}), v, v)
 	}
 }

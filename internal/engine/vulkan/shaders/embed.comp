@@ -25,9 +25,10 @@ float weightAt(Square s, uint row, uint i) {
         return floatAt(s, row, i);
     }
     float code = float(signedByte(groupAt(s, row, i / 4u), i % 4u));
-    vec2 scales = scalesAt(s, row);
+    vec3 scales = scalesAt(s, row);
     if (IS_HALVED) {
-        return mul(mul(scales.x, float(halfFactor(s, row, i / 16u))), code);
+        float weight = mul(mul(scales.x, float(halfFactor(s, row, i / 16u))), code);
+        return HAS_HALF_MINIMUMS ? add(weight, i < 16u ? scales.y : scales.z) : weight;
     }
     return HAS_MINIMUM ? add(mul(code, scales.x), scales.y) : mul(code, scales.x);
 }

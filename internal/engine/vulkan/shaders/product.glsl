@@ -89,10 +89,24 @@ int dotProduct(Integers w, uint record) {
     return dots.x * w.factors.x + dots.y * w.factors.y;
 }
 
+// halfTotal adds up one half of a record's values.
+int halfTotal(uint record, uint part) {
+    uvec4 codes = WordQuads(args.values).at[2u * record + part];
+    int total = 0;
+    [[unroll]] for (uint i = 0u; i < 4u; i++) {
+        total += dotPacked4x8EXT(0x01010101, int(codes[i]));
+    }
+    return total;
+}
+
 // accumulate is one step of a row's sum for an integer type.
-float accumulate(float sum, int dot, vec2 weightScales, uint record) {
+float accumulate(float sum, int dot, vec3 weightScales, uint record) {
     vec2 inputScales = args.scales.at[record];
     sum = fused(float(dot), mul(weightScales.x, inputScales.x), sum);
+    if (HAS_HALF_MINIMUMS) {
+        sum = fused(weightScales.y, mul(float(halfTotal(record, 0u)), inputScales.x), sum);
+        return fused(weightScales.z, mul(float(halfTotal(record, 1u)), inputScales.x), sum);
+    }
     return HAS_MINIMUM ? fused(weightScales.y, inputScales.y, sum) : sum;
 }
 

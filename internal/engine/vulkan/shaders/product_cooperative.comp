@@ -14,9 +14,9 @@ const uint THREAD_TOKENS = 8;
 #include "product.glsl"
 
 // The device multiplies M tokens by K inputs by N rows at once.
-layout(constant_id = 9) const uint M = 16;
-layout(constant_id = 10) const uint N = 16;
-layout(constant_id = 11) const uint K = 32;
+layout(constant_id = 16) const uint M = 16;
+layout(constant_id = 17) const uint N = 16;
+layout(constant_id = 18) const uint K = 32;
 
 const uint THREADS = 256;
 const uint TILE_TOKENS = THREADS / BLOCK * THREAD_TOKENS;
@@ -61,7 +61,7 @@ void main() {
         barrier();
         multiplyBlock();
         barrier();
-        vec2 scales = scalesAt(s, row);
+        vec3 scales = scalesAt(s, row);
         [[unroll]] for (uint t = 0u; t < THREAD_TOKENS; t++) {
             if (t < count) {
                 uint token = firstToken + t;

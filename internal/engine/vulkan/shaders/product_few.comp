@@ -12,11 +12,13 @@ const uint TILE_TOKENS = 4;
 const uint READERS = 8;
 // A round covers this many blocks of each row.
 const uint ROUND = 2 * READERS;
+// A block has a scale, and up to two minimums.
+const uint SCALE_TERMS = HAS_HALF_MINIMUMS ? 3 : HAS_MINIMUM ? 2 : 1;
 
 layout(local_size_x = BLOCK, local_size_y = READERS) in;
 
 shared int dots[TILE_TOKENS][ROUND][BLOCK];
-shared vec2 weightScales[ROUND][BLOCK];
+shared float weightScales[SCALE_TERMS][ROUND][BLOCK];
 
 void main() {
     announce(args.beacon);
@@ -38,7 +40,10 @@ void main() {
             if (i < count) {
                 Square s = squareAt(view.matrix, panel, view.firstBlock + first + i);
                 Integers w = integersAt(s, row);
-                weightScales[i][row] = scalesAt(s, row);
+                vec3 scales = scalesAt(s, row);
+                [[unroll]] for (uint n = 0u; n < SCALE_TERMS; n++) {
+                    weightScales[n][i][row] = scales[n];
+                }
                 for (uint t = 0u; t < tile.count; t++) {
                     dots[t][i][row] = dotProduct(w, firstRecord(tile.first + t) + first + i);
                 }
@@ -46,7 +51,11 @@ void main() {
         }
         barrier();
         for (uint i = 0u; isAdder && i < count; i++) {
-            sums[0] = accumulate(sums[0], dots[reader][i][row], weightScales[i][row], ownRecords + first + i);
+            vec3 scales = vec3(0.0);
+            [[unroll]] for (uint n = 0u; n < SCALE_TERMS; n++) {
+                scales[n] = weightScales[n][i][row];
+            }
+            sums[0] = accumulate(sums[0], dots[reader][i][row], scales, ownRecords + first + i);
             endBlock(view, first + i);
         }
         barrier();

@@ -13,7 +13,7 @@ uint records[THREAD_TOKENS];
 
 void multiplyIntegers(Square s, uint row, uint block, uint count) {
     Integers w = integersAt(s, row);
-    vec2 scales = scalesAt(s, row);
+    vec3 scales = scalesAt(s, row);
     [[unroll]] for (uint t = 0u; t < THREAD_TOKENS; t++) {
         if (t < count) {
             sums[t] = accumulate(sums[t], dotProduct(w, records[t] + block), scales, records[t] + block);

@@ -11,17 +11,18 @@ layout(constant_id = 5) const uint FACTORS = 0;
 layout(constant_id = 6) const uint SHARED_BLOCKS = 0;
 layout(constant_id = 7) const bool HAS_MINIMUM = false;
 layout(constant_id = 8) const bool HAS_LEVELS = false;
+// Such a type has a factor for each half of a block.
+layout(constant_id = 9) const bool IS_HALVED = false;
 
 const uint KIND_F32 = 0, KIND_F16 = 1, KIND_BF16 = 2, KIND_E4M3 = 3, KIND_INTEGER = 4;
 const uint SCALE_LINE_BYTES = 2 * BLOCK;
 const uint FACTORS_AT = SHARED_BLOCKS > 0 ? 0 : SCALES * SCALE_LINE_BYTES;
 const uint CODES_AT = FACTORS_AT + FACTORS * BLOCK;
-// Such a type has a factor for each half of a block.
-const bool IS_HALVED = FACTORS == 2 && !HAS_MINIMUM;
 
 struct Matrix {
     uint64_t squares;
     uint64_t headers;
+    uint64_t codebook;
     uint blocks;
     uint headerBytes;
     uint phase;
@@ -29,19 +30,37 @@ struct Matrix {
     uint thinning;
 };
 
-// Square has the addresses of a square and of its scales.
+// Square has the addresses of a square, of its scales, and of its type's codebook.
 struct Square {
     uint64_t start;
     uint64_t scales;
+    uint64_t codebook;
 };
+
+// lessOffset subtracts from each of four codes. The high bits keep a borrow from crossing into the next byte.
+uint lessOffset(uint codes, uint offset) { return ((codes | 0x80808080u) - offset * 0x01010101u) ^ 0x80808080u; }
+
+// levelsOf replaces each of four codes by one of 16 bytes.
+uint levelsOf(uint codes, uvec4 table) {
+    uint levels = 0u;
+    [[unroll]] for (uint shift = 0u; shift < 32u; shift += 8u) {
+        uint code = codes >> shift;
+        uint low = (code & 4u) == 0u ? table.x : table.y;
+        uint high = (code & 4u) == 0u ? table.z : table.w;
+        levels |= (((code & 8u) == 0u ? low : high) >> (8u * (code & 3u)) & 255u) << shift;
+    }
+    return levels;
+}
+
+#include "compact.glsl"
 
 Square squareAt(Matrix m, uint panel, uint block) {
     uint64_t start = m.squares + uint64_t(panel * m.blocks + block) * SQUARE_BYTES;
     if (SHARED_BLOCKS == 0u) {
-        return Square(start, start);
+        return Square(start, start, m.codebook);
     }
     uint run = ((m.phase + block) << m.thinning) / max(SHARED_BLOCKS, 1u);
-    return Square(start, m.headers + panel * m.headerBytes + run * SCALES * SCALE_LINE_BYTES);
+    return Square(start, m.headers + panel * m.headerBytes + run * SCALES * SCALE_LINE_BYTES, m.codebook);
 }
 
 uint factorOf(Square s, uint row, uint which) {
@@ -69,20 +88,11 @@ float e4m3Scale(Square s, uint row) {
     return FACTORS > 0u ? fromBits(factorOf(s, row, 0u) << 23) : Floats(s.scales).at[row];
 }
 
-// levelsOf replaces each of four codes by its level in the IQ4 types.
-uint levelsOf(uint codes) {
-    uint levels = 0u;
-    [[unroll]] for (uint shift = 0u; shift < 32u; shift += 8u) {
-        uint code = codes >> shift;
-        uint low = (code & 4u) == 0u ? 0xbfad9881u : 0xf6eaddcfu;
-        uint high = (code & 4u) == 0u ? 0x26190d01u : 0x71594535u;
-        levels |= (((code & 8u) == 0u ? low : high) >> (8u * (code & 3u)) & 255u) << shift;
-    }
-    return levels;
-}
-
 // groupAt reads four consecutive weights of an integer type, as signed bytes.
 uint groupAt(Square s, uint row, uint group) {
+    if (FAMILY != NOT_COMPACT) {
+        return compactGroup(s, row, group);
+    }
     Words lines = Words(s.start + CODES_AT);
     if (BITS == 8u) {
         return lines.at[group * BLOCK + row] ^ 0x80808080u;
@@ -94,15 +104,15 @@ uint groupAt(Square s, uint row, uint group) {
     if (BITS == 6u) {
         codes |= (lines.at[(4u + group / 4u) * BLOCK + row] >> (group % 4u * 2u) & 0x03030303u) << 4;
     }
-    if (HAS_LEVELS) {
-        return levelsOf(codes);
-    }
-    // The high bits keep a borrow from crossing into the next byte.
-    return ((codes | 0x80808080u) - OFFSET * 0x01010101u) ^ 0x80808080u;
+    return HAS_LEVELS ? levelsOf(codes, uvec4(0xbfad9881u, 0xf6eaddcfu, 0x26190d01u, 0x71594535u)) : lessOffset(codes, OFFSET);
 }
 
-// scalesAt gives the scale and the minimum of a block of an integer type. The factors of a halved type are not in them.
-vec2 scalesAt(Square s, uint row) {
+// scalesAt gives the scale of a block of an integer type, and then its minimum, or those of its two halves.
+// The factors of a halved type are not in the scale.
+vec3 scalesAt(Square s, uint row) {
+    if (FAMILY != NOT_COMPACT) {
+        return compactScales(s, row);
+    }
     float scale = fromHalf(uint(Halves(s.scales).at[row]));
     float minimum = HAS_MINIMUM ? fromHalf(uint(Halves(s.scales).at[BLOCK + row])) : 0.0;
     if (FACTORS > 0u && !IS_HALVED) {
@@ -111,7 +121,12 @@ vec2 scalesAt(Square s, uint row) {
     if (FACTORS > 0u && HAS_MINIMUM) {
         minimum = mul(minimum, float(factorOf(s, row, 1u)));
     }
-    return vec2(scale, minimum);
+    return vec3(scale, minimum, minimum);
 }
 
-int halfFactor(Square s, uint row, uint which) { return IS_HALVED ? signedByte(factorOf(s, row, which), 0u) : 1; }
+int halfFactor(Square s, uint row, uint which) {
+    if (!IS_HALVED) {
+        return 1;
+    }
+    return FAMILY != NOT_COMPACT ? compactFactor(s, row, which) : signedByte(factorOf(s, row, which), 0u);
+}

@@ -22,7 +22,26 @@ type Form struct {
 	Shared  int // the blocks that share a header
 
 	Minimum, Levels, E4M3 bool
+	// A wide square is what a compact form is expanded to. It may have a minimum for each half of a block.
+	Wide, HalfMinimums bool
 }
+
+// The first lines of each kind in a wide square, and in the table that AVX2 makes for many tokens.
+const (
+	ScaleLines  = 0
+	FactorLines = 2
+	CodeLines   = 4
+)
+
+// The kinds of wide square. Each integer takes a byte, and Bits says how many of its bits are used.
+var (
+	WideSmall    = Form{Name: "WideSmall", Bits: 5, Offset: 16, Wide: true}
+	WideLarge    = Form{Name: "WideLarge", Bits: 8, Offset: 128, Wide: true}
+	WideHalved   = Form{Name: "WideHalved", Bits: 8, Offset: 128, Factors: 2, Wide: true}
+	WideMinimums = Form{Name: "WideMinimums", Bits: 6, HalfMinimums: true, Wide: true}
+
+	AllWide = []Form{WideSmall, WideLarge, WideHalved, WideMinimums}
+)
 
 // All lists the forms.
 var All = []Form{
@@ -72,4 +91,9 @@ func (f Form) FactorAt(line int) int {
 func (f Form) LineAt(line int) int { return f.FactorAt(f.Factors) + line*LineBytes }
 
 // SquareBytes is the size of a square.
-func (f Form) SquareBytes() int { return f.LineAt(f.Bits) }
+func (f Form) SquareBytes() int {
+	if f.Wide {
+		return (CodeLines + Block/4) * LineBytes
+	}
+	return f.LineAt(f.Bits)
+}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding/binary"
 	"fmt"
 
 	"github.com/lockstep/lockstep/internal/engine/cpu/gen/form"
@@ -18,10 +17,7 @@ func (f strip) integers(tokens int) {
 		for i, level := range form.Levels {
 			levels[i] = byte(level)
 		}
-		for i := range 2 {
-			emit("MOVD $%d, R11", int64(binary.LittleEndian.Uint64(levels[8*i:])))
-			emit("VMOV R11, %v.D[%d]", park, i)
-		}
+		loadPattern(park, levels)
 	} else if f.Bits == 5 || f.Bits == 6 {
 		emit("VMOVI $%d, %v.B16", 1<<(f.Bits-4)-1, park)
 	}
@@ -132,7 +128,12 @@ func (f strip) loadFactors(v, i vector, line int, extend [2]op) {
 // endHalf multiplies the dot products by their factors, and joins the second half's to the first's.
 func (f strip) endHalf(tokens, half int) {
 	each(operands, func(v, i vector) { f.loadFactors(v, i, half, signed) })
-	emit("ADD $tile_scratch, R0, R11")
+	joinHalves(tokens, half, "tile_scratch")
+}
+
+// joinHalves is endHalf for factors that are in the operands. The first half waits in the named field.
+func joinHalves(tokens, half int, scratch string) {
+	emit("ADD $%s, R0, R11", scratch)
 	for v := range vector(4 * tokens) {
 		aside := fmt.Sprintf("%d(R11)", 16*int(v))
 		if mul.on(v, v, operands+v%4); half == 0 {

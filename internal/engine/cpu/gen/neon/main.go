@@ -31,6 +31,8 @@ func main() {
 	quantize("quantize", false)
 	quantize("quantizeBounded", true)
 	products()
+	expanders()
+	wideProducts()
 	attention()
 	recurrence()
 	threading()
