@@ -38,6 +38,7 @@ func startEngine(ctx context.Context, cfg *Config, m *served.Model, kv deploy.KV
 	if ignored := m.Speculation.Ignored; len(ignored) > 0 {
 		cfg.Log.Info("these keys of --speculative-config have nothing to act on here", "keys", ignored)
 	}
+	cfg.logMootStateFlags(m)
 	w := &world{
 		observer: observer, cores: budget.NewCores(runtime.GOMAXPROCS(0)), kills: make([]context.CancelFunc, cfg.LocalWorkers),
 		streams: map[*dispatch.Job]*stream{}, again: make(chan struct{}, 1),
@@ -89,6 +90,7 @@ func openWorld(ctx context.Context, w *world, cfg *Config, m *served.Model) (err
 			return err
 		}
 		w.pager = &paging.Pager{Cache: cache, Model: m}
+		w.checkpoints = &paging.Checkpoints{Cache: cache, Model: m, Ended: func(e dispatch.Transferred) { w.post(e) }}
 		w.observer.WatchCache(cache)
 	}
 	return w.bus.Serve(ctx, bus.Receiver{
@@ -100,6 +102,7 @@ func openWorld(ctx context.Context, w *world, cfg *Config, m *served.Model) (err
 		},
 		Result:  func(result *wire.Result) { w.post(dispatch.Answered{Result: result}) },
 		Saved:   w.savePages,
+		Piece:   w.movePiece,
 		Weights: m.WeightsSender(w.life),
 		Dropped: w.observer.FrameDropped,
 	})

@@ -65,6 +65,8 @@ func (c *Config) check() error {
 		{"--ctx-size", int64(c.KVTokens), 1 << 30},
 		{"--cache-ram, in bytes,", c.PrefixCacheBytes, 1 << 42},
 		{"--kv-cache-memory-bytes", c.KVBytes, 1 << 50},
+		{"--ctx-checkpoints", int64(max(0, c.SequenceCheckpoints)), 1 << 16},
+		{"--checkpoint-memory-bytes", c.CheckpointBytes, 1 << 50},
 		{"--max-queue", int64(c.MaxQueue), 1 << 30},
 		{"--tensor-parallel-size", int64(c.TensorParallel), deploy.MaxWorkers},
 		{"--ulysses-sequence-parallel-size", int64(c.SequenceParallel), deploy.MaxWorkers},

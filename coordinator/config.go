@@ -82,6 +82,11 @@ type Config struct {
 	KVBytes int64
 	// PrefixCacheBytes is --cache-ram, a group's KV of finished sequences beyond one context. Default: see docs/serving.md.
 	PrefixCacheBytes int64
+	// SequenceCheckpoints is --ctx-checkpoints, the most checkpoints of recurrent state along one sequence, and is
+	// negative for none. Default: 32.
+	SequenceCheckpoints int
+	// CheckpointBytes is --checkpoint-memory-bytes, for all of a rank's checkpoints. Default: see docs/serving.md.
+	CheckpointBytes int64
 	// MemoryUtilization is --gpu-memory-utilization, the share of free memory that bounds the KV and the weights. Default: 0.9.
 	MemoryUtilization float64
 	// DisablePrefixCache is --no-enable-prefix-caching.

@@ -91,10 +91,28 @@ func (c *Config) topology() deploy.Topology {
 }
 
 func (c *Config) memory(m *served.Model) deploy.Memory {
-	return deploy.Memory{
+	memory := deploy.Memory{
 		MaxModelLen: c.MaxModelLen, KVTokens: c.KVTokens, KVBytes: c.KVBytes, PrefixCacheBytes: c.PrefixCacheBytes,
 		RequestBytes: c.RequestMemoryBytes, Utilization: c.MemoryUtilization,
-		ModelContext: m.Config.Context, RankBytes: m.Bytes, FreeBytes: host.FreeBytes(), Log: c.Log,
+		ModelContext: m.Config.Context, RankBytes: m.Bytes, StateBytes: m.StateBytes, FreeBytes: host.FreeBytes(), Log: c.Log,
+		MaxSequences: c.MaxSequences, CheckpointBytes: c.CheckpointBytes, SequenceCheckpoints: c.SequenceCheckpoints,
+	}
+	if c.DisablePrefixCache {
+		memory.SequenceCheckpoints = -1
+	}
+	return memory
+}
+
+func (c *Config) logMootStateFlags(m *served.Model) {
+	if m.Config.IsRecurrent() {
+		return
+	}
+	const reason = " has no effect: this model has no recurrent state, so any cached prefix is reused, page by page"
+	if c.SequenceCheckpoints != 0 {
+		c.Log.Info("--ctx-checkpoints" + reason)
+	}
+	if c.CheckpointBytes != 0 {
+		c.Log.Info("--checkpoint-memory-bytes" + reason)
 	}
 }
 
@@ -118,6 +136,7 @@ func (c *Config) clusterSettings(m *served.Model, kv deploy.KV, b *bus.Bus) clus
 		Model:     m, ModelName: c.Model,
 		Assignment: wire.Assignment{
 			Config: m.Config, Quantization: m.Quantization, Digest: m.Digest, Stamp: m.Stamp, TracesEndpoint: c.TracesEndpoint,
+			StateDrafts: m.StateDrafts(),
 		},
 		Session: b.Session(), Host: host.Name(), Token: b.Local().Token, Secret: rand.Text(),
 		Collectives: c.Collectives, IsNATSEncrypted: b.IsEncrypted(),
@@ -131,9 +150,11 @@ func (c *Config) dispatchSettings(m *served.Model, kv deploy.KV, policy *spec.Po
 		Model: dispatch.Model{
 			Vocab: m.Config.Vocab, Context: kv.Longest, PageBytes: m.WholePageBytes,
 			PerPosition: m.AttentionCost(), PerScore: m.Config.ScoreCost(), HasDraftModel: m.HasDraftModel(),
+			StateBytes: int(m.Config.WholeStateBytes()), StateDrafts: m.StateDrafts(),
 		},
 		MaxSequences: c.MaxSequences, MaxStepTokens: c.MaxStepTokens, PrefixCache: !c.DisablePrefixCache,
-		ShiftThreshold: -1, PrefillThreshold: c.PrefillThreshold,
+		SequenceCheckpoints: max(0, cmp.Or(c.SequenceCheckpoints, deploy.DefaultSequenceCheckpoints)),
+		ShiftThreshold:      -1, PrefillThreshold: c.PrefillThreshold,
 		MaxQueue: c.MaxQueue, MaxQueueWait: c.MaxQueueWait, RecoveryTimeout: c.RecoveryTimeout, Policy: policy,
 	}
 	if c.ShiftParallel {

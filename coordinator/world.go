@@ -33,9 +33,10 @@ type world struct {
 	observer *observe.Observer
 	cores    *budget.Cores
 	drill    *drill.Drill
-	// pager is nil without a store, and journal also without speculation.
-	pager   *paging.Pager
-	journal *kvcache.Journal
+	// pager and checkpoints are nil without a store, and journal also without speculation.
+	pager       *paging.Pager
+	checkpoints *paging.Checkpoints
+	journal     *kvcache.Journal
 
 	// runChild runs a local worker until it ends, and says how it did. kills has the means to end each slot's process.
 	runChild func(ctx context.Context, id string, slot int) string
@@ -106,6 +107,8 @@ func (w *world) ForDispatch(effect dispatch.Effect) {
 		w.helpers.Go(func() { w.walk(s, e) })
 	case dispatch.LookUp:
 		w.helpers.Go(func() { w.post(w.pager.LookUp(w.life, e)) })
+	case dispatch.Search:
+		w.helpers.Go(func() { w.post(w.checkpoints.Search(w.life, e)) })
 	case dispatch.Learned:
 		w.journal.Append(e.Record)
 	case dispatch.TurnAgain:
@@ -140,6 +143,12 @@ func (w *world) sendStep(e dispatch.SendStep) {
 	e.Frame.Drill = w.drill.At(e.Group, e.Frame)
 	if len(e.Saves) > 0 {
 		w.pager.Expect(e)
+	}
+	if len(e.Transfers) > 0 {
+		w.checkpoints.Expect(w.life, e)
+	}
+	if used := e.Plan.UsedCheckpoints; w.checkpoints != nil && len(used) > 0 {
+		w.helpers.Go(func() { w.checkpoints.Touch(used) })
 	}
 	w.bus.SendStep(e)
 }
@@ -190,4 +199,12 @@ func (w *world) savePages(part *wire.Saved) {
 	if isDone {
 		w.post(dispatch.Saved{Epoch: part.Epoch, Step: part.Step})
 	}
+}
+
+// movePiece answers a rank that moves a checkpoint.
+func (w *world) movePiece(r *wire.PieceRequest) *wire.Piece {
+	if w.checkpoints == nil {
+		return &wire.Piece{Err: "the coordinator has no store"}
+	}
+	return w.checkpoints.Answer(r)
 }

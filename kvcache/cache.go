@@ -42,6 +42,8 @@ type Cache struct {
 	mu      sync.Mutex
 	closed  bool
 	pending map[string]*write
+	// shortened is closed when a write leaves a queue. It is nil while nobody waits for that.
+	shortened chan struct{}
 }
 
 // CheckURL checks a URL's syntax, and touches no store.

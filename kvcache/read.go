@@ -1,8 +1,10 @@
 package kvcache
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"sort"
 	"time"
 
 	"github.com/lockstep/lockstep/kvcache/internal/entry"
@@ -28,6 +30,53 @@ func (c *Cache) Prefix(ctx context.Context, keys []Key, pageBytes int) [][]byte 
 		t.Use(l.keys[:len(l.found)])
 	}
 	return l.found
+}
+
+// Reach estimates how many pages Prefix would return, and reads only a few of them. A tier gives up the tail of a
+// prompt first, so a binary search nearly always finds the true end.
+func (c *Cache) Reach(ctx context.Context, keys []Key, pageBytes int) int {
+	isMissing := func(i int) bool {
+		_, _, err := c.get(ctx, entry.PageKey(keys[i]), pageBytes)
+		return err != nil
+	}
+	if len(keys) == 0 || isMissing(0) {
+		return 0
+	}
+	return 1 + sort.Search(len(keys)-1, func(i int) bool { return isMissing(1 + i) })
+}
+
+// get reads one entry from the queue or from the fastest tier that has it, and also returns the tiers before that one.
+// The error is ErrMiss only if every tier has answered.
+func (c *Cache) get(ctx context.Context, key string, payloadBytes int) (sealed []byte, faster []*queuedTier, _ error) {
+	if w := c.queued(key, payloadBytes); w != nil {
+		return w.sealed(), nil, nil
+	}
+	failure := ErrMiss
+	for level, t := range c.tiers {
+		var readErr error
+		start := time.Now()
+		err := t.ReadEach(ctx, 1, func(int) string { return key }, payloadBytes, func(read []byte, err error) bool {
+			sealed, readErr = read, err
+			return true
+		})
+		switch err = cmp.Or(err, readErr); {
+		case err == nil:
+			t.ObserveRead(payloadBytes, time.Since(start))
+			return sealed, c.tiers[:level], nil
+		case !errors.Is(err, ErrMiss) && !errors.Is(err, entry.ErrDamaged):
+			failure = err
+		}
+	}
+	return nil, nil, failure
+}
+
+func (c *Cache) queued(key string, payloadBytes int) *write {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if w := c.pending[key]; w != nil && w.bytes == payloadBytes {
+		return w
+	}
+	return nil
 }
 
 // Touch tells eviction that these pages were used without being read, as those are that the ranks still hold. It never blocks.

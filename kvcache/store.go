@@ -1,6 +1,7 @@
-// Package kvcache keeps KV pages and speculation state by key, in tiers of stores.
+// Package kvcache keeps KV pages, checkpoints and speculation state by key, in tiers of stores.
 //
 // A [Cache] writes each page to all its tiers in the background, and reads from the fastest tier that has it.
+// A [Checkpoint] is a model's recurrent state after some page. It is large, so it is written and read in pieces.
 // A [Journal] is a list of records that all servers on a store share, such as what suffix decoding has learned.
 // Whatever goes wrong with a store is a miss: checksums, a timeout and a circuit breaker stand around each.
 //
@@ -35,7 +36,7 @@ type Store interface {
 	Delete(ctx context.Context, key string) error
 }
 
-// Key names a page or a journal. It should be a hash of all that determines the contents.
+// Key names a page, a checkpoint or a journal. It should be a hash of all that determines the contents.
 type Key = [32]byte
 
 // OpenStore opens one of Lockstep's own stores by itself, without the checks and bounds of a Cache, for a program that

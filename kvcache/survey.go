@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/lockstep/lockstep/kvcache/internal/entry"
@@ -18,6 +17,8 @@ import (
 type Survey struct {
 	Name            string
 	Pages, Journals Amount
+	// Checkpoints counts the entries of checkpoints, which have one for each piece and one more.
+	Checkpoints Amount
 
 	store   store.Store
 	timeout time.Duration
@@ -73,6 +74,8 @@ func (s *Survey) list(ctx context.Context) error {
 		amount := &s.Pages
 		if store.IsJournal(item.Key) {
 			amount = &s.Journals
+		} else if store.IsCheckpoint(item.Key) {
+			amount = &s.Checkpoints
 		}
 		amount.Entries, amount.Bytes, s.keys = amount.Entries+1, amount.Bytes+item.Bytes, append(s.keys, item.Key)
 	}
@@ -103,7 +106,7 @@ type Verdict struct{ Sound, Damaged, OtherVersion int }
 // Verify reads every entry, and deletes those that are damaged after telling onDamage.
 func (s *Survey) Verify(ctx context.Context, onDamage func(key string, why error)) (v Verdict, _ error) {
 	for _, key := range s.keys {
-		if !strings.HasPrefix(key, entry.PagePrefix) && !strings.HasPrefix(key, entry.JournalPrefix) {
+		if !entry.IsCurrent(key) {
 			v.OtherVersion++
 			continue
 		}

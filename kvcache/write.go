@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/kvcache/internal/entry"
+	"github.com/lockstep/lockstep/kvcache/internal/store"
 	"github.com/lockstep/lockstep/kvcache/internal/tier"
 )
 
@@ -68,6 +69,10 @@ func (c *Cache) takes(t *queuedTier, bytes int) bool {
 func (c *Cache) enqueue(tiers []*queuedTier, key string, bytes int, sealed func() []byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.enqueueLocked(tiers, key, bytes, sealed)
+}
+
+func (c *Cache) enqueueLocked(tiers []*queuedTier, key string, bytes int, sealed func() []byte) {
 	if c.pending[key] != nil {
 		return
 	}
@@ -94,10 +99,10 @@ func (c *Cache) writeNext(t *queuedTier) bool {
 	w := t.queue.writes[0]
 	c.mu.Unlock()
 
-	if c.life.Err() == nil && t.Put(w.key, w.sealed()) == nil {
-		t.Written.Add(1)
-	} else {
+	if c.life.Err() != nil || t.Put(w.key, w.sealed()) != nil {
 		t.Dropped.Add(1)
+	} else if !store.IsCheckpoint(w.key) {
+		t.Written.Add(1)
 	}
 
 	c.mu.Lock()
@@ -106,6 +111,10 @@ func (c *Cache) writeNext(t *queuedTier) bool {
 	t.queue.writes, t.queue.bytes = t.queue.writes[1:], t.queue.bytes-w.bytes
 	if w.tiers--; w.tiers == 0 {
 		delete(c.pending, w.key)
+	}
+	if c.shortened != nil {
+		close(c.shortened)
+		c.shortened = nil
 	}
 	return true
 }

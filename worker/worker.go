@@ -68,7 +68,7 @@ const (
 func Run(ctx context.Context, cfg Config) error {
 	log, stopLog := logqueue.New(cfg.Log)
 	defer stopLog()
-	w := &worker{cfg: cfg, Resources: rank.Resources{Log: log, Tracker: track.New(), CacheDir: cfg.CacheDir}}
+	w := &worker{cfg: cfg, Resources: rank.Resources{Log: log, Tracker: track.New(), CacheDir: cfg.CacheDir, NATS: cfg.NATS}}
 	defer w.close()
 	err := w.open(ctx)
 	if err == nil {
@@ -116,7 +116,7 @@ func (w *worker) open(ctx context.Context) error {
 		Worker: id, Proof: wire.Proof(w.cfg.NATS.Token, id), Version: host.Version(), Role: w.cfg.Role,
 		OldestProtocol: wire.OldestProtocol, Protocol: wire.Protocol, Arithmetic: arch.ArithmeticVersion,
 		Host: host.Name(), PID: os.Getpid(), CPU: host.CPUName(), ISA: isa, Threads: threads,
-		TensorTypes: arch.TensorTypes(),
+		TensorTypes: arch.TensorTypes(), Capabilities: wire.Capabilities(),
 	}
 	if err := w.openDevice(); err != nil {
 		return err

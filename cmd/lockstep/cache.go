@@ -95,8 +95,12 @@ func (n *storeNATS) close() {
 }
 
 func amounts(s *kvcache.Survey) string {
-	return fmt.Sprintf("%d pages (%.1f MiB) and %d entries of speculation state (%.1f MiB)",
-		s.Pages.Entries, float64(s.Pages.Bytes)/(1<<20), s.Journals.Entries, float64(s.Journals.Bytes)/(1<<20))
+	var checkpoints string
+	if s.Checkpoints.Entries > 0 {
+		checkpoints = fmt.Sprintf(", %d entries of checkpoints (%.1f MiB)", s.Checkpoints.Entries, float64(s.Checkpoints.Bytes)/(1<<20))
+	}
+	return fmt.Sprintf("%d pages (%.1f MiB)%s and %d entries of speculation state (%.1f MiB)",
+		s.Pages.Entries, float64(s.Pages.Bytes)/(1<<20), checkpoints, s.Journals.Entries, float64(s.Journals.Bytes)/(1<<20))
 }
 
 func printAmounts(_ context.Context, out io.Writer, s *kvcache.Survey) error {

@@ -32,6 +32,7 @@ type serveFlags struct {
 	seed          int64
 	pages         int
 	cacheMiB      int64
+	checkpoints   int
 	// notes are what the log is to say about the flags and variables of other servers.
 	notes []string
 	// misspelt joins the problems of the flags that could not be set.
@@ -116,6 +117,8 @@ func (f *serveFlags) addSizeFlags(flags *pflag.FlagSet) {
 	flags.Var(automatic{count[int]{&f.KVTokens}}, "ctx-size", "the same, in tokens")
 	_ = flags.MarkHidden("ctx-size") // it is listed with llama-server's
 	flags.Int64Var(&f.cacheMiB, "cache-ram", 0, "`MiB` of KV that finished requests keep cached, beyond one context; -1 is as much as fits")
+	flags.IntVar(&f.checkpoints, "ctx-checkpoints", 32, "most checkpoints of recurrent state (`N`) along one sequence; 0 keeps none")
+	countVar(flags, &f.CheckpointBytes, "checkpoint-memory-bytes", 0, "memory of each rank for all those checkpoints (default: 4 GiB, or as --ctx-checkpoints needs)")
 	flags.BoolVar(&f.prefixCaching, "enable-prefix-caching", true, "reuse the KV of prompts' shared beginnings; --no-enable-prefix-caching computes every prompt whole")
 }
 
@@ -242,6 +245,12 @@ func (f *serveFlags) translateKV(flags *pflag.FlagSet) error {
 		f.PrefixCacheBytes = host.FreeBytes()
 	case flags.Changed("cache-ram"):
 		f.PrefixCacheBytes = max(1, f.cacheMiB<<20) // zero would be the default
+	}
+	switch {
+	case f.checkpoints < 0:
+		return fmt.Errorf("--ctx-checkpoints %d: use 0 or more", f.checkpoints)
+	case flags.Changed("ctx-checkpoints"):
+		f.SequenceCheckpoints = cmp.Or(f.checkpoints, -1) // zero would be the default
 	}
 	f.KVTokens += f.pages * arch.PageTokens
 	return nil

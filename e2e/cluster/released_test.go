@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/lockstep/lockstep/e2e/internal/rig"
+	"github.com/lockstep/lockstep/internal/modeltest"
 )
 
 // A rolling upgrade replaces workers one at a time, so for a while the two builds share a group.
@@ -61,4 +62,12 @@ func joinBuild(t *testing.T, s *rig.Server, binary string) *rig.Process {
 	worker := rig.Start(t, append(command, strings.Fields(joinFlags(s))...)...)
 	worker.Await("joined")
 	return worker
+}
+
+func TestReleasedWorkerIsRefusedForAModelWithRecurrentState(t *testing.T) {
+	s := rig.Launch(t, modeltest.Tiny(t, modeltest.Shape{Hybrid: true}), "--local-workers 0")
+	worker := rig.Start(t, append([]string{rig.Released(t), "worker"}, strings.Fields(joinFlags(s))...)...)
+	if code := worker.Wait(); code != 1 || !strings.Contains(worker.Output(), "the model needs recurrent state, which the worker's release lacks") {
+		t.Errorf("exit code %d", code)
+	}
 }

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/e2e/internal/rig"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/modeltest"
 	"github.com/lockstep/lockstep/kvcache"
 	"github.com/lockstep/lockstep/kvcache/storetest"
@@ -52,6 +53,25 @@ func TestALongPromptSurvivesARestart(t *testing.T) {
 		warm := s.InTurn(long)
 		if rig.Same(t, warm, cold); cold[0].Cached != 0 || warm[0].Cached != 1984 || tier(s).Hits != 124 {
 			t.Errorf("%d cached tokens when cold and %d after the restart; %+v", cold[0].Cached, warm[0].Cached, tier(s))
+		}
+	})
+}
+
+func TestACheckpointSurvivesARestart(t *testing.T) {
+	// Each piece has 2 MiB, which is over the max_payload of NATS.
+	delta := arch.DeltaShape{KeyHeads: 2, ValueHeads: 32, KeyDim: 128, ValueDim: 128}
+	model := modeltest.Tiny(t, modeltest.Shape{Hybrid: true, Hidden: 32, MLP: 32, Heads: 1, Delta: delta})
+	each(t, "memory file embedded-jetstream valkey mooncake", func(t *testing.T, b *backend) {
+		s := rig.Serve(t, model, b.flags())
+		cold := s.InTurn(request(1, 200))
+		rig.Eventually(t, rig.Patience, "the checkpoint is saved", func() bool {
+			_, metrics := s.Get("/metrics")
+			return strings.Contains(metrics, `event="saved"`) && tier(s).Written >= 12
+		})
+		s = restart(s, model, b, "")
+		warm := s.InTurn(request(1, 200))
+		if rig.Same(t, warm, cold); warm[0].Cached != 192 {
+			t.Errorf("%d cached tokens after the restart; %+v", warm[0].Cached, tier(s))
 		}
 	})
 }

@@ -75,6 +75,10 @@ type Group struct {
 	Waiting     int        `json:"waiting"`
 	Pages       int        `json:"pages"`
 	PagesInUse  int        `json:"pages_in_use"`
+	// A model with recurrent state has slots for so many running sequences, and for so many checkpoints.
+	States          int `json:"states,omitempty"`
+	Checkpoints     int `json:"checkpoints,omitempty"`
+	CheckpointsKept int `json:"checkpoints_kept,omitempty"`
 }
 
 // Rank is a worker's part in a group.

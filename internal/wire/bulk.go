@@ -42,6 +42,10 @@ func pageBytes(frame any) (n int) {
 		for _, part := range frame.Parts {
 			n += len(part) + fieldBytes
 		}
+	case *PieceRequest:
+		n = len(frame.Data) + fieldBytes
+	case *Piece:
+		n = len(frame.Data) + fieldBytes
 	}
 	return n
 }

@@ -44,7 +44,15 @@ type Hello struct {
 	MaxLayerBytes int64 `json:"max_layer_bytes,omitempty"`
 	// DeviceFailure says why the GPU that the worker was told to use cannot serve.
 	DeviceFailure string `json:"device_failure,omitempty"`
+	// Capabilities lists what it can do beyond the first release, whose workers ignore the keys that ask for it.
+	Capabilities []string `json:"capabilities,omitempty"`
 }
+
+// RecurrentState is the capability to compute Qwen3.5's layers, and to keep and move their state.
+const RecurrentState = "recurrent state"
+
+// Capabilities lists those of this build.
+func Capabilities() []string { return []string{RecurrentState} }
 
 // The roles.
 const (
@@ -91,6 +99,9 @@ type Assignment struct {
 	Rank      int           `json:"rank"`
 	Layout    layout.Layout `json:"layout"`
 	Pages     int           `json:"pages"`
+	// States and StateDrafts are as in arch.Spec.
+	States      int `json:"states,omitempty"`
+	StateDrafts int `json:"state_drafts,omitempty"`
 
 	Config       arch.Config `json:"config"`
 	Quantization string      `json:"quantization"`

@@ -2,14 +2,20 @@ package wire
 
 import "github.com/lockstep/lockstep/internal/fault"
 
-// Step is one broadcast. It carries all that shapes the work, so ranks keep no state but page contents.
+// Step is one broadcast. It carries all that shapes the work, so ranks keep nothing but the contents of pages and slots.
 type Step struct {
 	Epoch  uint64  `json:"epoch"`
 	Number uint64  `json:"step"` // consecutive within an epoch
 	Chunks []Chunk `json:"chunks"`
 	// Before the chunks are computed, ranks send their parts of the first pages and take theirs of the second.
-	Save    []Page `json:"save,omitempty"`
-	Load    []Page `json:"load,omitempty"`
+	Save []Page `json:"save,omitempty"`
+	Load []Page `json:"load,omitempty"`
+	// For a model with recurrent state, ranks first end the abandoned transfers, then make the copies in order,
+	// and then start the new transfers.
+	Abandon   []uint64    `json:"abandon,omitempty"`
+	Copies    []StateCopy `json:"copies,omitempty"`
+	Transfers []Transfer  `json:"transfers,omitempty"`
+
 	Ulysses bool   `json:"ulysses,omitempty"`
 	Direct  bool   `json:"direct,omitempty"` // collectives use the direct links
 	Drill   *Drill `json:"drill,omitempty"`
@@ -22,6 +28,9 @@ type Chunk struct {
 	Tokens Int32s `json:"tokens"`
 	Start  int    `json:"start"` // position of Tokens[0]
 	Pages  Int32s `json:"pages"`
+	// State is the slot of the sequence's recurrent state, and Checkpoints are the copies of it to take on the way.
+	State       int32        `json:"state,omitempty"`
+	Checkpoints []Checkpoint `json:"checkpoints,omitempty"`
 
 	// Given are known next tokens to score.
 	Given         Int32s `json:"given,omitempty"`

@@ -24,6 +24,7 @@ const (
 	PulseSubject   = "pulse"   // coordinator → all: Pulse
 	ResultSubject  = "result"  // sampling rank → coordinator: Result
 	SavedSubject   = "saved"   // rank → coordinator: Saved
+	PieceSubject   = "piece"   // rank → coordinator: PieceRequest, answered by Piece
 	WeightsSubject = "weights" // worker → coordinator: WeightsRequest, answered by Weights
 	EchoSubject    = "echo"    // rank → coordinator: an empty frame, answered by another
 )

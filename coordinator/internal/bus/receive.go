@@ -20,6 +20,8 @@ type Receiver struct {
 	Cluster func(cluster.Event)
 	Result  func(*wire.Result)
 	Saved   func(*wire.Saved)
+	// Piece answers a rank that moves a checkpoint. Each call has its own goroutine, and a rank asks for one at a time.
+	Piece func(*wire.PieceRequest) *wire.Piece
 	// Weights answers a worker that has no copy of its own. The reply is encoded before the next call.
 	Weights func(*wire.WeightsRequest) wire.Weights
 	// Dropped is told of each frame that is damaged or too large.
@@ -59,6 +61,10 @@ func (b *Bus) subscribeAll(ctx context.Context, r *Receiver) error {
 		// If the reply is lost, the worker asks again.
 		_ = m.Reply(wire.Encode(r.Weights(frame)))
 	}
+	piece := func(frame *wire.PieceRequest, m transport.Message) {
+		// If the reply is lost, the transfer fails, which is a miss.
+		go func() { _ = m.Reply(wire.Encode(r.Piece(frame))) }()
+	}
 	hello := func(frame *wire.Hello, m transport.Message) {
 		reply := func(welcome wire.Welcome) { b.orders.send(func() error { return m.Reply(wire.Encode(welcome)) }) }
 		r.Cluster(cluster.Hello{Hello: frame, Reply: reply})
@@ -69,6 +75,7 @@ func (b *Bus) subscribeAll(ctx context.Context, r *Receiver) error {
 		subscribe(r, b.data, wire.ResultSubject, wire.MaxDataBytes, result),
 		subscribe(r, b.weights, wire.WeightsSubject, wire.MaxControlBytes, weights),
 		subscribe(r, b.weights, wire.SavedSubject, wire.MaxDataBytes, saved),
+		subscribe(r, b.weights, wire.PieceSubject, wire.MaxDataBytes, piece),
 		b.data.Flush(ctx),
 		b.weights.Flush(ctx),
 		subscribe(r, b.control, wire.BeatSubject, wire.MaxControlBytes, beat),

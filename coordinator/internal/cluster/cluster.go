@@ -57,8 +57,12 @@ type Settings struct {
 type Model interface {
 	Bytes(l layout.Layout, rank int) (weights, page int64)
 	LayerPageBytes(l layout.Layout, rank int) int64
+	// StateBytes is the memory of a rank's part of one slot for recurrent state, and LayerStateBytes that of one layer of it.
+	StateBytes(l layout.Layout, rank int) int64
+	LayerStateBytes(l layout.Layout, rank int) int64
 	DrafterFor(l layout.Layout, rank int, local bool) *wire.Drafter
 	MissingTypes(known []string) []string
+	MissingCapabilities(known []string) []string
 }
 
 // scope is what every part of the machine sees while one event is handled.

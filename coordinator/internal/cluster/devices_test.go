@@ -20,6 +20,9 @@ type eightB struct{}
 func (eightB) Bytes(layout.Layout, int) (weights, page int64)    { return 8 * gib, 2 << 20 }
 func (eightB) LayerPageBytes(layout.Layout, int) int64           { return 64 << 10 }
 func (eightB) DrafterFor(layout.Layout, int, bool) *wire.Drafter { return nil }
+func (eightB) StateBytes(layout.Layout, int) int64               { return 0 }
+func (eightB) LayerStateBytes(layout.Layout, int) int64          { return 0 }
+func (eightB) MissingCapabilities([]string) []string             { return nil }
 func (eightB) MissingTypes([]string) []string                    { return nil }
 
 // join has one worker join a server of one rank, and returns its refusal or its assignment.

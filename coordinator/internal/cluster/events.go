@@ -87,6 +87,8 @@ type (
 		Layout           layout.Layout
 		Pages, KeepPages int
 		Direct           bool
+		// States counts the slots for running sequences' recurrent state, and Checkpoints the others.
+		States, Checkpoints int
 	}
 	// ExplainStall asks for a report to be completed from the dumps of some workers. GroupFenced follows it.
 	ExplainStall struct {

@@ -72,10 +72,12 @@ func (c *Cluster) form(g *group, shape layout.Layout, ranks []*member) {
 	g.outcome = outcome
 	// Epochs follow the time, so that they are unique across restarts.
 	c.lastEpoch = max(c.lastEpoch+1, uint64(c.now.Wall.UnixMilli()))
+	room := c.seating.shared(shape, ranks)
 	g.formation = formation{
 		epoch: c.lastEpoch, formedAt: c.now.Awake, layout: shape, ranks: ranks,
-		pages: c.seating.pages(shape, ranks), stragglers: stall.NewStragglers(len(ranks)),
+		pages: room.Pages, stragglers: stall.NewStragglers(len(ranks)),
 	}
+	g.states, g.checkpoints = c.KV.Divide(room.Slots)
 	g.setState(report.Loading, c.now)
 	// Workers that were kept for the group and are not needed become spares for all.
 	for _, m := range c.roster.members {
@@ -92,7 +94,8 @@ func (c *Cluster) form(g *group, shape layout.Layout, ranks []*member) {
 	for rank, m := range ranks {
 		own := shared
 		own.Rank = rank
-		own.Pages = c.seating.reserved(m, shape, rank)
+		reserved := c.seating.reserved(m, shape, rank)
+		own.Pages, own.States = reserved.Pages, reserved.Slots
 		own.Drafter = c.Model.DrafterFor(shape, rank, m.child != nil)
 		m.assign(g, &own)
 		if g.isWhole() {
@@ -146,7 +149,7 @@ func (c *Cluster) open(g *group) {
 	g.hasServed = true
 	c.hasServed = true
 	g.setState(report.Ready, c.now)
-	c.emit(GroupReady{g.index, g.epoch, g.layout, g.pages, c.seating.keepPages(g), g.direct})
+	c.emit(GroupReady{g.index, g.epoch, g.layout, g.pages, c.seating.keepPages(g), g.direct, g.states, g.checkpoints})
 }
 
 // fence ends a group's epoch. A cause counts against its breaker.

@@ -28,6 +28,7 @@ type gate struct {
 func (g *gate) objection(h *wire.Hello) string {
 	sameRelease := fmt.Sprintf("run the same release on both (the worker is %q, the coordinator %q)", h.Version, host.Version())
 	missing := g.Model.MissingTypes(h.TensorTypes)
+	incapable := g.Model.MissingCapabilities(h.Capabilities)
 	leastBytes := g.seating.leastBytes()
 	known := g.roster.byID[h.Worker]
 	switch {
@@ -41,6 +42,8 @@ func (g *gate) objection(h *wire.Hello) string {
 	case h.Arithmetic != arch.ArithmeticVersion:
 		return fmt.Sprintf("the worker has arithmetic version %d and the coordinator %d, so their answers would differ: %s",
 			h.Arithmetic, arch.ArithmeticVersion, sameRelease)
+	case len(incapable) > 0:
+		return fmt.Sprintf("the model needs %s, which the worker's release lacks: %s", strings.Join(incapable, " and "), sameRelease)
 	case len(missing) > 0:
 		return fmt.Sprintf("the model needs %s, but the worker (%q with %q) computes only %q: choose another --quantization, or %s",
 			strings.Join(missing, ", "), h.CPU, h.ISA, strings.Join(h.TensorTypes, ", "), sameRelease)

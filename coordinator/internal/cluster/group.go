@@ -55,6 +55,8 @@ type formation struct {
 	pages      int
 	direct     bool
 	stragglers *stall.Stragglers
+	// states and checkpoints count the slots for recurrent state.
+	states, checkpoints int
 	// breaksWhenReady is the link's count at that moment.
 	breaksWhenReady uint64
 }
@@ -99,6 +101,7 @@ func (g *group) status(now stall.Moment, flight stall.Flight) report.Group {
 	status := report.Group{
 		Group: g.index, Prefill: g.isPrefill, Epoch: g.epoch, State: g.state, Breaker: g.breaker.State().String(),
 		Layout: g.full.String(), WantedRanks: g.full.Ranks(), Ranks: []report.Rank{}, Pages: g.pages,
+		States: g.states, Checkpoints: g.checkpoints,
 	}
 	if g.lastFault != nil {
 		status.LastFault = g.lastFault.Error()

@@ -1,11 +1,13 @@
 package cluster
 
 import (
+	"fmt"
 	"math"
 	"slices"
 
 	"github.com/lockstep/lockstep/coordinator/internal/deploy"
 	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/host"
 	"github.com/lockstep/lockstep/internal/layout"
 	"github.com/lockstep/lockstep/internal/wire"
 )
@@ -17,14 +19,17 @@ type seating struct {
 	longest int
 }
 
-// bytesNeeded is the least memory with which a worker can be a rank: its weights, and the KV of the longest sequence.
+// bytesNeeded is the least memory with which a worker can be a rank: its weights, and the state of the longest sequence.
 func (s *seating) bytesNeeded(shape layout.Layout, rank int) int64 {
-	tokens := s.longest
-	if !s.hasServed {
-		tokens = min(tokens, deploy.MinContext)
-	}
 	weights, page := s.Model.Bytes(shape, rank)
-	return weights + int64(arch.PagesFor(tokens))*page
+	return weights + int64(s.leastPages())*page + s.Model.StateBytes(shape, rank)
+}
+
+func (s *seating) leastPages() int {
+	if !s.hasServed {
+		return arch.PagesFor(min(s.longest, deploy.MinContext))
+	}
+	return arch.PagesFor(s.longest)
 }
 
 // room is the most memory that a worker can give to weights and pages.
@@ -79,47 +84,66 @@ func (s *seating) fill(g *group, shape layout.Layout, left []*member) []*member 
 	return ranks
 }
 
-// capacity is how many pages a worker can hold as a rank.
-func (s *seating) capacity(m *member, shape layout.Layout, rank int) int {
+// shortfall continues a sentence with why enough workers do not make a group, if they do not.
+func (s *seating) shortfall(g *group, workers []*member) string {
+	if len(workers) < g.full.Ranks() {
+		return ""
+	}
+	rank := slices.Index(s.fill(g, g.full, slices.Clone(workers)), nil)
+	if rank < 0 {
+		return ""
+	}
+	return fmt.Sprintf(", but rank %d needs %s of memory and no worker that is left has that much free: free some, or change --tensor-split",
+		rank, host.Size(s.bytesNeeded(g.full, rank)))
+}
+
+// capacity is what a worker can hold as a rank.
+func (s *seating) capacity(m *member, shape layout.Layout, rank int) deploy.Room {
 	usable := s.room(&m.hello)
 	// A local worker's share of the host's memory is in the plan already.
 	if m.child == nil || m.hello.HasGPU() {
 		share := int64(s.MemoryUtilization * float64(m.hello.FreeBytes))
 		usable = max(s.bytesNeeded(shape, rank), min(usable, share))
 	}
-	weights, page := s.Model.Bytes(shape, rank)
-	pages := int((usable - weights) / page)
-	if limit := m.hello.MaxLayerBytes; limit > 0 {
-		pages = min(pages, int(limit/s.Model.LayerPageBytes(shape, rank)))
-	}
+	want := s.planned()
 	// Nothing else has a use for a GPU's own memory.
 	if m.hello.HasOwnMemory && s.KV.IsDefault {
-		return pages
+		want.Pages = math.MaxInt
 	}
-	return min(pages, s.KV.Pages)
+	if limit := m.hello.MaxLayerBytes; limit > 0 {
+		want.Pages = min(want.Pages, int(limit/s.Model.LayerPageBytes(shape, rank)))
+		want.Slots = min(want.Slots, int(limit/max(1, s.Model.LayerStateBytes(shape, rank))))
+	}
+	weights, page := s.Model.Bytes(shape, rank)
+	return want.Within(usable-weights, page, s.Model.StateBytes(shape, rank), s.leastPages())
 }
 
-// reserved is how many pages a rank is told to make. It does not depend on the other ranks, so that a rank keeps
+func (s *seating) planned() deploy.Room {
+	return deploy.Room{Pages: s.KV.Pages, Slots: s.KV.Slots}
+}
+
+// reserved is what a rank is told to make. It does not depend on the other ranks, so that a rank keeps
 // its weights when they change. The host's memory is taken only as it is used, and a GPU's at once.
-func (s *seating) reserved(m *member, shape layout.Layout, rank int) int {
+func (s *seating) reserved(m *member, shape layout.Layout, rank int) deploy.Room {
 	if m.hello.HasGPU() {
 		return s.capacity(m, shape, rank)
 	}
-	return s.KV.Pages
+	return s.planned()
 }
 
-// pages is how many all of a group's ranks can hold. If that is less than the longest sequence, the latter is lowered.
-func (s *seating) pages(shape layout.Layout, ranks []*member) int {
-	pages := math.MaxInt
+// shared is what all of a group's ranks can hold. If that is less than the longest sequence, the latter is lowered.
+func (s *seating) shared(shape layout.Layout, ranks []*member) deploy.Room {
+	room := deploy.Room{Pages: math.MaxInt, Slots: math.MaxInt}
 	for rank, m := range ranks {
-		pages = min(pages, s.capacity(m, shape, rank))
+		own := s.capacity(m, shape, rank)
+		room = deploy.Room{Pages: min(room.Pages, own.Pages), Slots: min(room.Slots, own.Slots)}
 	}
-	if tokens := pages * arch.PageTokens; tokens < s.longest {
+	if tokens := room.Pages * arch.PageTokens; tokens < s.longest {
 		s.longest = tokens
 		s.emit(ContextLowered{tokens})
 		s.warn(deploy.ShortContextWarning, "tokens", tokens, "context", s.KV.Context)
 	}
-	return pages
+	return room
 }
 
 // keepPages is the size to which a group's prefix cache grows. In a GPU's own memory, a page costs nothing to keep.

@@ -15,8 +15,9 @@ func (c *Cluster) Outage() error {
 	doing := "the model is loading"
 	switch g.state {
 	case report.Waiting:
-		here := min(len(g.candidates(c.roster.idle())), g.full.Ranks())
-		doing = fmt.Sprintf("waiting for workers (%d of %d are here)", here, g.full.Ranks())
+		workers := g.candidates(c.roster.idle())
+		here := min(len(workers), g.full.Ranks())
+		doing = fmt.Sprintf("waiting for workers (%d of %d are here)", here, g.full.Ranks()) + c.seating.shortfall(g, workers)
 	case report.Fencing:
 		doing = "recovery is starting"
 	}

@@ -35,6 +35,7 @@ type coordinator struct {
 	knownBreaks uint64
 	children    map[int]*worker
 	store       map[pages.Key][]byte
+	checkpoints *checkpointStore
 	// ranks has, by epoch, the ranks that have been started.
 	ranks   map[uint64][]*rank
 	isUp    map[int]bool
@@ -48,12 +49,15 @@ type savedPages struct {
 }
 
 // facts stands for the model and for the cache's estimates.
-type facts struct{}
+type facts struct{ stateBytes int64 }
 
 func (facts) Bytes(layout.Layout, int) (weights, page int64)    { return 1 << 20, 1 << 10 }
 func (facts) LayerPageBytes(layout.Layout, int) int64           { return 1 << 10 }
 func (facts) DrafterFor(layout.Layout, int, bool) *wire.Drafter { return nil }
 func (facts) MissingTypes([]string) []string                    { return nil }
+func (f facts) StateBytes(layout.Layout, int) int64             { return f.stateBytes }
+func (f facts) LayerStateBytes(layout.Layout, int) int64        { return f.stateBytes }
+func (facts) MissingCapabilities([]string) []string             { return nil }
 func (facts) HasRoom(int) bool                                  { return true }
 func (facts) Estimate(int, int) (time.Duration, bool)           { return time.Microsecond, true }
 
@@ -79,6 +83,12 @@ func newCoordinator(w *sim) *coordinator {
 		Model: facts{}, Session: sessionID, Token: token, Collectives: cluster.CollectivesNATS,
 		StallTimeout: stallTimeout, RecoveryTimeout: recoveryTimeout,
 	}
+	if w.states > 0 {
+		requests.Model.StateBytes, requests.Model.StateDrafts, requests.SequenceCheckpoints = stateBytes, stateDrafts, 5
+		workers.Model, workers.Assignment.StateDrafts = facts{stateBytes}, stateDrafts
+		workers.KV.Sequences, workers.KV.Checkpoints, workers.KV.Slots = w.states, w.checkpoints, w.states+w.checkpoints
+	}
+	c.checkpoints = newCheckpointStore(c)
 	c.plane = &control.Plane{Cluster: cluster.New(workers, c.clock.Read(w.now)), Dispatcher: dispatch.New(requests), World: c}
 	c.after(0, c.tick)
 	c.after(0, c.pulse)
@@ -174,11 +184,14 @@ func (c *coordinator) carryOut(effect any) {
 		c.referee.checkExit(e.Err)
 	case dispatch.SendStep:
 		w.tally["steps"]++
+		c.checkpoints.expect(e)
 		for _, r := range c.ranks[e.Frame.Epoch] {
 			r.receive(stepFrame, func() { r.takeStep(e) })
 		}
 	case dispatch.LookUp:
 		c.lookUp(e)
+	case dispatch.Search:
+		c.checkpoints.search(e)
 	case dispatch.TurnAgain:
 		c.later(0, nil)
 	case dispatch.Effect:

@@ -40,6 +40,7 @@ func TestNoFaultChangesAnAnswerLosesAPageOrBlamesTheWrongRank(t *testing.T) {
 	for _, name := range []string{
 		"stalls: process_gone", "stalls: frozen", "stalls: stuck_in_compute", "stalls: link_lost", "stalls: frame_lost", "stalls: nats_down",
 		"poison requests blamed", "drafts accepted", "pages restored", "preemptions", "requests abandoned",
+		"checkpoints resumed from", "checkpoints restored", "checkpoints damaged",
 	} {
 		if total[name] == 0 && !t.Failed() {
 			t.Errorf("the runs never came to: %s", name)

@@ -14,6 +14,7 @@ const (
 	partFrame
 	resultFrame
 	savedFrame
+	pieceFrame
 	frameKinds
 )
 
@@ -56,7 +57,7 @@ func (n *network) send(kind frameKind, via *worker, to *process, deliver func())
 			to.after(delay, deliver)
 		}
 		delay += w.between(0, 2*stallTimeout)
-		if kind != periodicFrame && kind != savedFrame && fate != repeated {
+		if kind != periodicFrame && kind != savedFrame && kind != pieceFrame && fate != repeated {
 			via.missedFrameAt = w.now
 		}
 		if fate == lost {

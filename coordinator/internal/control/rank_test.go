@@ -45,9 +45,10 @@ type rank struct {
 	isReady    bool
 	isOver     bool
 
-	queue []dispatch.SendStep
-	parts map[part]bool
-	kv    map[int32]*page
+	queue  []dispatch.SendStep
+	parts  map[part]bool
+	kv     map[int32]*page
+	states *rankStates
 }
 
 type part struct {
@@ -57,6 +58,7 @@ type part struct {
 
 func startRank(k *worker, a *wire.Assignment) *rank {
 	r := &rank{worker: k, assignment: a, order: session.NewStepOrder(a), parts: map[part]bool{}, kv: map[int32]*page{}}
+	r.states = newRankStates(r)
 	r.Position = report.Position{Site: fault.Site{Layer: fault.NoLayer, Phase: fault.Load}, WaitingFor: fault.NoRank}
 	k.sim.coordinator.ranks[a.Epoch] = append(k.sim.coordinator.ranks[a.Epoch], r)
 	// Now and then loading takes longer than the stall timeout, which is no stall as long as it moves.
@@ -140,7 +142,7 @@ func (r *rank) takePart(p part) {
 	}
 	step := r.queue[0]
 	r.movePages(step)
-	if rows, ok := r.forward(step.Plan.FullChunks()); ok {
+	if rows, ok := r.forward(step.Plan.FullChunks(), r.states.run(step.Frame)); ok {
 		r.tell(resultFrame, dispatch.Answered{Result: &wire.Result{Epoch: step.Frame.Epoch, Number: step.Frame.Number, Tokens: rows}})
 		r.finishStep()
 	} else {
@@ -180,8 +182,9 @@ func (r *rank) movePages(step dispatch.SendStep) {
 	}
 }
 
-func (r *rank) forward(chunks []wire.Chunk) (rows []wire.Token, ok bool) {
-	for _, c := range chunks {
+// forward also takes the tokens that each chunk's recurrent state has seen, if the model has any.
+func (r *rank) forward(chunks []wire.Chunk, inState [][]int32) (rows []wire.Token, ok bool) {
+	for i, c := range chunks {
 		if slices.Contains(c.Tokens, poisonToken) {
 			return nil, false
 		}
@@ -194,6 +197,9 @@ func (r *rank) forward(chunks []wire.Chunk) (rows []wire.Token, ok bool) {
 			}
 			if position >= c.Start {
 				current[slot] = c.Tokens[position-c.Start]
+			}
+			if inState != nil && position < c.Start && inState[i][position] != current[slot] {
+				r.sim.violate("slot %d has another token than the pages at position %d", c.State, position)
 			}
 			state = state.with(current[slot])
 			if position >= c.Start+len(c.Tokens)-c.Rows() {

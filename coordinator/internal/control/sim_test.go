@@ -24,6 +24,8 @@ type shape struct {
 	pages, maxSequences int
 	maxStepTokens       int
 	hasStore, drafts    bool
+	// states and checkpoints count slots, and are zero for a model without recurrent state.
+	states, checkpoints int
 }
 
 func randomShape(r *rand.Rand) shape {
@@ -32,6 +34,9 @@ func randomShape(r *rand.Rand) shape {
 		{Stages: 2, Tensor: 1, Sequence: 1}, {Stages: 3, Tensor: 1, Sequence: 1},
 	}
 	s := shape{pages: 8 + r.IntN(24), maxSequences: 1 + r.IntN(8), maxStepTokens: 16 + r.IntN(64), hasStore: r.IntN(2) == 0, drafts: r.IntN(2) == 0}
+	if r.IntN(2) == 0 {
+		s.states, s.checkpoints = 1+r.IntN(8), 1+r.IntN(12)
+	}
 	s.topology.Decoders = 1 + r.IntN(2)
 	decoding := layouts[r.IntN(len(layouts))]
 	for range s.topology.Decoders {

@@ -2,6 +2,7 @@ package deploy
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"log/slog"
 
@@ -34,11 +35,17 @@ type Memory struct {
 	KVBytes, PrefixCacheBytes int64
 	RequestBytes              int64
 	Utilization               float64
+	MaxSequences              int
+	CheckpointBytes           int64
+	// SequenceCheckpoints is --ctx-checkpoints, and negative for none.
+	SequenceCheckpoints int
 
 	ModelContext int
 	RankBytes    RankBytes
-	FreeBytes    int64
-	Log          *slog.Logger
+	// StateBytes is nil for a model without recurrent state.
+	StateBytes StateBytes
+	FreeBytes  int64
+	Log        *slog.Logger
 }
 
 // KV is how much KV a group has. It is the same for every layout, so that a sequence fits wherever it moves.
@@ -47,6 +54,8 @@ type KV struct {
 	// Longest is the context, or as much of it as this host's memory holds.
 	Longest          int
 	Pages, KeepPages int
+	// Slots are for recurrent state. They are enough for so many Sequences and Checkpoints, unless memory is short.
+	Slots, Sequences, Checkpoints int
 	// IsDefault says that no flag has set Pages.
 	IsDefault bool
 	// RequestBytes was taken out of free memory, for the requests' budget, before the KV was sized.
@@ -57,15 +66,22 @@ type KV struct {
 type footprint struct {
 	largestPage, groupPage  int64
 	localWeights, localPage int64
+	largestSlot, localSlot  int64
 }
 
 func (m Memory) footprint(t Topology) (f footprint) {
 	for slot, seat := range t.Seats() {
 		weights, page := m.RankBytes(seat.Layout, seat.Rank)
 		f.largestPage = max(f.largestPage, page)
+		var state int64
+		if m.StateBytes != nil {
+			state = m.StateBytes(seat.Layout, seat.Rank)
+		}
+		f.largestSlot = max(f.largestSlot, state)
 		if slot < t.LocalWorkers && !t.HasGPU(slot) {
 			f.localWeights += weights
 			f.localPage += page
+			f.localSlot += state
 		}
 		if seat.Group == 0 {
 			f.groupPage += page
@@ -87,14 +103,17 @@ func PlanKV(t Topology, m Memory) (KV, error) {
 	if err != nil {
 		return KV{}, err
 	}
+	if err := m.wantSlots(&kv, t, f); err != nil {
+		return KV{}, err
+	}
 	spareBytes := int64(DefaultUtilization*float64(m.FreeBytes)) - f.localWeights
 	kv.RequestBytes = cmp.Or(m.RequestBytes, budget.Default(spareBytes))
 	if f.localPage > 0 {
-		affordable, err := m.localPages(t, f, kv)
+		affordable, err := m.localRoom(t, f, kv)
 		if err != nil {
 			return KV{}, err
 		}
-		kv.Pages = min(kv.Pages, affordable)
+		kv.Pages, kv.Slots = affordable.Pages, affordable.Slots
 	}
 	kv.Longest = min(kv.Context, kv.Pages*arch.PageTokens)
 	if kv.Longest < kv.Context {
@@ -137,22 +156,44 @@ func (m Memory) wanted(f footprint) (KV, error) {
 	return kv, nil
 }
 
-// localPages is how many pages this host has room for, beside the local workers' weights and the requests' budget.
-func (m Memory) localPages(t Topology, f footprint, kv KV) (int, error) {
+// wantSlots adds recurrent state to the plan for a host with memory to spare.
+func (m Memory) wantSlots(kv *KV, t Topology, f footprint) error {
+	if f.largestSlot == 0 {
+		return nil
+	}
+	kv.Sequences, kv.Checkpoints = m.MaxSequences, m.wantedCheckpoints(f.largestSlot)
+	kv.Slots = kv.Sequences + kv.Checkpoints
+	switch {
+	case kv.Checkpoints == 0 && m.SequenceCheckpoints >= 0:
+		return fmt.Errorf("--checkpoint-memory-bytes is %s, but one checkpoint takes %s on a rank: raise it, or keep none with --ctx-checkpoints 0",
+			host.Size(m.CheckpointBytes), host.Size(f.largestSlot))
+	case kv.Checkpoints == 0 && t.HasPrefill():
+		return errors.New("--prefill-replicas hands this model's prompts over in checkpoints, which --ctx-checkpoints 0 forbids: leave one out")
+	}
+	return nil
+}
+
+// localRoom is what this host has room for, beside the local workers' weights and the requests' budget.
+func (m Memory) localRoom(t Topology, f footprint, kv KV) (Room, error) {
 	free := max(1, m.FreeBytes-kv.RequestBytes)
-	need := func(tokens int) int64 { return f.localWeights + int64(arch.PagesFor(tokens))*f.localPage }
+	need := func(tokens int) int64 { return f.localWeights + f.localSlot + int64(arch.PagesFor(tokens))*f.localPage }
 	// A command line from vLLM gives the share of each rank's own device, so it is read that way where it would else fall short.
 	neededShare := float64(need(cmp.Or(m.MaxModelLen, MinContext)+arch.PageTokens)) / float64(free)
 	share := max(m.Utilization, min(neededShare, m.Utilization*float64(t.LocalRanks()), DefaultUtilization))
 	usable := int64(share * float64(free))
 	if least := need(min(kv.Context, MinContext)); least > usable {
-		return 0, fmt.Errorf("too little memory: the weights need %s and the KV %s, but %s is usable (%.0f%% of %s free, "+
+		kept := "the KV"
+		if f.localSlot > 0 {
+			kept = "the KV with one sequence's recurrent state"
+		}
+		return Room{}, fmt.Errorf("too little memory: the weights need %s and %s %s, but %s is usable (%.0f%% of %s free, "+
 			"after %s for --request-memory-bytes): use a smaller --quantization, a higher --gpu-memory-utilization, or workers on more hosts",
-			host.Size(f.localWeights), host.Size(least-f.localWeights), host.Size(usable), 100*share, host.Size(free), host.Size(kv.RequestBytes))
+			host.Size(f.localWeights), kept, host.Size(least-f.localWeights), host.Size(usable), 100*share, host.Size(free), host.Size(kv.RequestBytes))
 	}
 	if share > m.Utilization {
 		m.Log.Info("--gpu-memory-utilization is too little for all local workers together, so it is taken as the limit of each",
 			"together", host.Size(usable), "weights", host.Size(f.localWeights))
 	}
-	return int((usable - f.localWeights) / f.localPage), nil
+	leastPages := arch.PagesFor(cmp.Or(m.MaxModelLen, MinContext))
+	return Room{kv.Pages, kv.Slots}.Within(usable-f.localWeights, f.localPage, f.localSlot, leastPages), nil
 }

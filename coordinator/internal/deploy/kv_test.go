@@ -43,3 +43,27 @@ func TestRequestsMemoryIsTakenOutBeforeKV(t *testing.T) {
 		t.Errorf("got %+v", kv)
 	}
 }
+
+func TestSlotsAndPagesShareMemory(t *testing.T) {
+	const slotBytes = 128 << 20
+	for name, c := range map[string]struct {
+		memory                        Memory
+		pages, sequences, checkpoints int
+	}{
+		"with memory to spare":           {Memory{FreeBytes: 1 << 40}, 8192, 256, 32},
+		"a limit for each asks for more": {Memory{FreeBytes: 1 << 40, SequenceCheckpoints: 128}, 8192, 256, 128},
+		"a budget is final":              {Memory{FreeBytes: 1 << 40, SequenceCheckpoints: 128, CheckpointBytes: 1 << 30}, 8192, 256, 8},
+		"with none":                      {Memory{FreeBytes: 1 << 40, SequenceCheckpoints: -1}, 8192, 256, 0},
+		// These leave 20 GiB and 2 GiB beside the weights.
+		"slots keep a quarter":        {Memory{FreeBytes: 42 << 30}, 7680, 20, 20},
+		"a given context comes first": {Memory{FreeBytes: 22 << 30, MaxModelLen: 896 * arch.PageTokens}, 896, 1, 1},
+		"slots take what pages leave": {Memory{FreeBytes: 42 << 30, KVBytes: 4 << 30}, 2048, 96, 32},
+	} {
+		c.memory.MaxSequences, c.memory.RequestBytes = 256, 2<<30
+		c.memory.StateBytes = func(layout.Layout, int) int64 { return slotBytes }
+		kv := plan(t, c.memory)
+		if sequences, checkpoints := kv.Divide(kv.Slots); kv.Pages != c.pages || sequences != c.sequences || checkpoints != c.checkpoints {
+			t.Errorf("%s: got %d pages, %d sequences and %d checkpoints", name, kv.Pages, sequences, checkpoints)
+		}
+	}
+}

@@ -22,6 +22,8 @@ type Settings struct {
 
 	MaxSequences, MaxStepTokens int
 	PrefixCache                 bool
+	// SequenceCheckpoints is the most checkpoints that are kept along one sequence.
+	SequenceCheckpoints int
 	// Steps of up to ShiftThreshold tokens run tensor-parallel over the Ulysses ranks. It is negative if none do.
 	ShiftThreshold   int
 	PrefillThreshold int
@@ -39,6 +41,8 @@ type Model struct {
 	Vocab, Context int
 	// PageBytes is the size of a whole page, as it is stored.
 	PageBytes int
+	// StateBytes is the size of a whole checkpoint, and zero without recurrent state. StateDrafts is as in arch.Spec.
+	StateBytes, StateDrafts int
 	// PerPosition and PerScore are as in sched.Budget.
 	PerPosition, PerScore float64
 	HasDraftModel         bool
@@ -98,6 +102,12 @@ func (d *Dispatcher) Handle(now time.Time, event Event) []Effect {
 		d.fleet.found(e)
 	case Saved:
 		d.fleet.saved(e)
+	case Searched:
+		d.fleet.searched(e)
+	case Transferred:
+		if r := d.fleet.transferred(e); r != nil {
+			d.out.emit(CheckpointMoved{r.group, e.IsLoad, e.Err})
+		}
 	case Recalled:
 		d.settings.Policy.Learn(e.Record)
 	case GroupReady:
@@ -142,7 +152,7 @@ func (d *Dispatcher) Refusal() *request.Unavailable { return d.admission.refusal
 // IsIdle reports that no request is open and no step is in flight.
 func (d *Dispatcher) IsIdle() bool { return len(d.jobs) == 0 && d.fleet.stepsInFlight == 0 }
 
-// IsDrained reports that a Drain is over: no request is open, and no page is on its way to the cache.
+// IsDrained reports that a Drain is over: no request is open, and no page or checkpoint is on its way to the cache.
 func (d *Dispatcher) IsDrained() bool {
 	return d.admission.isDraining && len(d.jobs) == 0 && !d.fleet.isSaving()
 }
@@ -156,6 +166,14 @@ func (d *Dispatcher) Load(group int) sched.Load {
 		return r.scheduler.Load()
 	}
 	return sched.Load{}
+}
+
+// Checkpoints counts those that a group holds.
+func (d *Dispatcher) Checkpoints(group int) int {
+	if r := d.fleet.replicas[group]; r.state == serving {
+		return r.scheduler.Checkpoints()
+	}
+	return 0
 }
 
 // Unplaced counts the sequences that are in no group.
@@ -172,7 +190,7 @@ func (d *Dispatcher) Speculation() []spec.Total {
 	return d.settings.Policy.Totals()
 }
 
-// Check verifies that no page of a group is lost or held twice.
+// Check verifies that no page or slot of a group is lost or held twice.
 func (d *Dispatcher) Check(group int) error {
 	if r := d.fleet.replicas[group]; r.state == serving {
 		return r.scheduler.Check()

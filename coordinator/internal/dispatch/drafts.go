@@ -61,6 +61,9 @@ func (d *drafter) propose(r *replica) {
 
 func (d *drafter) turnOf(q *sequence) spec.Turn {
 	turn := spec.Turn{Stream: q.drafts, Room: q.Room()}
+	if d.model.StateBytes > 0 {
+		turn.Room = min(turn.Room, d.model.StateDrafts)
+	}
 	if d.model.HasDraftModel {
 		turn.Unseen = q.Unseen()
 	}

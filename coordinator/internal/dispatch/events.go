@@ -37,6 +37,17 @@ type (
 	}
 	// Saved says that the pages which an epoch's steps up to one save have reached the cache, or never will.
 	Saved struct{ Epoch, Step uint64 }
+	// Searched answers Search with the number of leading pages that there are, and the depth of a checkpoint or zero.
+	Searched struct {
+		Search
+		Reach, Depth int
+	}
+	// Transferred follows each of a step's Transfers, once. Err is nil if every rank has moved all its pieces.
+	Transferred struct {
+		Epoch, ID uint64
+		IsLoad    bool
+		Err       error
+	}
 	// Recalled brings a record that this or another coordinator has Learned.
 	Recalled struct{ Record []byte }
 
@@ -47,6 +58,8 @@ type (
 		Layout           layout.Layout
 		Pages, KeepPages int
 		Direct           bool
+		// States counts the slots for running sequences' recurrent state, and Checkpoints the others.
+		States, Checkpoints int
 	}
 	// GroupFenced ends it. Cause is nil if the group re-forms for no fault, and else StallExplained follows.
 	GroupFenced struct {
@@ -70,6 +83,12 @@ type (
 
 // Effect is something that the caller must do or may record, in the order given.
 type Effect interface{ dispatchEffect() }
+
+// Transfer is a checkpoint that is to reach the stores or the ranks within Patience.
+type Transfer struct {
+	sched.Transfer
+	Patience time.Duration
+}
 
 // Choice names one sequence of a request, and the group under which it is counted.
 type Choice struct {
@@ -121,6 +140,14 @@ type (
 		Jobs []*Job
 		// Saves describes the pages of Frame.Save. If there are any, the answer is Saved.
 		Saves []sched.Save
+		// Transfers describes those of the frame.
+		Transfers []Transfer
+	}
+	// CheckpointMoved says how a transfer has ended.
+	CheckpointMoved struct {
+		Group  int
+		IsLoad bool
+		Err    error
 	}
 	// StepDone says that a group's oldest step was answered.
 	StepDone struct{ Group, CachedTokens int }
@@ -146,6 +173,12 @@ type (
 		Lookup   sched.Lookup
 		Patience time.Duration
 	}
+	// Search asks the stores for a checkpoint, for no longer than Patience.
+	Search struct {
+		Epoch    uint64
+		Search   sched.Search
+		Patience time.Duration
+	}
 	// Learned is a record of speculation, to be kept in the stores.
 	Learned struct{ Record []byte }
 	// DrafterFailed says that the neural drafter is switched off.
@@ -161,6 +194,8 @@ func (Answered) dispatchEvent()           {}
 func (Walked) dispatchEvent()             {}
 func (Found) dispatchEvent()              {}
 func (Saved) dispatchEvent()              {}
+func (Searched) dispatchEvent()           {}
+func (Transferred) dispatchEvent()        {}
 func (Recalled) dispatchEvent()           {}
 func (GroupReady) dispatchEvent()         {}
 func (GroupFenced) dispatchEvent()        {}
@@ -171,22 +206,24 @@ func (Turn) dispatchEvent()               {}
 func (Drain) dispatchEvent()              {}
 func (Shutdown) dispatchEvent()           {}
 
-func (Admitted) dispatchEffect()      {}
-func (Refused) dispatchEffect()       {}
-func (Started) dispatchEffect()       {}
-func (Output) dispatchEffect()        {}
-func (Finished) dispatchEffect()      {}
-func (Ended) dispatchEffect()         {}
-func (SendStep) dispatchEffect()      {}
-func (StepDone) dispatchEffect()      {}
-func (ResultDropped) dispatchEffect() {}
-func (Preempted) dispatchEffect()     {}
-func (Interrupted) dispatchEffect()   {}
-func (WalkGrammar) dispatchEffect()   {}
-func (LookUp) dispatchEffect()        {}
-func (Learned) dispatchEffect()       {}
-func (DrafterFailed) dispatchEffect() {}
-func (TurnAgain) dispatchEffect()     {}
+func (Admitted) dispatchEffect()        {}
+func (Refused) dispatchEffect()         {}
+func (Started) dispatchEffect()         {}
+func (Output) dispatchEffect()          {}
+func (Finished) dispatchEffect()        {}
+func (Ended) dispatchEffect()           {}
+func (SendStep) dispatchEffect()        {}
+func (StepDone) dispatchEffect()        {}
+func (ResultDropped) dispatchEffect()   {}
+func (Preempted) dispatchEffect()       {}
+func (Interrupted) dispatchEffect()     {}
+func (WalkGrammar) dispatchEffect()     {}
+func (LookUp) dispatchEffect()          {}
+func (Search) dispatchEffect()          {}
+func (CheckpointMoved) dispatchEffect() {}
+func (Learned) dispatchEffect()         {}
+func (DrafterFailed) dispatchEffect()   {}
+func (TurnAgain) dispatchEffect()       {}
 
 // outbox collects the effects of one event.
 type outbox struct{ effects []Effect }

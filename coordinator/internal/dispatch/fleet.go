@@ -44,7 +44,7 @@ func (f *fleet) countPlaces(r *replica) {
 	f.freePlaces -= r.freePlaces
 	r.freePlaces = 0
 	if r.state == serving && !r.isPrefill {
-		r.freePlaces = r.settings.MaxSequences - r.scheduler.Load().Running
+		r.freePlaces = r.scheduler.Places() - r.scheduler.Load().Running
 	}
 	f.freePlaces += r.freePlaces
 }
@@ -114,6 +114,23 @@ func (f *fleet) found(e Found) {
 	}
 }
 
+func (f *fleet) searched(e Searched) {
+	if r := f.byEpoch[e.Epoch]; r != nil {
+		r.scheduler.Searched(e.Search.Search, e.Reach, e.Depth)
+		f.markChanged(r)
+	}
+}
+
+// transferred returns the transfer's replica, or nil if its epoch is over.
+func (f *fleet) transferred(e Transferred) *replica {
+	r := f.byEpoch[e.Epoch]
+	if r != nil {
+		r.scheduler.Transferred(e.ID, e.Err == nil)
+		f.markChanged(r)
+	}
+	return r
+}
+
 func (f *fleet) saved(e Saved) {
 	if r := f.byEpoch[e.Epoch]; r != nil {
 		r.forgetSaves(func(s pendingSave) bool { return s.step <= e.Step })
@@ -121,5 +138,7 @@ func (f *fleet) saved(e Saved) {
 }
 
 func (f *fleet) isSaving() bool {
-	return slices.ContainsFunc(f.replicas, func(r *replica) bool { return r.state == serving && r.isSaving(r.lastStep+1) })
+	return slices.ContainsFunc(f.replicas, func(r *replica) bool {
+		return r.state == serving && (r.isSaving(r.lastStep+1) || r.scheduler.IsSavingCheckpoints())
+	})
 }

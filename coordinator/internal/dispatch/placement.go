@@ -133,13 +133,13 @@ func (p *placer) startHandover(q *sequence) {
 	p.handovers = append(p.handovers, handover{q, r.epoch, r.lastStep + 1})
 }
 
-// finishHandovers parks those whose pages have reached the cache, or never will. The next group computes what it does not find.
+// finishHandovers parks those whose pages and checkpoint have reached the cache, or never will. The next group computes what it does not find.
 func (p *placer) finishHandovers() {
 	p.handovers = slices.DeleteFunc(p.handovers, func(h handover) bool {
 		if h.state != handingOver {
 			return true
 		}
-		if r := p.fleet.byEpoch[h.epoch]; r != nil && r.isSaving(h.step) {
+		if r := p.fleet.byEpoch[h.epoch]; r != nil && (r.isSaving(h.step) || r.scheduler.IsSavingFor(h.Sequence)) {
 			return false
 		}
 		p.unplaced--

@@ -62,6 +62,7 @@ func (r *replica) startEpoch(e GroupReady) {
 	s := r.settings
 	scheduler := sched.New(sched.Config{
 		MaxSequences: s.MaxSequences, Pages: e.Pages, KeepPages: e.KeepPages, PrefixCache: s.PrefixCache, Saves: s.Store != nil,
+		States: sched.States{Sequences: e.States, Checkpoints: e.Checkpoints, PerSequence: s.SequenceCheckpoints, Drafts: s.Model.StateDrafts},
 	})
 	r.tenure = tenure{epoch: e.Epoch, layout: e.Layout, direct: e.Direct, scheduler: scheduler}
 	r.pace.MaxTokens = s.MaxStepTokens
@@ -85,13 +86,19 @@ func (r *replica) launch(plan *sched.Step, now time.Time) SendStep {
 	r.inFlight = append(r.inFlight, sentStep{plan, r.lastStep, now})
 	frame := &wire.Step{
 		Epoch: r.epoch, Number: r.lastStep, Chunks: plan.Chunks, Load: plan.Loads, Direct: r.direct,
+		Abandon: plan.Abandon, Copies: plan.Copies,
 		Ulysses: r.layout.Sequence > 1 && plan.Tokens > r.settings.ShiftThreshold,
 	}
 	saves := r.admitSaves(plan.Saves, now)
 	for _, save := range saves {
 		frame.Save = append(frame.Save, save.Page)
 	}
-	return SendStep{Group: r.group, Layout: r.layout, Frame: frame, Plan: plan, Jobs: make([]*Job, len(plan.Sequences)), Saves: saves}
+	step := SendStep{Group: r.group, Layout: r.layout, Frame: frame, Plan: plan, Jobs: make([]*Job, len(plan.Sequences)), Saves: saves}
+	for _, t := range plan.Transfers {
+		frame.Transfers = append(frame.Transfers, t.Transfer)
+		step.Transfers = append(step.Transfers, Transfer{t, r.transferPatience(t)})
+	}
+	return step
 }
 
 // land takes the oldest step out of flight, and returns how long the group worked on it.

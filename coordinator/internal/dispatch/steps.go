@@ -19,7 +19,10 @@ func (d *Dispatcher) sendSteps(r *replica) {
 			d.start(d.jobs.find(started))
 		}
 		for _, lookup := range plan.Lookups {
-			d.out.emit(LookUp{r.epoch, lookup, r.patience(lookup)})
+			d.out.emit(LookUp{r.epoch, lookup, r.patience(lookup.First, len(lookup.Keys), lookup.IsHandedOver)})
+		}
+		for _, search := range plan.Searches {
+			d.out.emit(Search{r.epoch, search, r.patience(search.First, search.End()-search.First, search.IsHandedOver)})
 		}
 		if plan.IsEmpty() {
 			return

@@ -32,6 +32,8 @@ const (
 	loadSpeedLife    = time.Minute
 	// A store gets as long as recomputing would take, within these bounds.
 	minLookupWait, maxLookupWait = 100 * time.Millisecond, 10 * time.Second
+	// A checkpoint's pieces pass between steps, so loading one gets twice as long as recomputing would take, within these.
+	minTransferWait, maxTransferWait = 5 * time.Second, time.Minute
 )
 
 // loadSpeed is how fast a group's steps bring pages to its ranks.
@@ -70,12 +72,13 @@ func (r *replica) budget(now time.Time) sched.Budget {
 	return b
 }
 
-// leastWorthRestoring is the number of pages from which fetching them beats computing them.
+// leastWorthRestoring is the number of pages from which fetching them, and their checkpoint if they need one, beats computing them.
 func (r *replica) leastWorthRestoring(now time.Time) int {
 	model := r.settings.Model
 	for n := 1; n <= arch.PagesFor(model.Context); n *= 2 {
-		fetching, isOpen := r.settings.Store.Estimate(n, model.PageBytes)
-		loading := float64(n*model.PageBytes) / r.loadSpeed.at(now)
+		pageBytes := model.PageBytes + model.StateBytes/n
+		fetching, isOpen := r.settings.Store.Estimate(n, pageBytes)
+		loading := float64(n*pageBytes) / r.loadSpeed.at(now)
 		computing, isMeasured := r.pace.Cost(0, n*arch.PageTokens)
 		if isOpen && (!isMeasured || fetching.Seconds()+loading < computing.Seconds()) {
 			return n
@@ -84,12 +87,21 @@ func (r *replica) leastWorthRestoring(now time.Time) int {
 	return math.MaxInt
 }
 
-func (r *replica) patience(lookup sched.Lookup) time.Duration {
-	computing, isMeasured := r.pace.Cost(lookup.First*arch.PageTokens, len(lookup.Keys)*arch.PageTokens)
-	if !isMeasured || lookup.IsHandedOver {
+// patience is how long the stores get for a run of pages.
+func (r *replica) patience(first, pages int, isHandedOver bool) time.Duration {
+	computing, isMeasured := r.pace.Cost(first*arch.PageTokens, pages*arch.PageTokens)
+	if !isMeasured || isHandedOver {
 		return maxLookupWait
 	}
 	return min(max(computing, minLookupWait), maxLookupWait)
+}
+
+func (r *replica) transferPatience(t sched.Transfer) time.Duration {
+	computing, isMeasured := r.pace.Cost(t.Checkpoint.Position-t.Saved, t.Saved)
+	if !t.IsLoad || !isMeasured || t.IsHandedOver {
+		return maxTransferWait
+	}
+	return min(max(2*computing, minTransferWait), maxTransferWait)
 }
 
 // pendingSave is a step whose pages are on their way from the ranks.

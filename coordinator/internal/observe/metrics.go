@@ -46,7 +46,7 @@ type metrics struct {
 type groupMetrics struct {
 	running, waiting, kvUsage, up                                       prometheus.Gauge
 	promptTokens, generatedTokens, preemptions, cacheQueries, cacheHits prometheus.Counter
-	finished                                                            *prometheus.CounterVec
+	finished, checkpoints                                               *prometheus.CounterVec
 
 	drafts, draftTokens, acceptedTokens prometheus.Counter
 	acceptedAt, draftedBy, acceptedBy   *prometheus.CounterVec
@@ -124,6 +124,7 @@ func newGroupMetrics(f promauto.Factory) groupMetrics {
 		cacheQueries:    counter("vllm:prefix_cache_queries_total", "Prompt tokens looked up in the prefix cache."),
 		cacheHits:       counter("vllm:prefix_cache_hits_total", "Prompt tokens found in the prefix cache."),
 		finished:        labelled("vllm:request_success_total", "Sequences that ended, by reason.", "finished_reason"),
+		checkpoints:     labelled("lockstep_checkpoints_total", "Checkpoints of recurrent state, by what happened to them.", "event"),
 
 		drafts:         counter("vllm:spec_decode_num_drafts_total", "Drafts that steps have checked."),
 		draftTokens:    counter("vllm:spec_decode_num_draft_tokens_total", "Tokens of those drafts."),

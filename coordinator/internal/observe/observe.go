@@ -130,6 +130,9 @@ func (o *Observer) Cluster(effect cluster.Effect) {
 	case cluster.GroupReady:
 		o.pages[e.Group] = e.Pages
 		o.keeper.GroupReady(e.Group, e.Layout.Stages)
+		if e.States > 0 {
+			o.settings.Log.Info("memory holds recurrent state", "group", e.Group, "sequences", e.States, "checkpoints", e.Checkpoints)
+		}
 		o.settings.Log.Info("ready", "url", o.settings.URL, "model", o.settings.ModelName, "group", e.Group, "layout", e.Layout.String(),
 			"max_model_len", o.settings.Context, "open_requests", len(o.requests))
 	case cluster.ExplainStall:
@@ -166,6 +169,9 @@ func (o *Observer) Dispatch(effect dispatch.Effect, now time.Time) {
 		o.end(e.Job, e.Err)
 	case dispatch.SendStep:
 		o.steps.sent(e, o.requests)
+		o.countCheckpoints(e)
+	case dispatch.CheckpointMoved:
+		o.checkpointMoved(e)
 	case dispatch.StepDone:
 		o.stepDone(e, now)
 	case dispatch.ResultDropped:

@@ -1,5 +1,5 @@
 // Package pages hands out page numbers and remembers which prefix each full page holds.
-// The coordinator owns the numbers; ranks own the contents.
+// The coordinator owns the numbers; ranks own the contents. Slots for recurrent state are handed out in the same way.
 package pages
 
 import (
@@ -97,13 +97,45 @@ func (p *Pool) Share(key Key) int32 {
 	return id
 }
 
-// Publish makes a full page findable, unless an equal one already is.
-func (p *Pool) Publish(id int32, key Key) (fresh bool) {
-	if fresh = !p.Has(key); fresh {
-		p.pages[id].key, p.pages[id].published = key, true
-		p.byKey[key] = id
+// Published counts the pages that can be found.
+func (p *Pool) Published() int { return len(p.byKey) }
+
+// Touch makes the page published under a key, if there is one, the last to be reused, and returns whether there is.
+func (p *Pool) Touch(key Key) bool {
+	if !p.Has(key) {
+		return false
 	}
-	return fresh
+	p.Release([]int32{p.Share(key)})
+	return true
+}
+
+// Publish makes a full page findable, and reports whether no equal one was. It takes the place of an equal page that is
+// idle, which would otherwise be reused before the pages that follow it.
+func (p *Pool) Publish(id int32, key Key) (fresh bool) {
+	equal, exists := p.byKey[key]
+	if exists && p.pages[equal].users > 0 {
+		return false
+	}
+	if exists {
+		p.Withdraw(key)
+	}
+	p.pages[id].key, p.pages[id].published = key, true
+	p.byKey[key] = id
+	return !exists
+}
+
+// Withdraw has a page no longer found, so that it is the first to be reused once nobody holds it.
+func (p *Pool) Withdraw(key Key) {
+	id, exists := p.byKey[key]
+	if !exists {
+		return
+	}
+	delete(p.byKey, key)
+	p.pages[id].published = false
+	if p.pages[id].users == 0 {
+		p.unlink(id)
+		p.empty = append(p.empty, id)
+	}
 }
 
 // Release gives back a sequence's pages, tail first, so that the heads that prompts share stay longest.

@@ -42,7 +42,7 @@ func (a *assembly) add(m *served.Model, saved *wire.Saved) bool {
 			if len(part) == m.Drafter.Spec(1).WholePageBytes() {
 				a.pages[i] = part
 			}
-		case len(part) != len(runs)*runs[0].Len():
+		case len(part) != totalLen(runs):
 			return false
 		case a.layout.Ranks() == 1:
 			a.pages[i] = part
@@ -50,11 +50,23 @@ func (a *assembly) add(m *served.Model, saved *wire.Saved) bool {
 			if a.pages[i] == nil {
 				a.pages[i] = make([]byte, spec.WholePageBytes())
 			}
-			for _, run := range runs {
-				copied := copy(a.pages[i][run.From:run.To], part)
-				part = part[copied:]
-			}
+			scatter(a.pages[i], runs, part)
 		}
 	}
 	return true
+}
+
+func totalLen(runs []layout.Span) (n int) {
+	for _, run := range runs {
+		n += run.Len()
+	}
+	return n
+}
+
+// scatter copies a rank's part, which is its runs joined, into the whole.
+func scatter(whole []byte, runs []layout.Span, part []byte) {
+	for _, run := range runs {
+		copied := copy(whole[run.From:run.To], part)
+		part = part[copied:]
+	}
 }

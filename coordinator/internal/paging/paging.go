@@ -1,4 +1,5 @@
-// Package paging moves KV pages between the ranks and the cache layer. All of it runs beside the step loop, except Expect.
+// Package paging moves KV pages and checkpoints between the ranks and the cache layer. All of it runs beside the step
+// loop, except the two Expect methods.
 package paging
 
 import (

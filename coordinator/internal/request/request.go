@@ -31,6 +31,9 @@ type Request struct {
 // Sequence is one choice for one prompt.
 type Sequence struct {
 	Prompt []int32 // not empty, every id in the vocabulary
+	// Forks are the positions, rising, at which later prompts are likely to leave this one. A model with recurrent
+	// state can resume only from a checkpoint, so it takes one before each.
+	Forks  []int
 	Params wire.Params
 
 	MaxTokens  int     // with the prompt, at most the context; zero only scores the prompt

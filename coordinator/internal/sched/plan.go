@@ -3,8 +3,6 @@ package sched
 import (
 	"cmp"
 	"slices"
-
-	"github.com/lockstep/lockstep/internal/arch"
 )
 
 // Budget bounds one step. In its units of work a token costs 1, and PerPosition more for each position that it attends to.
@@ -62,7 +60,7 @@ type planner struct {
 func (s *Scheduler) Plan(budget Budget) *Step {
 	s.plans++
 	p := planner{Scheduler: s, stepBuilder: stepBuilder{step: &Step{}, left: budget}, admission: newAdmission()}
-	s.movePages(p.step, budget)
+	s.moveState(p.step, budget)
 	if !p.planSuspect() {
 		p.sharePlaces()
 		p.planStreams()
@@ -71,8 +69,11 @@ func (s *Scheduler) Plan(budget Budget) *Step {
 			p.planSuspect()
 		}
 	}
-	for i := range p.step.Sequences {
+	for i, q := range p.step.Sequences {
 		p.addDraft(i)
+		for _, c := range s.classes {
+			c.describe(q, &p.step.Chunks[i])
+		}
 	}
 	for _, q := range s.running {
 		q.draft = Draft{}
@@ -167,9 +168,7 @@ func (p *planner) addChunk(q *Sequence, n int) bool {
 	p.step.scores += len(chunk.Given)
 	p.left.Tokens -= n
 	p.drawBytes += chunk.Draws * q.drawBytes()
-	for page := q.planned / arch.PageTokens; p.cfg.PrefixCache && page < (q.planned+n)/arch.PageTokens; page++ {
-		p.coming[q.key(page)] = struct{}{}
-	}
+	p.kv.expect(q, n)
 	q.planned += n
 	return true
 }
@@ -180,15 +179,16 @@ func (p *planner) addDraft(chunk int) {
 	q := p.step.Sequences[chunk]
 	d := q.draft
 	d.Tokens = d.Tokens[:min(len(d.Tokens), p.left.Tokens)]
+	if p.states != nil {
+		d.Tokens = d.Tokens[:min(len(d.Tokens), p.cfg.States.Drafts)]
+	}
 	maskBytes := len(d.Tokens) * len(q.mask)
 	if len(d.Tokens)+d.Ahead == 0 || p.hasReplay || p.left.StreamWork <= 0 || p.drawBytes+maskBytes > maxDrawBytes {
 		return
 	}
-	grown, ok := p.pool.Grow(q.pages, max(0, arch.PagesFor(d.end(q))-len(q.pages)))
-	if !ok {
+	if !p.grow(q, d.end(q)) {
 		return
 	}
-	q.pages = grown
 	q.extend(&p.step.Chunks[chunk], &p.step.contexts[chunk], d)
 	p.step.Tokens += len(d.Tokens)
 	p.step.Rows += len(d.Tokens)

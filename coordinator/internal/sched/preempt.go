@@ -113,9 +113,7 @@ func (p *planner) evictHeavy(q *Sequence) bool {
 // With steps in flight it may have to wait for them, but the first sequence always gets its pages in the end.
 func (p *planner) reserve(q *Sequence, tokens int) bool {
 	for {
-		grown, ok := p.pool.Grow(q.pages, max(0, arch.PagesFor(tokens)-len(q.pages)))
-		if ok {
-			q.pages = grown
+		if p.grow(q, tokens) {
 			return true
 		}
 		victim := p.heavyVictim(q)

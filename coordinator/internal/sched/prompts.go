@@ -140,21 +140,23 @@ func (p *planner) hasPlace() bool { return len(p.running) < p.cfg.MaxSequences }
 
 func (p *planner) mayAdmit() bool { return p.hasPlace() && p.lookups > 0 && !p.isShortOfPages }
 
-// awaitsTwin reports whether another sequence is computing the next page that q needs, as the choices of one request do.
+// awaitsTwin reports whether another sequence is computing the next page or a checkpoint that q needs, as the choices
+// of one request do.
 func (p *planner) awaitsTwin(q *Sequence) bool {
 	p.lookups--
-	if len(p.coming) == 0 || q.reusablePages() == 0 {
+	hasPromises := p.states != nil && len(p.states.promised) > 0
+	if len(p.kv.coming) == 0 && !hasPromises || q.reusablePages() == 0 {
 		return false
 	}
 	if q.prompt == p.twinned && q.Generated() == 0 {
 		return true
 	}
 	p.lookups -= 16
-	next := p.CachedTokens(q) / arch.PageTokens
-	if next == q.reusablePages() {
-		return false
+	next := p.kv.estimate(q)
+	isComing := hasPromises && p.states.isPromised(q, next)
+	if !isComing && next < q.reusablePages() {
+		_, isComing = p.kv.coming[q.key(next)]
 	}
-	_, isComing := p.coming[q.key(next)]
 	if isComing && q.Generated() == 0 {
 		p.twinned = q.prompt
 	}
@@ -166,9 +168,9 @@ func (p *planner) admit(q *Sequence) bool {
 	if !p.mayOvertakeStarved(q) {
 		return false
 	}
-	hits, ok := p.takePages(q)
+	h, ok := p.takeHit(q)
 	for !ok && p.isLight(q) && p.evictHeavy(q) {
-		hits, ok = p.takePages(q)
+		h, ok = p.takeHit(q)
 	}
 	if !ok {
 		if p.of(q).running == 0 && (p.starved == nil || q.precedes(p.starved)) {
@@ -179,7 +181,7 @@ func (p *planner) admit(q *Sequence) bool {
 	if p.starved != nil && p.starved.rank.Request == q.rank.Request {
 		p.starved = nil
 	}
-	q.planned = hits * arch.PageTokens
+	q.planned = h.resume * arch.PageTokens
 	q.computed = q.planned
 	q.suspicion.acquit(q.computed)
 	p.start(q)
@@ -188,30 +190,20 @@ func (p *planner) admit(q *Sequence) bool {
 		q.cached = q.computed
 		p.step.Started = append(p.step.Started, q)
 	}
-	p.considerRestore(q, p.step, p.left)
+	if p.states == nil {
+		p.considerRestore(q, p.step, p.left)
+	} else {
+		p.considerSearch(q, h, p.step, p.left)
+	}
 	return true
 }
 
-// takePages shares the cached pages of a sequence, and adds fresh ones for the rest of its tokens.
-func (p *planner) takePages(q *Sequence) (hits int, ok bool) {
-	needed := arch.PagesFor(q.len())
-	for p.cfg.PrefixCache && hits < q.reusablePages() && p.pool.Has(q.key(hits)) {
-		hits++
+// takeHit admits a sequence to every class from its hit on, and counts the keys that this has looked at.
+func (p *planner) takeHit(q *Sequence) (h hit, ok bool) {
+	h = p.findHit(q)
+	p.lookups -= h.reach * len(p.classes)
+	if ok = p.take(q, h, p.step); ok {
+		p.lookups -= len(q.pages)
 	}
-	p.lookups -= hits
-	if needed-hits > p.cfg.Pages-p.pool.InUse() {
-		return 0, false
-	}
-	p.lookups -= needed
-	list := make([]int32, hits, needed)
-	for page := range list {
-		list[page] = p.pool.Share(q.key(page))
-	}
-	list, ok = p.pool.Grow(list, needed-hits)
-	if !ok {
-		p.pool.Release(list)
-		return 0, false
-	}
-	q.pages = list
-	return hits, true
+	return h, ok
 }

@@ -3,15 +3,16 @@
 // There is no prefill or decode phase. A sequence has tokens known and tokens computed, and a step narrows
 // the gap within a budget. Chunked prefill, prefix hits, preemption and replay are all that one rule.
 //
+// What the ranks keep for a sequence comes in classes, each with its own pool. A prefix hit is the deepest position from
+// which every class can resume.
+//
 // What a step has is divided between requests, not sequences, so a request with many choices cannot crowd out others.
 package sched
 
 import (
 	"fmt"
 	"slices"
-	"sort"
 
-	"github.com/lockstep/lockstep/coordinator/internal/pages"
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/wire"
 )
@@ -24,32 +25,38 @@ type Config struct {
 	// KeepPages is the size to which the prefix cache grows.
 	KeepPages   int
 	PrefixCache bool
-	// Saves sends full pages to the stores.
-	Saves bool
+	// Saves sends full pages and checkpoints to the stores.
+	Saves  bool
+	States States
 }
 
 // Scheduler holds one group's sequences for one epoch.
 type Scheduler struct {
-	cfg  Config
-	pool *pages.Pool
+	cfg Config
+	// classes has kv first, and then states unless that is nil, as it is for a model without recurrent state.
+	classes []class
+	kv      *kvPages
+	states  *states
 	shares
 	// starved is the first request's sequence that found too few pages. Later ones must not take what it waits for.
 	starved *Sequence
-	// coming has the keys of pages that steps in flight, or the stores, will bring.
-	coming map[pages.Key]struct{}
-	// saves are for the next step.
-	saves []Save
-	plans uint64
+	plans   uint64
 }
 
 // New makes an empty scheduler.
 func New(cfg Config) *Scheduler {
-	return &Scheduler{
-		cfg:    cfg,
-		pool:   pages.New(cfg.Pages, cfg.KeepPages),
-		shares: shares{byRequest: map[uint64]*share{}},
-		coming: map[pages.Key]struct{}{},
+	s := &Scheduler{cfg: cfg, shares: shares{byRequest: map[uint64]*share{}}}
+	s.kv = newKVPages(&s.cfg)
+	s.classes = []class{s.kv}
+	if cfg.States.Sequences > 0 {
+		s.cfg.MaxSequences = min(cfg.MaxSequences, cfg.States.Sequences)
+		if !cfg.PrefixCache || cfg.States.PerSequence == 0 {
+			s.cfg.States.Checkpoints = 0
+		}
+		s.states = newStates(&s.cfg)
+		s.classes = append(s.classes, s.states)
 	}
+	return s
 }
 
 // Add queues a sequence: a new one, or one that Drain or HandOver gave back.
@@ -69,17 +76,22 @@ func (s *Scheduler) Cancel(q *Sequence) {
 
 // HandOver takes out a sequence that is in no step, for another scheduler to restore and go on with.
 func (s *Scheduler) HandOver(q *Sequence) {
+	if trail := q.state.trail; len(trail) > 0 {
+		q.handedKey = q.checkpointKey(trail[len(trail)-1])
+	}
 	s.release(q)
 	q.isHandedOver = true
 }
 
 // HasSaves reports whether the next step will save pages.
-func (s *Scheduler) HasSaves() bool { return len(s.saves) > 0 }
+func (s *Scheduler) HasSaves() bool { return len(s.kv.saves) > 0 }
 
 func (s *Scheduler) release(q *Sequence) {
 	s.endRestore(q)
 	s.removeRunning(q)
-	s.pool.Release(q.pages)
+	for _, c := range s.classes {
+		c.release(q)
+	}
 	q.residence = residence{}
 }
 
@@ -102,23 +114,18 @@ func (s *Scheduler) Commit(step *Step, rows []wire.Token) []Output {
 		if c.Ahead > 0 && q.isDraftPaged {
 			s.drafted(q, q.planned)
 		}
-		s.computed(q, len(c.Tokens)-rejected, s.cfg.Saves)
+		s.computed(q, len(c.Tokens)-rejected, c)
 	}
 	return outputs
 }
 
-// computed moves a sequence on. Only pages below that point are published, so none of them holds a rejected guess.
-func (s *Scheduler) computed(q *Sequence, tokens int, save bool) {
-	first := q.computed / arch.PageTokens
+// computed moves a sequence on, by tokens that a chunk has computed or, without one, that a step has loaded.
+func (s *Scheduler) computed(q *Sequence, tokens int, chunk *wire.Chunk) {
+	from := q.computed
 	q.computed += tokens
 	q.suspicion.acquit(q.computed)
-	for page := first; s.cfg.PrefixCache && page < q.computed/arch.PageTokens; page++ {
-		key := q.key(page)
-		delete(s.coming, key)
-		isNew := s.pool.Publish(q.pages[page], key)
-		if isNew && save {
-			s.saves = append(s.saves, Save{wire.Page{Number: q.pages[page]}, key, page})
-		}
+	for _, c := range s.classes {
+		c.commit(q, from, chunk)
 	}
 	if q.isFinished && !q.InFlight() {
 		s.release(q)
@@ -151,13 +158,16 @@ func (s *Scheduler) Streams(yield func(*Sequence) bool) {
 	}
 }
 
-// CachedTokens estimates how much of a sequence this group would not have to compute. The pool gives up the tails of
-// prefixes first, so a binary search nearly always finds the true end.
+// CachedTokens estimates how much of a sequence this group would not have to compute.
 func (s *Scheduler) CachedTokens(q *Sequence) int {
 	if !s.cfg.PrefixCache {
 		return 0
 	}
-	return arch.PageTokens * sort.Search(q.reusablePages(), func(page int) bool { return !s.pool.Has(q.key(page)) })
+	hits := s.kv.estimate(q)
+	if s.states != nil {
+		hits = s.states.estimate(q, hits)
+	}
+	return hits * arch.PageTokens
 }
 
 // Backlog counts the streams, which want one token a step, and the tokens that all other sequences could be given now.
@@ -184,25 +194,37 @@ func (s *Scheduler) Backlog() (streams, tokens int) {
 type Load struct{ Running, Waiting, PagesInUse int }
 
 // Load reads the gauges.
-func (s *Scheduler) Load() Load { return Load{len(s.running), s.waiting, s.pool.InUse()} }
+func (s *Scheduler) Load() Load { return Load{len(s.running), s.waiting, s.kv.pool.InUse()} }
 
-// Check verifies that no page is lost or held twice, and that every sequence is counted in its request's share.
+// Places is the most sequences that run at once.
+func (s *Scheduler) Places() int { return s.cfg.MaxSequences }
+
+// Checkpoints counts those that the group holds.
+func (s *Scheduler) Checkpoints() int {
+	if s.states == nil {
+		return 0
+	}
+	return s.states.checkpoints.pool.Published()
+}
+
+// Check verifies that no page or slot is lost or held twice, and that every sequence is counted in its request's share.
 func (s *Scheduler) Check() error {
-	holders := map[int32]int{}
 	places := map[*share]int{}
 	for _, q := range s.running {
-		if q.planned > len(q.pages)*arch.PageTokens || q.isFinished && !q.InFlight() {
-			return fmt.Errorf("sequence %v (finished: %v) has %d pages for %d tokens", q.rank, q.isFinished, len(q.pages), q.planned)
+		if q.isFinished && !q.InFlight() {
+			return fmt.Errorf("sequence %v has finished, and still has a place", q.rank)
 		}
 		places[s.of(q)]++
-		for _, page := range q.pages {
-			holders[page]++
-		}
 	}
 	for _, sh := range s.byRequest {
 		if sh.running != places[sh] || slices.Contains(s.queue, sh) != (len(sh.waiting) > 0) {
 			return fmt.Errorf("request %d counts %d places and %d waiting, but has %d places", sh.rank.Request, sh.running, len(sh.waiting), places[sh])
 		}
 	}
-	return s.pool.Check(holders)
+	for _, c := range s.classes {
+		if err := c.check(s.running); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -3,6 +3,7 @@ package sched
 import (
 	"slices"
 
+	"github.com/lockstep/lockstep/coordinator/internal/pages"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/wire"
@@ -19,14 +20,18 @@ type Sequence struct {
 	isHeld bool
 	// isHandedOver says that another group has computed the prompt, so that restoring it pays whatever it costs.
 	isHandedOver bool
-	isFinished   bool
-	suspicion    suspicion
+	// handedKey is that of the last checkpoint that it had there.
+	handedKey pages.Key
+	// storedEnd, if it is not nil, counts the pages that the stores have just turned out to have.
+	storedEnd  *int
+	isFinished bool
+	suspicion  suspicion
 
 	// scores are those of the prompt, from its second token.
 	scores []wire.Token
-	// admissions counts how often it has been given pages.
-	admissions int
-	cached     int
+	// admissions counts how often it has been given pages, and falseStarts how often it gave them back before it computed.
+	admissions, falseStarts int
+	cached                  int
 	// accepted and rejected count guesses.
 	accepted, rejected int
 
@@ -37,6 +42,7 @@ type Sequence struct {
 type residence struct {
 	// pages is nil while the sequence waits.
 	pages []int32
+	state recurrence
 	// planned counts the tokens that are computed or in flight.
 	planned, computed int
 	// seen counts the tokens that a draft model has computed. Its pages have the same numbers.
@@ -138,10 +144,10 @@ func (q *Sequence) reusablePages() int {
 	return (q.len() - 1) / arch.PageTokens
 }
 
-// chunk describes the next n tokens to the ranks, except for the earlier tokens that Step.Frame adds.
+// chunk describes the next n tokens to the ranks, except for what the classes and Step.FullChunks add.
 func (q *Sequence) chunk(n int) (wire.Chunk, context) {
 	start, end := q.planned, q.planned+n
-	c := wire.Chunk{Tokens: q.span(start, end).join(), Start: start, Pages: q.pages[:arch.PagesFor(end)]}
+	c := wire.Chunk{Tokens: q.span(start, end).join(), Start: start}
 	if position, ok := q.unscored(); ok && position < end {
 		c.Given = q.span(max(start, position)+1, min(end+1, q.len())).join()
 		c.GivenLogprobs = q.spec.PromptLogprobs
@@ -173,7 +179,6 @@ func (q *Sequence) extend(c *wire.Chunk, earlier *context, d Draft) {
 	c.Tokens = slices.Concat(c.Tokens, d.Tokens)
 	c.Draws = 1 + len(d.Tokens)
 	c.Ahead = d.Ahead
-	c.Pages = q.pages[:arch.PagesFor(d.end(q))]
 	if c.Masks != nil {
 		c.Masks = append(c.Masks, d.Masks[:len(d.Tokens)]...)
 	}
@@ -190,6 +195,14 @@ func (d Draft) end(q *Sequence) int {
 		return q.len() + len(d.Tokens) + d.Ahead
 	}
 	return q.len() + len(d.Tokens)
+}
+
+// pagedEnd is the position up to which a chunk needs pages.
+func (q *Sequence) pagedEnd(c *wire.Chunk) int {
+	if q.isDraftPaged {
+		return c.Start + len(c.Tokens) + c.Ahead
+	}
+	return c.Start + len(c.Tokens)
 }
 
 // accept takes a chunk's rows: the first draw, and each further one that follows a right guess.

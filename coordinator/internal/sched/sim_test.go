@@ -45,8 +45,9 @@ func answer(spec *request.Sequence) []int32 {
 // rank keeps a token where a real one keeps its KV, so that a wrong page gives a wrong answer.
 type rank map[int32]*[arch.PageTokens]int32
 
-func (r rank) run(chunks []wire.Chunk) (rows []wire.Token) {
-	for _, c := range chunks {
+// run takes the tokens that each chunk's recurrent state has seen, if the model has any. They must be those of its pages.
+func (r rank) run(chunks []wire.Chunk, inState ...[]int32) (rows []wire.Token) {
+	for i, c := range chunks {
 		var seen []int32
 		for position := range c.Start + len(c.Tokens) {
 			page := c.Pages[position/arch.PageTokens]
@@ -57,6 +58,9 @@ func (r rank) run(chunks []wire.Chunk) (rows []wire.Token) {
 				r[page][position%arch.PageTokens] = c.Tokens[position-c.Start]
 			}
 			seen = append(seen, r[page][position%arch.PageTokens])
+			if inState != nil && position < c.Start && inState[i][position] != seen[position] {
+				seen[position] = simVocab
+			}
 			if position >= c.Start+len(c.Tokens)-c.Rows() {
 				rows = append(rows, wire.Token{ID: next(seen)})
 			}
@@ -82,12 +86,17 @@ type sim struct {
 	lastID   uint64
 	store    map[pages.Key][]byte
 	restores []Lookup
+	states   *simStates
 }
 
 func newSim(seed uint64) *sim {
 	w := &sim{Rand: rand.New(rand.NewPCG(seed, 0)), rank: rank{}, got: map[*Sequence][]int32{}, store: map[pages.Key][]byte{}}
 	w.cfg = Config{MaxSequences: 1 + w.IntN(12), Pages: arch.PagesFor(simLength) + w.IntN(12) + 26*w.IntN(2), KeepPages: w.IntN(20), PrefixCache: w.IntN(4) > 0}
 	w.cfg.Saves = w.cfg.PrefixCache && w.IntN(2) == 0
+	if seed%2 == 1 {
+		w.cfg.States = States{Sequences: 1 + w.IntN(8), Checkpoints: w.IntN(16), PerSequence: w.IntN(7), Drafts: w.IntN(12)}
+	}
+	w.states = newSimStates(w)
 	w.depth, w.sched = 1+w.IntN(3), New(w.cfg)
 	return w
 }
@@ -95,9 +104,10 @@ func newSim(seed uint64) *sim {
 func (w *sim) arrive() {
 	spec := &request.Sequence{StopTokens: []int32{simStop}, Logprobs: wire.NoLogprobs, PromptLogprobs: w.IntN(5)/4 - 1}
 	family := rand.New(rand.NewPCG(uint64(w.IntN(3)), 0)) // so that prompts share beginnings
-	for range 1 + w.IntN(simLength/2) {
+	for range 1 + w.IntN(simLength*3/4) {
 		spec.Prompt = append(spec.Prompt, family.Int32N(simStop))
 	}
+	spec.Forks = []int{w.IntN(len(spec.Prompt))}
 	spec.MaxTokens = w.IntN(simLength - len(spec.Prompt) + 1)
 	w.lastID++
 	prompt, priority := NewPrompt(spec.Prompt, pages.Key{}), w.IntN(2)
@@ -128,10 +138,11 @@ func (w *sim) plan() error {
 	if step.Tokens > budget.Tokens || w.sched.Load().Running > w.cfg.MaxSequences {
 		return fmt.Errorf("%d tokens on a budget of %d, and %+v", step.Tokens, budget.Tokens, w.sched.Load())
 	}
-	if !step.IsEmpty() {
-		w.inFlight = append(w.inFlight, flight{step, w.rank.run(step.FullChunks())})
+	inState, err := w.states.run(step)
+	if !step.IsEmpty() && err == nil {
+		w.inFlight = append(w.inFlight, flight{step, w.rank.run(step.FullChunks(), inState...)})
 	}
-	return nil
+	return err
 }
 
 func (w *sim) movePages(step *Step) {
@@ -204,6 +215,7 @@ func (w *sim) randomEvent() error {
 		}
 		drained := w.sched.Drain()
 		w.sched, w.rank, w.inFlight, w.restores = New(w.cfg), rank{}, nil, nil
+		w.states.forgetGroup()
 		for _, q := range drained {
 			w.sched.Add(q)
 		}
@@ -212,7 +224,9 @@ func (w *sim) randomEvent() error {
 		q.isHeld = !q.isHeld && !q.InFlight() && q.Generated() > 0
 	case event < 25 && len(w.restores) > 0:
 		w.restore()
-	case event < 60 && len(w.inFlight) < w.depth:
+	case event < 35 && len(w.states.due) > 0:
+		w.states.answer()
+	case event < 65 && len(w.inFlight) < w.depth:
 		return w.plan()
 	case len(w.inFlight) > 0:
 		return w.commit()
@@ -225,7 +239,7 @@ func (w *sim) drain() error {
 	for _, q := range w.live {
 		q.isHeld = false
 	}
-	for steps := 0; len(w.live)+len(w.inFlight) > 0; steps++ {
+	for steps := 0; len(w.live)+len(w.inFlight)+len(w.states.due) > 0; steps++ {
 		for range w.depth - len(w.inFlight) {
 			if err := w.plan(); err != nil {
 				return err
@@ -234,6 +248,13 @@ func (w *sim) drain() error {
 		if len(w.restores) > 0 {
 			w.restore()
 			continue
+		}
+		if len(w.states.due) > 0 {
+			w.states.answer()
+			continue
+		}
+		if len(w.inFlight) == 0 && len(w.live) == 0 {
+			break
 		}
 		if len(w.inFlight) == 0 || steps > 100_000 {
 			return fmt.Errorf("%d sequences get nowhere: %+v", len(w.live), w.sched.Load())
@@ -248,9 +269,11 @@ func (w *sim) drain() error {
 	return nil
 }
 
-func TestNoScheduleChangesAnAnswerOrLosesAPage(t *testing.T) {
+func TestNoScheduleChangesAnAnswerOrLosesAPageOrAState(t *testing.T) {
+	var total stateCounts
 	for seed := range uint64(3000) {
 		w := newSim(seed)
+		w.states.counts = &total
 		for i := range 300 {
 			if err := w.randomEvent(); err != nil {
 				t.Fatalf("seed %d, event %d: %v", seed, i, err)
@@ -262,5 +285,8 @@ func TestNoScheduleChangesAnAnswerOrLosesAPage(t *testing.T) {
 		if err := w.drain(); err != nil {
 			t.Fatalf("seed %d: %v", seed, err)
 		}
+	}
+	if t.Logf("%+v", total); min(total.resumed, total.saved, total.loaded, total.abandoned) == 0 {
+		t.Error("the runs never came to one of these")
 	}
 }

@@ -22,10 +22,10 @@ func (s *Scheduler) Limit() report.Cause {
 
 func (s *Scheduler) isNextPageComing(q *Sequence) bool {
 	next := s.CachedTokens(q) / arch.PageTokens
-	if len(s.coming) == 0 || next >= q.reusablePages() {
+	if len(s.kv.coming) == 0 || next >= q.reusablePages() {
 		return false
 	}
-	_, isComing := s.coming[q.key(next)]
+	_, isComing := s.kv.coming[q.key(next)]
 	return isComing
 }
 

@@ -3,6 +3,7 @@ package sched
 import (
 	"slices"
 
+	"github.com/lockstep/lockstep/coordinator/internal/pages"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
 	"github.com/lockstep/lockstep/internal/wire"
 )
@@ -25,8 +26,15 @@ type Step struct {
 
 	Saves []Save
 	Loads []wire.Page
-	// Lookups are to be made now. They are no work for the ranks.
-	Lookups []Lookup
+	// Abandon, Copies and Transfers are as in wire.Step.
+	Abandon   []uint64
+	Copies    []wire.StateCopy
+	Transfers []Transfer
+	// UsedCheckpoints has the keys of those that sequences have resumed from, or are likely to return to.
+	UsedCheckpoints []pages.Key
+	// Lookups and Searches are to be made now. They are no work for the ranks.
+	Lookups  []Lookup
+	Searches []Search
 	// CachedTokens counts the loaded tokens that saved a request's first computing, once the step is committed.
 	CachedTokens int
 	loaded       []load
@@ -47,7 +55,9 @@ func (step *Step) FullChunks() []wire.Chunk {
 }
 
 // IsEmpty reports whether the ranks would have nothing to do.
-func (step *Step) IsEmpty() bool { return len(step.Chunks)+len(step.Saves)+len(step.Loads) == 0 }
+func (step *Step) IsEmpty() bool {
+	return len(step.Chunks)+len(step.Saves)+len(step.Loads)+len(step.Abandon)+len(step.Copies)+len(step.Transfers) == 0
+}
 
 // Work is what a step costs in the units of Budget, apart from scoring prompts.
 func (step *Step) Work(perPosition float64) (total float64) {

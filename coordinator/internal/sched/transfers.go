@@ -46,9 +46,19 @@ type restore struct {
 	asked int
 	// found holds what the stores had, and no step has loaded yet.
 	found []wire.Page
+	// end is the number of pages up to which it restores.
+	end int
+
+	// The rest is for recurrent state, and counts pages. The sequence has the state after resumed, knows of pages up to
+	// reach, and wants no checkpoint before least. It holds the slot source while its stage is paging.
+	stage                 restoreStage
+	resumed, reach, least int
+	source                int32
 }
 
-func (r *restore) isUnderWay() bool { return r.isDue || len(r.found) > 0 }
+func (r *restore) isLoadingPages() bool { return r.isDue || len(r.found) > 0 }
+
+func (r *restore) isUnderWay() bool { return r.isLoadingPages() || r.stage != notRestoring }
 
 type load struct {
 	sequence *Sequence
@@ -61,7 +71,8 @@ func (q *Sequence) CachedKeys() []pages.Key { return q.keys(0, q.cached/arch.Pag
 // considerRestore has a sequence that was just admitted look in the stores before it computes, if that is worth it.
 func (s *Scheduler) considerRestore(q *Sequence, step *Step, budget Budget) {
 	present := q.planned / arch.PageTokens
-	missing := q.reusablePages() - present
+	q.restore.end = q.reusablePages()
+	missing := q.restore.end - present
 	if budget.Loads > 0 && missing > 0 && (q.isHandedOver || missing >= budget.MinRestore) {
 		s.awaitPage(q, present)
 		s.startLookups(step, budget)
@@ -71,13 +82,13 @@ func (s *Scheduler) considerRestore(q *Sequence, step *Step, budget Budget) {
 func (s *Scheduler) awaitPage(q *Sequence, page int) {
 	q.restore.isDue = true
 	q.restore.awaited = q.key(page)
-	s.coming[q.restore.awaited] = struct{}{}
+	s.kv.coming[q.restore.awaited] = struct{}{}
 }
 
 func (s *Scheduler) endRestore(q *Sequence) {
 	if q.restore.isDue {
 		q.restore.isDue = false
-		delete(s.coming, q.restore.awaited)
+		delete(s.kv.coming, q.restore.awaited)
 	}
 }
 
@@ -92,7 +103,7 @@ func (s *Scheduler) startLookups(step *Step, budget Budget) {
 			continue
 		}
 		first := q.planned / arch.PageTokens
-		end := min(q.reusablePages(), first+budget.LookupPages)
+		end := min(r.end, first+budget.LookupPages)
 		firstDraft := q.seen / arch.PageTokens
 		r.asked = end - first
 		room -= r.asked
@@ -118,15 +129,26 @@ func (s *Scheduler) Found(l Lookup, found, draft [][]byte) {
 	for i, data := range found {
 		q.restore.found = append(q.restore.found, wire.Page{Number: q.pages[l.First+i], Data: data})
 	}
-	if next := l.First + len(found); len(found) == len(l.Keys) && next < q.reusablePages() {
+	if next := l.First + len(found); len(found) == len(l.Keys) && next < q.restore.end {
 		s.awaitPage(q, next)
 	}
 }
 
+// moveState starts a step with what moves to the stores and from them.
+func (s *Scheduler) moveState(step *Step, budget Budget) {
+	if s.states == nil {
+		s.movePages(step, budget)
+		return
+	}
+	s.moveCheckpoints(step)
+	s.movePages(step, budget)
+	s.finishRestores(step)
+}
+
 // movePages starts a step with all the saves that are due, and as many loads as its budget has room for.
 func (s *Scheduler) movePages(step *Step, budget Budget) {
-	step.Saves = s.saves
-	s.saves = nil
+	step.Saves = s.kv.saves
+	s.kv.saves = nil
 	if budget.Loads == 0 {
 		return
 	}
@@ -152,7 +174,7 @@ func (s *Scheduler) loadNext(q *Sequence, step *Step) {
 		q.seen += arch.PageTokens
 		return
 	}
-	s.coming[q.key(q.planned/arch.PageTokens)] = struct{}{}
+	s.kv.coming[q.key(q.planned/arch.PageTokens)] = struct{}{}
 	q.planned += arch.PageTokens
 }
 
@@ -160,11 +182,12 @@ func (s *Scheduler) loadNext(q *Sequence, step *Step) {
 func (s *Scheduler) commitLoads(step *Step) {
 	for _, l := range step.loaded {
 		q := l.sequence
-		if q.admissions == 1 {
+		// With recurrent state they save nothing before the sequence has resumed.
+		if q.admissions == 1 && s.states == nil {
 			q.cached += l.tokens
 			step.CachedTokens += l.tokens
 		}
-		s.computed(q, l.tokens, false)
+		s.computed(q, l.tokens, nil)
 	}
 }
 
@@ -173,6 +196,6 @@ func (s *Scheduler) drafted(q *Sequence, position int) {
 	first := q.seen / arch.PageTokens
 	q.seen = position
 	for page := first; s.cfg.Saves && page < position/arch.PageTokens; page++ {
-		s.saves = append(s.saves, Save{wire.Page{Number: q.pages[page], Draft: true}, q.key(page), page})
+		s.kv.saves = append(s.kv.saves, Save{wire.Page{Number: q.pages[page], Draft: true}, q.key(page), page})
 	}
 }

@@ -3,6 +3,7 @@ package served
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/lockstep/lockstep/coordinator/internal/pages"
@@ -74,6 +75,9 @@ func (m *Model) openDraftModel(dummy bool) error {
 		return err
 	} else if files != nil {
 		d.files = files
+	}
+	if config.IsRecurrent() {
+		return errors.New("the draft model has recurrent state, which only the served model can have: choose one with attention in every layer")
 	}
 	asked := limits.Quantization
 	if asked == "" && !isQuantized(config) {

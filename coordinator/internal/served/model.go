@@ -163,7 +163,7 @@ func (m *Model) IsOutsideVocabulary(id int32) bool { return id < 0 || int(id) >=
 
 // Spec describes one rank's share of the model, with one page.
 func (m *Model) Spec(l layout.Layout, rank int) arch.Spec {
-	return arch.Spec{Config: m.Config, Quantization: m.Quantization, Layout: l, Rank: rank, Pages: 1}
+	return arch.Spec{Config: m.Config, Quantization: m.Quantization, Layout: l, Rank: rank, Pages: 1, StateDrafts: m.StateDrafts()}
 }
 
 // MissingTypes is what a worker must compute with, and does not.

@@ -1,8 +1,9 @@
-// Package entry is the stored form of a page or of a journal's segment: its key, and a header with a checksum.
+// Package entry is the stored form of a page, of a checkpoint's piece or of a journal's segment: its key, and a header with a checksum.
 package entry
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"hash/crc32"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/lockstep/lockstep/kvcache/internal/store"
 )
@@ -31,13 +33,14 @@ const (
 
 // A key is a kind, the version and a hash, so that two versions on one store never take each other's entries for damaged.
 const (
-	PagePrefix    = "p1-"
-	JournalPrefix = store.JournalPrefix + "1-"
-	hashDigits    = 64
+	PagePrefix       = "p1-"
+	JournalPrefix    = store.JournalPrefix + "1-"
+	CheckpointPrefix = store.CheckpointPrefix + "1-"
+	hashDigits       = 64
 )
 
 var (
-	ownKey     = regexp.MustCompile(`^[pj]\d+-[0-9a-f]{64}$`) // of any version
+	ownKey     = regexp.MustCompile(`^[pjc]\d+-[0-9a-f]{64}$`) // of any version
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
 )
 
@@ -51,6 +54,24 @@ func OnlyOwn(items []store.Item) []store.Item {
 
 // PageKey is the name of a page in a store.
 func PageKey(key [32]byte) string { return PagePrefix + hex.EncodeToString(key[:]) }
+
+// ManifestKey is the name of the entry that says that all pieces of a checkpoint were written.
+func ManifestKey(key [32]byte) string { return CheckpointPrefix + hex.EncodeToString(key[:]) }
+
+// Manifest is the payload of that entry: the number of pieces and the size of each, as uint64.
+func Manifest(pieces, pieceBytes int) []byte {
+	return binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, uint64(pieces)), uint64(pieceBytes))
+}
+
+// PieceKey is the name of one piece of a checkpoint.
+func PieceKey(key [32]byte, index int) string {
+	return ManifestKey(sha256.Sum256(binary.LittleEndian.AppendUint32(append(key[:], 'p'), uint32(index))))
+}
+
+// IsCurrent reports whether a key has the version that this build writes.
+func IsCurrent(key string) bool {
+	return strings.HasPrefix(key, PagePrefix) || strings.HasPrefix(key, JournalPrefix) || strings.HasPrefix(key, CheckpointPrefix)
+}
 
 func keyHash(key string) []byte {
 	hash, _ := hex.DecodeString(key[len(key)-hashDigits:]) // keys are our own

@@ -49,6 +49,15 @@ const JournalShare = 8
 // IsJournal reports whether a key starts with JournalPrefix.
 func IsJournal(key string) bool { return strings.HasPrefix(key, JournalPrefix) }
 
+// CheckpointPrefix starts the keys of a checkpoint's entries.
+const CheckpointPrefix = "c"
+
+// CheckpointShare is the part of a full store's size, as a divisor, that checkpoints keep.
+const CheckpointShare = 2
+
+// IsCheckpoint reports whether a key starts with CheckpointPrefix.
+func IsCheckpoint(key string) bool { return strings.HasPrefix(key, CheckpointPrefix) }
+
 // MaxValueBytes is far above any page. It keeps a foreign entry from filling memory.
 const MaxValueBytes = 256 << 20
 

@@ -16,6 +16,7 @@ type ledger struct {
 	mu              sync.Mutex
 	accounts        map[string]*account
 	pages, journals ranking
+	checkpoints     ranking
 	policy          policy
 	listed          bool // since the last write
 }
@@ -33,10 +34,30 @@ func newLedger(size int64) *ledger {
 }
 
 func (l *ledger) rankingOf(key string) *ranking {
-	if store.IsJournal(key) {
+	switch {
+	case store.IsJournal(key):
 		return &l.journals
+	case store.IsCheckpoint(key):
+		return &l.checkpoints
 	}
 	return &l.pages
+}
+
+func (l *ledger) total() int64 { return l.pages.bytes + l.journals.bytes + l.checkpoints.bytes }
+
+// overdrawn is the ranking that loses an entry next. Pages have all that the other two leave.
+func (l *ledger) overdrawn() *ranking {
+	switch {
+	case l.journals.bytes > l.size/store.JournalShare:
+		return &l.journals
+	case l.checkpoints.bytes > l.size/store.CheckpointShare:
+		return &l.checkpoints
+	case l.pages.Len() > 0:
+		return &l.pages
+	case l.checkpoints.Len() > 0:
+		return &l.checkpoints
+	}
+	return &l.journals
 }
 
 func (l *ledger) bytes() int64 {
@@ -45,7 +66,7 @@ func (l *ledger) bytes() int64 {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.pages.bytes + l.journals.bytes
+	return l.total()
 }
 
 // add opens an account, and returns the keys to delete to make room for it.
@@ -86,11 +107,8 @@ func (l *ledger) refresh(a *account, reused bool) {
 }
 
 func (l *ledger) makeRoom(bytes int64) (victims []string) {
-	for len(l.accounts) > 0 && l.pages.bytes+l.journals.bytes+bytes > l.size {
-		from := &l.pages
-		if l.pages.Len() == 0 || l.journals.bytes > l.size/store.JournalShare {
-			from = &l.journals
-		}
+	for len(l.accounts) > 0 && l.total()+bytes > l.size {
+		from := l.overdrawn()
 		victim := from.accounts[0]
 		l.close(victim)
 		if from == &l.pages {

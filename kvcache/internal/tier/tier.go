@@ -45,6 +45,7 @@ type Tier struct {
 	speed  speedometer
 
 	listingTook time.Duration // Only Reconcile uses it.
+	tooSmall    sync.Once
 
 	calls   chan struct{}
 	breaker *gobreaker.TwoStepCircuitBreaker[struct{}]
@@ -258,6 +259,19 @@ func (t *Tier) Put(key string, sealed []byte) error {
 		return err
 	}
 	return t.wrote(err)
+}
+
+// HoldsCheckpoint reports whether a checkpoint fits the share of the store that checkpoints have. It warns once if not.
+func (t *Tier) HoldsCheckpoint(pieces, pieceBytes int) bool {
+	bytes := int64(pieces+1) * t.Footprint(entry.HeaderBytes+pieceBytes)
+	if t.Size == 0 || bytes <= t.Size/store.CheckpointShare {
+		return true
+	}
+	t.tooSmall.Do(func() {
+		t.log.Warn("a KV store is too small for a checkpoint, without which its pages are of no use: raise ?size=",
+			"size", t.Size, "least", bytes*store.CheckpointShare)
+	})
+	return false
 }
 
 func (t *Tier) wrote(err error) error {

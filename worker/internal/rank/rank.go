@@ -20,6 +20,8 @@ import (
 
 // Resources are what a worker lends to each of its epochs.
 type Resources struct {
+	// NATS is dialled again for the pieces of checkpoints, so that they delay no step.
+	NATS transport.Config
 	// Data carries steps, results, collectives and weights.
 	Data     *transport.Conn
 	Listener *collective.Listener

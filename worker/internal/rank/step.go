@@ -43,10 +43,15 @@ func (x *executor) run(steps <-chan *wire.Step) error {
 	defer x.keepThread(false)
 	pages := startPageMover(x.epoch)
 	defer pages.stop()
+	states := newStateMover(x.ctx, x.epoch)
+	defer states.stop()
 	order := session.NewStepOrder(x.Assignment)
 	for {
 		select {
 		case x.step = <-steps:
+		case do := <-states.chores:
+			do()
+			continue
 		case <-x.ctx.Done():
 			return x.ctx.Err()
 		}
@@ -62,11 +67,15 @@ func (x *executor) run(steps <-chan *wire.Step) error {
 		if err := pages.move(x.step); err != nil {
 			return err
 		}
+		if err := states.move(x.step); err != nil {
+			return err
+		}
 		if err := x.execute(); err != nil {
 			return err
 		}
 		finished, segments := x.Tracker.End()
 		traceStep(x.tracer, x.step.Traceparent, finished, segments)
+		states.catchUp()
 	}
 }
 
@@ -144,7 +153,11 @@ func (x *executor) unpack() error {
 		if !rowsFit(c) {
 			return fmt.Errorf("chunk %d of the step is damaged: its rows do not fit its tokens", i)
 		}
-		x.batch.Chunks = append(x.batch.Chunks, model.Chunk{Tokens: c.Tokens, Start: c.Start, Pages: c.Pages, Logits: c.Rows()})
+		chunk := model.Chunk{Tokens: c.Tokens, Start: c.Start, Pages: c.Pages, Logits: c.Rows(), State: c.State, Drafts: c.Drafted()}
+		for _, checkpoint := range c.Checkpoints {
+			chunk.Saves = append(chunk.Saves, model.Save{Position: checkpoint.Position, State: checkpoint.Slot})
+		}
+		x.batch.Chunks = append(x.batch.Chunks, chunk)
 		x.rows = appendRows(x.rows, c)
 	}
 	return nil

@@ -26,6 +26,7 @@ func llamaHonoured() [][]Rule {
 		custom("-c --ctx-size N", "tokens of KV that running requests share; one may use them all, up to the model's context; 0 is the default",
 			func(t *translation, tokens string) error { return t.set("ctx-size", tokens) }),
 		same("-cram N", "cache-ram"),
+		same("-ctxcp --swa-checkpoints N", "ctx-checkpoints"),
 		same("-ngl --n-gpu-layers --gpu-layers N", "n-gpu-layers"),
 		same("-np --parallel N", "max-num-seqs", "-1", "0"),
 		custom("-b --batch-size N, -ub --ubatch-size N", "`--max-num-batched-tokens`: the lower of the two", stepTokens),
@@ -91,7 +92,8 @@ func llamaMoot() [][]Rule {
 		moot("-fa --flash-attn [on|off|auto|1|0|true|false]", "attention has one kernel, which never holds a whole score matrix"),
 		moot("--mmap, --no-mmap, --mlock, -dio --direct-io, -lm --load-mode MODE, --repack, -nr --no-repack", "weights are always read and repacked into the worker's own memory"),
 		moot("-kvu --kv-unified, -no-kvu --no-kv-unified, -dt --defrag-thold N", "all requests always share one pool of KV pages"),
-		moot("-ctxcp --ctx-checkpoints --swa-checkpoints N, -cms --checkpoint-min-step N, --swa-full, --cache-reuse N, --cache-idle-slots, "+
+		moot("-cms --checkpoint-min-step N", "checkpoints are taken where later prompts are likely to part from this one"),
+		moot("--swa-full, --cache-reuse N, --cache-idle-slots, "+
 			"-sps --slot-prompt-similarity N", "any cached prefix is always reused, page by page"),
 		moot("--slots, --slot-save-path FOLDER", "there are no slots; /debug/status shows the load, and --kv-store file:///DIR keeps KV on disk"),
 		moot("-fit --fit [on|off], -fitt --fit-target N, -fitc --fit-ctx N", "KV is always fitted to free memory; see --gpu-memory-utilization"),

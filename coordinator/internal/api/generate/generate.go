@@ -55,6 +55,7 @@ type Generator struct {
 	config     Config
 	vocabulary *vocabulary
 	renderer   renderer
+	headers    headers
 	// unseeded counts the prompts that were given a seed.
 	unseeded atomic.Uint64
 }
@@ -67,7 +68,7 @@ func New(cfg Config) *Generator {
 	}
 	r := renderer{template: cfg.Template, dialect: d, defaults: cfg.Variables}
 	r.efforts = effortSubstitutes(r)
-	return &Generator{config: cfg, vocabulary: newVocabulary(&cfg), renderer: r}
+	return &Generator{config: cfg, vocabulary: newVocabulary(&cfg), renderer: r, headers: headersOf(r, cfg.Tokenizer)}
 }
 
 // Prepare does all of a request's work that comes before the engine's. The job keeps none of the request's strings.
@@ -96,6 +97,9 @@ func (g *Generator) Prepare(ctx context.Context, account *budget.Account, r *Req
 	}
 	if err != nil {
 		return nil, err
+	}
+	for i := range j.prompts {
+		j.prompts[i].forks = g.headers.forks(j.prompts[i].Tokens, r.Input.Conversation)
 	}
 	j.request = request.Request{ID: r.ID, Priority: r.Priority, CacheSalt: strings.Clone(r.CacheSalt), Sequences: sequencesOf(r, shared, j.prompts)}
 	if j.meter, err = admit(account, r, j.request.Sequences, &g.config); err != nil {
@@ -170,6 +174,7 @@ func sequencesOf(r *Request, q request.Sequence, prompts []Prompt) []request.Seq
 	sequences := make([]request.Sequence, 0, len(prompts)*r.Choices)
 	for _, prompt := range prompts {
 		q.Prompt = prompt.Tokens
+		q.Forks = prompt.forks
 		q.MaxTokens = prompt.maxTokens
 		q.PromptLogprobs = r.Output.PromptLogprobs
 		q.Params.Seed = prompt.seed

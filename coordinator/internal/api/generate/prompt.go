@@ -23,6 +23,8 @@ type Prompt struct {
 	IsCut bool
 
 	seed uint64
+	// forks is as in request.Sequence.
+	forks []int
 	// maxTokens is how many tokens may follow it.
 	maxTokens    int
 	awaitsScores bool

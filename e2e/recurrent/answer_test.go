@@ -1,0 +1,125 @@
+package recurrent
+
+import (
+	"bytes"
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/lockstep/lockstep/e2e/internal/rig"
+	"github.com/lockstep/lockstep/internal/engine/cpu"
+	"github.com/lockstep/lockstep/internal/modeltest"
+)
+
+var (
+	servers   = flag.Int("servers", 10, "how many random servers the property test starts")
+	firstSeed = flag.Uint64("seed", 1, "the seed of the first of them")
+)
+
+// The seeds go through these in turn. The model has 6 value heads over 2 key heads, and two stages of three have no attention.
+var layouts = []string{
+	"", "-tp 2", "-pp 3", "--ulysses-sequence-parallel-size 2 --enable-shift-parallel --shift-parallel-threshold 8",
+	"--prefill-replicas 1 --prefill-layout tp=3 --prefill-threshold 64", "-tp 2 -pp 2", "-dp 2", "--ulysses-sequence-parallel-size 3",
+	"-tp 2 --tensor-split 3,1 --collectives nats", "-pp 2 --prefill-replicas 1 --prefill-layout ulysses=2 --prefill-threshold 100",
+}
+
+// randomFlags describes a server. All servers share one store, so that each reads what other layouts have written.
+func randomFlags(seed uint64, store string) string {
+	random := rand.New(rand.NewPCG(seed, 0))
+	pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
+	layout := layouts[seed%uint64(len(layouts))]
+	limit := pick("", "", "--ctx-checkpoints 2", "--checkpoint-memory-bytes 400k", "--ctx-checkpoints 0")
+	if strings.Contains(layout, "prefill") {
+		limit = ""
+	}
+	fault := fmt.Sprintf("--stall-timeout 1s --inject step=%d,action=%s", 5+random.IntN(30), pick("crash", "crash", "stall"))
+	return strings.Join([]string{
+		"LOCKSTEP_ISA=" + pick(cpu.ISAs()...), layout, limit, pick("", fault), pick("", "--threads 1", "--threads 2"),
+		pick("", "--max-num-batched-tokens 7", "--max-num-batched-tokens 45"), pick("", "--num-gpu-blocks-override 24"),
+		pick("", "--max-num-seqs 3"), pick("", "", rig.NoSpeculation), pick("", "--kv-store "+store, "--kv-store memory:// --kv-store "+store),
+	}, " ")
+}
+
+// workload has prompts that share beginnings and that go on from answers. Few tokens are favoured, so that drafts are
+// often right and often wrong.
+func workload(t *testing.T, s *rig.Server) (requests []rig.Request, want []reply) {
+	base := rig.Request{"max_tokens": 50, "ignore_eos": true, "logprobs": 1, "logit_bias": rig.Request{"65": 12, "66": 10}}
+	for i, length := range []int{1, 16, 33, 130, 200} {
+		first := base.With(rig.Request{"prompt": rig.Tokens(0, length), "seed": i, "temperature": float64(i%3) / 2})
+		answer := s.InTurn(first)[0].Tokens
+		requests = append(requests, first,
+			first.With(rig.Request{"prompt": slices.Concat(rig.Tokens(0, length), answer, rig.Tokens(1+i, 9))}),
+			first.With([]rig.Request{{"n": 3, "temperature": 1}, {"prompt_logprobs": 1}}[i%2]))
+	}
+	for _, r := range requests {
+		answer, err := post(s, "/v1/completions", r)
+		check(t, err)
+		want = append(want, answer)
+	}
+	return requests, want
+}
+
+func TestNoServerChangesAnAnswer(t *testing.T) {
+	model, store := modeltest.Tiny(t, modeltest.Shape{Hybrid: true, Heads: 6, KVHeads: 2, Experts: 4}), "file://"+t.TempDir()
+	plain := rig.Serve(t, model, "-q q8_0 "+rig.Reference)
+	requests, want := workload(t, plain)
+	plain.Kill()
+	seen := map[string]int{}
+	for seed := *firstSeed; seed < *firstSeed+uint64(*servers); seed++ {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			flags := randomFlags(seed, store)
+			t.Log(flags)
+			s := rig.Serve(t, model, flags+" -q q8_0")
+			for range 2 {
+				sendAll(t, s, requests, want)
+			}
+			s.AwaitIdle()
+			countEvents(s, seen)
+			stop(s)
+		})
+	}
+	t.Log(seen)
+	for _, event := range slices.Sorted(maps.Keys(seen)) {
+		if seen[event] == 0 && *servers >= len(layouts) {
+			t.Errorf("the servers never came to: %s", event)
+		}
+	}
+}
+
+func sendAll(t *testing.T, s *rig.Server, requests []rig.Request, want []reply) {
+	var clients errgroup.Group
+	for i, r := range requests {
+		clients.Go(func() error {
+			got, err := post(s, "/v1/completions", r)
+			// A request that arrives while its group recovers is told to come back.
+			for end := time.Now().Add(rig.Patience); err != nil && strings.Contains(err.Error(), "status 503") && time.Now().Before(end); {
+				time.Sleep(20 * time.Millisecond)
+				got, err = post(s, "/v1/completions", r)
+			}
+			if err == nil && !bytes.Equal(got.Choices, want[i].Choices) {
+				err = fmt.Errorf("request %d got %.400s, want %.400s", i, got.Choices, want[i].Choices)
+			}
+			return err
+		})
+	}
+	check(t, clients.Wait())
+}
+
+func countEvents(s *rig.Server, seen map[string]int) {
+	totals := s.Status().Totals
+	accepted := s.Metric("vllm:spec_decode_num_accepted_tokens_total")
+	seen["stalls"] += int(totals.Stalls)
+	seen["preemptions"] += int(totals.Preemptions)
+	seen["accepted drafts"] += int(accepted)
+	seen["rejected drafts"] += int(s.Metric("vllm:spec_decode_num_draft_tokens_total") - accepted)
+	for _, event := range []string{"resumed", "saved", "loaded"} {
+		seen["checkpoints "+event] += checkpoints(s, event)
+	}
+}
