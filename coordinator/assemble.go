@@ -149,12 +149,13 @@ func awaitJournal(ctx context.Context, journal *kvcache.Journal) {
 }
 
 // describe returns what /debug/status shows. It must run on the loop.
-func describe(l *loop, maxQueue int) report.Status {
+func describe(l *loop, cfg *Config) report.Status {
 	status := l.plane.Status(l.clock.Read(time.Now()))
 	status.Version = host.Version()
 	status.Started = l.world.bus.Started()
 	status.JoinCommand = l.world.bus.JoinCommand()
-	status.MaxQueue = maxQueue
+	status.MaxQueue = cfg.MaxQueue
+	status.Settings = cfg.shownSettings()
 	l.world.observer.Describe(&status)
 	return status
 }

@@ -100,7 +100,7 @@ func run(ctx context.Context, cfg *Config) error {
 		Responses: responses, Slots: cfg.MaxSequences * cfg.DataParallel, Busy: e.running,
 		APIKeys: cfg.APIKeys, AllowedOrigins: cfg.AllowedOrigins, Version: host.Version(), Log: cfg.Log,
 		Ledgers: observer.Ledgers(), Metrics: observer.Metrics(), Page: statuspage.Handler(),
-		Debug: observer.DebugRoutes(e.onLoop, func() report.Status { return describe(e.loop, cfg.MaxQueue) }),
+		Debug: observer.DebugRoutes(e.onLoop, func() report.Status { return describe(e.loop, cfg) }),
 	})
 	return port.serve(ctx, routes, memory, e.loop)
 }

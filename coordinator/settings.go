@@ -3,8 +3,10 @@ package coordinator
 import (
 	"cmp"
 	"crypto/rand"
+	"maps"
 	"os"
 	"slices"
+	"strconv"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api"
 	"github.com/lockstep/lockstep/coordinator/internal/api/responses/store"
@@ -183,4 +185,21 @@ func (c *Config) apiOptions() api.Options {
 
 func (c *Config) responsesSettings() store.Config {
 	return store.Config{URL: c.ResponsesStore, Bytes: c.ResponsesStoreBytes}
+}
+
+// shownSettings are the flags that bear on speed, for /debug/status. A store's URL may hold a password, so stores are only counted.
+func (c *Config) shownSettings() map[string]string {
+	settings := map[string]string{
+		"max-num-seqs": strconv.Itoa(c.MaxSequences), "max-num-batched-tokens": strconv.Itoa(c.MaxStepTokens),
+		"max-queue": strconv.Itoa(c.MaxQueue), "enable-prefix-caching": strconv.FormatBool(!c.DisablePrefixCache),
+		"quantization": c.Quantization, "speculative-config": c.Speculation, "override-generation-config": c.GenerationOverrides,
+	}
+	if c.hasStore() {
+		settings["kv-store"] = host.Plural(len(c.StoreURLs)+len(c.Stores), "tier")
+	}
+	if c.DummyWeights {
+		settings["load-format"] = "dummy"
+	}
+	maps.DeleteFunc(settings, func(_, value string) bool { return value == "" })
+	return settings
 }

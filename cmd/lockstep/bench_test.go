@@ -38,7 +38,7 @@ func startClockwork(t *testing.T) (*benchtest.Server, string) {
 func TestBenchWritesEveryFormatOverLoopback(t *testing.T) {
 	server, url := startClockwork(t)
 	t.Chdir(t.TempDir())
-	table, err := runClient(t, newBenchCommand(), "", "--url ours="+url+` --api-key secret --concurrency 1,2,4,…,16 --verify --extra-body {"top_k":3} --json r.json --csv r.csv --html r.html`)
+	table, err := runClient(t, newBenchCommand(), "", "--url ours="+url+` --api-key secret --concurrency 1,2,4,…,16 --knee-time 0 --verify --extra-body {"top_k":3} --json r.json --csv r.csv --html r.html`)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -87,7 +87,15 @@ func TestBenchRefusesBadInputBeforeAnyLoad(t *testing.T) {
 		"--duration -1s":                               "above zero",
 		"--search":                                     "needs --slo",
 		"--length-scale 0.5":                           "needs --workload",
-		"--endpoint embeddings":                        "completions or chat",
+		"--endpoint images":                            "completions, chat, messages",
+		"--endpoint embeddings --output-len 5":         "no meaning for embeddings",
+		"--endpoint completions --turns 2":             "--turns needs",
+		"--input-len normal:5":                         "--input-len is normal:5",
+		"--length-mix 5,5:1 --input-len 5":             "give one",
+		"--burstiness 2":                               "needs --request-rate",
+		"--header nonsense":                            "X-Team=blue",
+		"--tolerance 5":                                "needs --baseline",
+		"--records r.jsonl":                            "pass --api-key",
 		"--extra-body [1]":                             "JSON object",
 		`--extra-body {"stream":false}`:                `cannot set "stream"`,
 		"--workload none.jsonl":                        "cannot read the workload",

@@ -15,7 +15,7 @@ import (
 func TestAWorkerFrozenInMidSweepIsANamedStall(t *testing.T) {
 	s, dir := rig.Serve(t, tiny(t), "-tp 2"), t.TempDir()
 	saved, page := filepath.Join(dir, "report.json"), filepath.Join(dir, "report.html")
-	sweep := rig.Start(t, rig.Binary, "bench", "--url", s.URL, "--concurrency", "1,2,4,8,16", "--duration", "1s", "--verify=2", "--json", saved, "--html", page)
+	sweep := rig.Start(t, rig.Binary, "bench", "--url", s.URL, "--concurrency", "1,2,4,8,16", "--duration", "1s", "--knee-time=0", "--verify=2", "--json", saved, "--html", page)
 	sweep.Await("concurrency 1: ")
 	rig.Signal(t, s.Status().Groups[0].Ranks[1].PID, syscall.SIGSTOP)
 	const requestsFailed, stalled = 2, 4 // new requests are refused while the group re-forms

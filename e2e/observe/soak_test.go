@@ -29,7 +29,7 @@ type level struct {
 // sweep runs `lockstep bench` to its end, and calls meanwhile every second.
 func sweep(b *testing.B, s *rig.Server, flags string, meanwhile func()) (levels []level, exitCode int) {
 	saved := filepath.Join(b.TempDir(), "report.json")
-	flags += " --input-len 32 --output-len 30 --queue-timeout 10m --url " + s.URL + " --json " + saved
+	flags += " --input-len 32 --output-len 30 --knee-time 0 --queue-timeout 10m --url " + s.URL + " --json " + saved
 	tester := rig.Start(b, append([]string{rig.Binary, "bench"}, strings.Fields(flags)...)...)
 	for ; !tester.Ended(); time.Sleep(time.Second) {
 		meanwhile()

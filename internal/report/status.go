@@ -12,6 +12,9 @@ type Status struct {
 	Problem     string    `json:"problem,omitempty"` // why it is not
 	JoinCommand string    `json:"join_command,omitempty"`
 
+	// Settings has the flags that bear on speed, by their names.
+	Settings map[string]string `json:"settings,omitempty"`
+
 	Groups   []Group   `json:"groups"`
 	Spares   []Worker  `json:"spares"`   // workers that are in no group
 	Refusals []Refusal `json:"refusals"` // newest last

@@ -1,72 +1,50 @@
-// Package bench tests an OpenAI-compatible server under rising load. It is an ordinary HTTP client.
+// Package bench tests an inference server under rising load. It is an ordinary HTTP client.
 package bench
 
 import (
 	"context"
 	"fmt"
-	"io"
-	"net/http"
+	"maps"
 	"slices"
 	"time"
 
 	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/report"
-	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/workload"
+	"github.com/lockstep/lockstep/internal/host"
 )
 
-// Target is a server to test. Only URL is needed.
-type Target struct{ Name, URL, Key, Model string }
-
-// Config describes a load test. Errors name the flag that sets a field.
-type Config struct {
-	Targets  []Target
-	Workload workload.Workload
-	Repeat   bool // every level starts from the first prompt
-	Seed     uint64
-
-	Route       string
-	TextPrompts bool           // never send token ids
-	OutputLen   int            // zero leaves it to the workload
-	Fields      map[string]any // added to every request
-
-	Axis     report.Axis
-	Loads    []float64     // the levels; for a search, its lowest and highest
-	Requests int           // per level and round; zero leaves it to Duration, or to the load
-	Duration time.Duration // of sending
-	Rounds   int
-	Warmup   int
-
-	SLO    *report.SLO
-	Search bool
-	Verify int // answers to check per level and round
-
-	QueueTimeout, StallTimeout time.Duration
-
-	NoKeepAlive bool
-
-	Progress  io.Writer
-	Live      bool              // Progress is a terminal
-	Transport http.RoundTripper // nil is the network
+// run is one load test.
+type run struct {
+	*Config
+	servers []*server
+	supply  *supply
+	notes   *notes
 }
 
-// defaultOutputLen is for a request that gets a limit from neither the flags nor its file.
-const defaultOutputLen = 256
+// notes are remarks for the report, each kept once.
+type notes []string
 
-type run struct {
-	Config
-	servers []*server
-	notes   []string
-	budget  float64 // scales the default request counts down to what a file holds
-	next    int     // the first conversation that no server has seen
-	passes  int     // rounds begun, over all levels
+func (n *notes) add(format string, args ...any) {
+	if text := fmt.Sprintf(format, args...); !slices.Contains(*n, text) {
+		*n = append(*n, text)
+	}
+}
+
+// level is a server and a load to put on it.
+type level struct {
+	server *server
+	load   float64
 }
 
 // Run tests the targets in turn at each level, so that a change in the machine's speed falls on all alike.
 // It returns an error only if the test cannot start; when ctx ends, the report holds what was measured.
 func Run(ctx context.Context, cfg Config) (*report.Report, error) {
-	r := &run{Config: cfg, budget: 1}
+	r := &run{Config: &cfg, supply: &supply{Config: &cfg, budget: 1}, notes: new(notes)}
 	started := time.Now()
-	if err := r.checkSupply(); err != nil {
+	if err := r.supply.check(); err != nil {
 		return nil, err
+	}
+	if file := cfg.file(); file != nil {
+		*r.notes = slices.Clone(file.Notes)
 	}
 	defer func() {
 		for _, s := range r.servers {
@@ -80,12 +58,14 @@ func Run(ctx context.Context, cfg Config) (*report.Report, error) {
 	}
 	for ctx.Err() == nil && r.step(ctx) {
 	}
+	for _, s := range r.servers {
+		s.result.Unfinished = r.whyUnfinished(ctx, s)
+		s.result.Conclude()
+	}
+	r.narrowKnees(ctx)
 	result := &report.Report{
-		Version: report.Version, Started: started.Truncate(time.Second), Interrupted: ctx.Err() != nil, Notes: r.notes,
-		Settings: report.Settings{
-			Workload: r.Workload.String(), OutputLen: r.OutputLen, Route: r.Route, Axis: r.Axis, Seed: r.Seed,
-			Rounds: r.Rounds, Fields: r.Fields, Repeat: r.Repeat, SLO: r.SLO, Search: r.Search,
-		},
+		Version: report.Version, Tester: host.Version(), Started: started.Truncate(time.Second), Settings: cfg.Settings(),
+		Interrupted: ctx.Err() != nil, Notes: *r.notes,
 	}
 	for _, s := range r.servers {
 		result.Servers = append(result.Servers, s.result)
@@ -93,60 +73,109 @@ func Run(ctx context.Context, cfg Config) (*report.Report, error) {
 	return result, nil
 }
 
-func (r *run) note(format string, args ...any) {
-	if text := fmt.Sprintf(format, args...); !slices.Contains(r.notes, text) {
-		r.notes = append(r.notes, text)
+// connect finds every server before it warms any, so that a wrong address fails at once.
+func (r *run) connect(ctx context.Context) error {
+	for _, target := range r.Targets {
+		s, err := findServer(ctx, r.Config, target, r.notes)
+		if err != nil {
+			return err
+		}
+		r.servers = append(r.servers, s)
+		if err := r.supply.checkTraceFits(s.model.MaxLen); err != nil {
+			return s.client.Explain(err)
+		}
+		for _, other := range r.servers[:len(r.servers)-1] {
+			if other.result.URL == s.result.URL && other.model.ID == s.model.ID {
+				return fmt.Errorf("--url %s is given twice, so its cache would answer the second; use --rounds to repeat", s.result.URL)
+			}
+		}
 	}
+	for _, s := range r.servers {
+		if err := s.prepare(ctx); err != nil {
+			return s.client.Explain(err)
+		}
+	}
+	return nil
 }
 
 // step measures each server's next level, and reports whether there was one.
 func (r *run) step(ctx context.Context) bool {
-	type level struct {
-		server *server
-		load   float64
-		rounds []report.Figures
-	}
-	var levels []*level
+	var levels []level
 	for _, s := range r.servers {
-		if load, ok := r.nextLoad(s); ok {
-			levels = append(levels, &level{server: s, load: load})
+		if load, ok := r.nextLoad(s); ok && !s.down {
+			levels = append(levels, level{s, load})
 		}
 	}
-	if len(levels) == 0 {
-		return false
-	}
-	for round := 0; round < r.Rounds && !r.exhausted(); round++ {
-		used := 0
-		for i := range levels {
-			l := levels[(i+r.passes)%len(levels)] // nobody is always first
-			if ctx.Err() == nil && !l.server.down {
-				figures, conversations := r.measure(ctx, l.server, l.load, round)
-				l.rounds, used = append(l.rounds, figures), max(used, conversations)
-			}
+	for round := 0; round < r.Rounds && levels != nil; round++ {
+		if r.supply.available() == 0 {
+			r.notes.add("the run ended early because the workload has no more prompts; use a larger file, or pass --repeat-prompts")
+			return false
 		}
-		r.passes++
-		if !r.replays() {
-			r.next += used
-		}
+		r.pass(ctx, levels)
 	}
-	measured := false
-	for _, l := range levels {
-		if len(l.rounds) > 0 {
-			l.server.result.Add(report.NewLevel(l.load, l.rounds, r.SLO))
-			measured = true
+	return levels != nil
+}
+
+// pass measures one round of each level, all on the same prompts.
+func (r *run) pass(ctx context.Context, levels []level) {
+	used := 0
+	for i := range levels {
+		l := levels[(i+r.supply.passes)%len(levels)] // nobody is always first
+		if ctx.Err() == nil && !l.server.down {
+			used = max(used, l.server.measure(ctx, r.supply.plan(l.load)))
 		}
 	}
-	return measured
+	r.supply.advance(used)
 }
 
 func (r *run) nextLoad(s *server) (float64, bool) {
 	switch done := len(s.result.Levels); {
-	case s.down:
-		return 0, false
 	case r.Search:
 		return searchNext(s.result.Levels, slices.Min(r.Loads), slices.Max(r.Loads), r.Axis == report.Concurrency)
 	case done < len(r.Loads):
 		return r.Loads[done], true
 	}
 	return 0, false
+}
+
+func (r *run) whyUnfinished(ctx context.Context, s *server) string {
+	load, remains := r.nextLoad(s)
+	switch {
+	case !remains:
+		return ""
+	case ctx.Err() != nil:
+		return "the test was interrupted before " + r.Axis.At(load)
+	case s.down:
+		return "the server stopped answering before " + r.Axis.At(load)
+	}
+	return "the workload ran out of prompts before " + r.Axis.At(load)
+}
+
+// narrowKnees measures the levels that bear on each knee again, until its range is tight or time or prompts run out.
+// It goes through them in turn, so that a change in the machine's speed shows as spread and not as a knee.
+func (r *run) narrowKnees(ctx context.Context) {
+	for deadline := time.Now().Add(r.KneeTime); r.KneeTime > 0 && ctx.Err() == nil; {
+		byLoad := map[float64][]level{}
+		var cost time.Duration
+		for _, s := range r.servers {
+			for _, load := range s.undecided() {
+				byLoad[load] = append(byLoad[load], level{s, load})
+				cost += time.Duration(s.rounds[load][0].Seconds * float64(time.Second))
+			}
+		}
+		loads := slices.Sorted(maps.Keys(byLoad))
+		switch {
+		case len(loads) == 0:
+			return
+		case cost > time.Until(deadline):
+			r.notes.add("another round to narrow the knee would take %v, which --knee-time %v does not leave", cost.Round(time.Second), r.KneeTime)
+			return
+		case !r.supply.hasEnoughFor(loads):
+			r.notes.add("the workload has no new prompts for another round to narrow the knee; use a larger file, or pass --repeat-prompts")
+			return
+		}
+		for _, load := range loads {
+			r.pass(ctx, byLoad[load])
+		}
+	}
 }

@@ -32,7 +32,7 @@ func clockwork() *benchtest.Server { return &benchtest.Server{Prefill: prefill, 
 func configFor(t *testing.T, server http.Handler, loads ...float64) Config {
 	return Config{
 		Targets: []Target{{URL: "server"}}, Transport: benchtest.InMemory(t, server), Progress: io.Discard,
-		Workload: workload.Synthetic{Input: 32}, OutputLen: 30, Route: client.Completions, Seed: 1,
+		Workload: workload.Synthetic{Input: workload.Exactly(32)}, OutputLen: workload.Exactly(30), Route: client.Completions, Seed: 1,
 		Axis: report.Concurrency, Loads: loads, Rounds: 1, QueueTimeout: time.Minute, StallTimeout: 15 * time.Second,
 	}
 }
@@ -69,11 +69,15 @@ func table(t *testing.T, result *report.Report) string {
 }
 
 func load(t *testing.T, lines ...string) workload.Workload {
+	return loadWith(t, workload.Options{}, lines...)
+}
+
+func loadWith(t *testing.T, options workload.Options, lines ...string) workload.Workload {
 	path := filepath.Join(t.TempDir(), "workload.jsonl")
 	if err := os.WriteFile(path, []byte(strings.Join(lines, "\n")), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	w, err := workload.Load(path)
+	w, err := workload.Load(path, options)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -112,7 +116,7 @@ func TestFiguresAreTheTruth(t *testing.T) {
 		server := clockwork()
 		server.PerEvent = 4
 		cfg := configFor(t, server, 1)
-		cfg.OutputLen = 29
+		cfg.OutputLen = workload.Exactly(29)
 		_, levels := mustRun(t, cfg)
 		near(t, "tokens/s", levels[0].OutputRate, 29/0.17)
 		near(t, "TPOT", levels[0].TPOT.P50, 2.5)
@@ -137,7 +141,7 @@ func TestOpenLoopKeepsItsScheduleWhenTheServerFallsBehind(t *testing.T) {
 		server := clockwork()
 		server.Slots = 1
 		cfg := configFor(t, server, 100)
-		cfg.Axis, cfg.Duration, cfg.OutputLen, cfg.QueueTimeout = report.RequestRate, 10*time.Second, 1, time.Hour
+		cfg.Axis, cfg.Duration, cfg.OutputLen, cfg.QueueTimeout = report.RequestRate, 10*time.Second, workload.Exactly(1), time.Hour
 		_, levels := mustRun(t, cfg)
 		requests := server.Requests()[probes:]
 		span := requests[len(requests)-1].Arrived.Sub(requests[0].Arrived)
@@ -176,7 +180,7 @@ func TestPromptsAreExactAndNeverRepeat(t *testing.T) {
 	} {
 		inFakeTime(t, name, func(t *testing.T) {
 			cfg := configFor(t, server, 1, 8)
-			cfg.Workload, cfg.Rounds, cfg.Warmup, cfg.OutputLen = workload.Synthetic{Input: 32, Prefix: 8}, 2, 2, 2
+			cfg.Workload, cfg.Rounds, cfg.Warmup, cfg.OutputLen = workload.Synthetic{Input: workload.Exactly(32), Prefix: 8}, 2, 2, workload.Exactly(2)
 			mustRun(t, cfg)
 			prompts, prefixes := map[string]bool{}, map[string]bool{}
 			for _, request := range server.Requests()[probes:] {
@@ -226,7 +230,7 @@ func TestSearchFindsTheHighestLoadWithinTheSLO(t *testing.T) {
 			server := clockwork()
 			server.Slots = 11
 			cfg := configFor(t, server, 1, c.highest)
-			cfg.Search, cfg.SLO, cfg.OutputLen = true, &report.SLO{TTFT: c.ttft, Percent: 99}, 2
+			cfg.Search, cfg.SLO, cfg.OutputLen = true, &report.SLO{TTFT: c.ttft, Percent: 99}, workload.Exactly(2)
 			result, _ := mustRun(t, cfg)
 			if best := result.Servers[0].BestSLO; best == nil != (c.want == 0) || best != nil && *best != c.want {
 				t.Errorf("want %g:\n%s", c.want, table(t, result))
@@ -267,7 +271,7 @@ func TestConversationsCarryTheirHistory(t *testing.T) {
 		server := clockwork()
 		server.Word = func(*benchtest.Request, int) string { return "live" }
 		cfg := configFor(t, server, 1)
-		cfg.Route, cfg.OutputLen = client.Chat, 0
+		cfg.Route, cfg.OutputLen = client.Chat, workload.Length{}
 		cfg.Workload = load(t, `{"max_tokens":1,"messages":[{"role":"user","content":"a"},{"role":"user","content":"b"},`+
 			`{"role":"assistant","content":"recorded"},{"role":"tool","content":"c"}]}`)
 		mustRun(t, cfg)
@@ -308,14 +312,16 @@ func TestATraceKeepsItsTimingAndSharing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server := clockwork()
 		cfg := configFor(t, server, 1, 4)
-		cfg.Axis, cfg.OutputLen = report.TraceSpeed, 0
-		cfg.Workload = load(t,
+		cfg.Axis, cfg.OutputLen = report.TraceSpeed, workload.Length{}
+		lines := []string{
 			`{"timestamp":5000,"input_length":8192,"output_length":64,"hash_ids":[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15]}`,
-			`{"timestamp":7000,"input_length":1280,"output_length":32,"hash_ids":[0,1,16]}`)
+			`{"timestamp":7000,"input_length":1280,"output_length":32,"hash_ids":[0,1,16]}`,
+		}
+		cfg.Workload = load(t, lines...)
 		if _, err := Run(t.Context(), cfg); err == nil || !strings.Contains(err.Error(), "--length-scale 0.25") {
 			t.Fatalf("a trace longer than the context gave %v", err)
 		}
-		cfg.Workload.(*workload.Trace).LengthScale = 1.0 / 16
+		cfg.Workload = loadWith(t, workload.Options{LengthScale: 1.0 / 16}, lines...)
 		mustRun(t, cfg)
 		requests := server.Requests()[probes:]
 		for level, gap := range []time.Duration{2 * time.Second, time.Second / 2} {

@@ -4,10 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net/http"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"golang.org/x/net/http/httpguts"
 
 	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/report"
 )
@@ -92,4 +95,19 @@ func ParseSLO(list string, percent float64) (*report.SLO, error) {
 		*limit = milliseconds(d)
 	}
 	return slo, nil
+}
+
+// ParseHeaders reads headers that are written as Name=value or as "Name: value".
+func ParseHeaders(entries []string) (http.Header, error) {
+	header := http.Header{}
+	for i, entry := range entries {
+		end := strings.IndexAny(entry, "=:")
+		name, value := strings.TrimSpace(entry[:max(end, 0)]), strings.TrimSpace(entry[end+1:])
+		// The entry is not shown, since it may hold a secret.
+		if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
+			return nil, fmt.Errorf("number %d is not a header; write it like X-Team=blue", i+1)
+		}
+		header.Add(name, value)
+	}
+	return header, nil
 }

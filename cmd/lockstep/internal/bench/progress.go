@@ -25,13 +25,13 @@ type progressLine struct {
 	shown sync.WaitGroup
 }
 
-func (r *run) startProgress(ro *round, number int) *progressLine {
-	p := &progressLine{out: r.Progress, live: r.Live, title: r.Axis.At(ro.load), done: make(chan struct{})}
-	if len(r.servers) > 1 {
-		p.title = ro.server.result.Name + ", " + p.title
+func startProgress(ro *round) *progressLine {
+	p := &progressLine{out: ro.Progress, live: ro.Live, title: ro.Axis.At(ro.load), done: make(chan struct{})}
+	if len(ro.Targets) > 1 {
+		p.title = ro.result.Name + ", " + p.title
 	}
-	if r.Rounds > 1 {
-		p.title += fmt.Sprintf(", round %d", number+1)
+	if ro.Rounds > 1 || ro.number > 0 {
+		p.title += fmt.Sprintf(", round %d", ro.number+1)
 	}
 	interval := logInterval
 	if p.live {
@@ -41,7 +41,7 @@ func (r *run) startProgress(ro *round, number int) *progressLine {
 		for ticks := time.Tick(interval); ; {
 			select {
 			case <-ticks:
-				p.show(ro.status())
+				p.show(status(ro))
 			case <-p.done:
 				return
 			}
@@ -50,14 +50,15 @@ func (r *run) startProgress(ro *round, number int) *progressLine {
 	return p
 }
 
-func (ro *round) status() string {
+func status(ro *round) string {
 	ended, failed, tokens := ro.tally.progress()
 	elapsed := time.Since(ro.start)
-	text := fmt.Sprintf("%.0f s, %d done, %d open", elapsed.Seconds(), ended-failed, ro.open.Load())
+	open, silence := ro.activity.now()
+	text := fmt.Sprintf("%.0f s, %d done, %d open", elapsed.Seconds(), ended-failed, open)
 	if failed > 0 {
 		text += fmt.Sprintf(", %d failed", failed)
 	}
-	if silence := elapsed - time.Duration(ro.lastOutput.Load()); silence > 2*time.Second && ro.open.Load() > 0 {
+	if silence > 2*time.Second {
 		return text + fmt.Sprintf(", no token for %.0f s", silence.Seconds())
 	}
 	if tokens > 0 { // they are counted when a request ends

@@ -1,10 +1,10 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/report"
+	"github.com/lockstep/lockstep/cmd/lockstep/internal/bench/workload"
 	"github.com/lockstep/lockstep/cmd/lockstep/internal/client"
 )
 
@@ -25,74 +26,48 @@ var errNoAnswer = errors.New("the server stopped answering, so the remaining req
 
 // round is one server under one load, once.
 type round struct {
-	*run
-	server *server
-	load   float64
-	count  int // conversations to send
-	seed   uint64
+	*server
+	plan
+	number int // among the rounds at its load, from zero
 	start  time.Time
 
 	stopSending context.CancelCauseFunc
 	taken       atomic.Int64 // conversations
-	open        atomic.Int64 // requests
-	lastOutput  atomic.Int64 // since start, on any stream
+	activity    activity
 	tally       tally
 }
 
-// measure runs one round, and also returns how many conversations it used.
-func (r *run) measure(ctx context.Context, s *server, load float64, number int) (report.Figures, int) {
-	var draftsBefore client.Drafts
-	if s.countsDrafts {
-		var err error
-		draftsBefore, err = s.client.DraftTotals(ctx)
-		s.countsDrafts = err == nil
+func newRound(s *server, p plan, number int) *round {
+	ro := &round{server: s, plan: p, number: number, start: time.Now()}
+	ro.tally = tally{
+		slo: s.SLO, end: ro.start, record: s.Record, checks: checks{size: s.Verify, random: rand.New(rand.NewPCG(s.Seed, 0))},
+		isEmbedding: s.Route == client.Embeddings,
 	}
-	wanted := r.wanted(load)
-	ro := &round{run: r, server: s, load: load, count: min(wanted, r.available()), seed: r.promptSeed(), start: time.Now()}
-	ro.tally = tally{slo: r.SLO, end: ro.start, checks: checks{size: r.Verify, random: rand.New(rand.NewPCG(r.Seed, 0))}}
-	line := r.startProgress(ro, number)
-	stopped := ro.drive(ctx)
-
-	figures := ro.tally.figures(ro.start)
-	used := min(int(ro.taken.Load()), ro.count)
-	switch {
-	case ctx.Err() != nil:
-		figures.CutShort = "interrupted"
-	case stopped != nil:
-		figures.CutShort = stopped.Error()
-	case used == ro.count && ro.count < wanted:
-		figures.CutShort = "the workload ran out of prompts"
-	}
-	if ro.tally.uncounted {
-		r.note("%s sends no usage, so its tokens were counted as one for each event", s.result.Name)
-	}
-	if figures.DraftAcceptance == nil && s.countsDrafts && ctx.Err() == nil {
-		if after, err := s.client.DraftTotals(ctx); err == nil {
-			figures.DraftAcceptance = share(after.Accepted-draftsBefore.Accepted, after.Proposed-draftsBefore.Proposed)
-		}
-	}
-	r.verify(ctx, s, ro.tally.checks.all(), &figures)
-	figures.Stalls = r.newStalls(ctx, s)
-	if ctx.Err() == nil && figures.Completed == 0 && (stopped != nil || figures.Failed(client.Connection) == figures.Requests) {
-		s.down = true
-		r.note("%s answered nothing at %s, so its test ended there", s.result.Name, r.Axis.At(load))
-	}
-	line.finish(figures.Summary())
-	return figures, used
+	return ro
 }
 
-// newStalls asks even after Ctrl-C, briefly: a stall is the likeliest reason for pressing it.
-func (r *run) newStalls(ctx context.Context, s *server) []report.Stall {
-	if s.seenStalls == nil {
-		return nil
+func (ro *round) used() int { return min(int(ro.taken.Load()), ro.count) }
+
+// run also reports whether the round stopped sending because the server answered nobody.
+func (ro *round) run(ctx context.Context) (figures report.Figures, stopped bool) {
+	err := ro.drive(ctx)
+	figures = ro.tally.figures(ro.start)
+	switch {
+	case ctx.Err() != nil:
+		figures.CutShort = report.Interruption
+	case err != nil:
+		figures.CutShort = err.Error()
+	case ro.isShort && ro.used() == ro.count:
+		figures.CutShort = "the workload ran out of prompts"
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
-	defer cancel()
-	stalls, err := s.client.Stalls(ctx)
-	if err != nil {
-		r.note("%s did not always answer at /debug/stalls, so a stall may be missing or listed at a later level", s.result.Name)
+	figures.Disturbed = ro.activity.disturbance(figures)
+	if ro.tally.uncounted && !ro.tally.isEmbedding {
+		ro.notes.add("%s sends no usage, so its tokens were counted as one for each event", ro.result.Name)
 	}
-	return s.unseen(stalls)
+	if ro.tally.endedEarly {
+		ro.notes.add("%s ended answers before their limit in spite of ignore_eos, so it did less work than was asked", ro.result.Name)
+	}
+	return figures, err != nil
 }
 
 // drive sends the round's conversations and waits for them. Its error says why it stopped sending early.
@@ -127,10 +102,9 @@ func (ro *round) closedLoop(ctx, sending context.Context) {
 
 // openLoop starts conversations on a schedule, whatever the server does.
 func (ro *round) openLoop(ctx, sending context.Context, clients *sync.WaitGroup) {
-	arrival := ro.arrivals(ro.load, ro.count)
-	places := make(chan struct{}, MaxInFlight)
+	places := make(chan struct{}, cmp.Or(ro.MaxConcurrency, MaxInFlight))
 	for i := range ro.count {
-		due := ro.start.Add(arrival(i))
+		due := ro.start.Add(ro.arrival(i))
 		places <- struct{}{} // every holder has a deadline
 		if !sleep(sending, time.Until(due)) {
 			return
@@ -155,25 +129,33 @@ func sleep(ctx context.Context, d time.Duration) bool {
 
 // converse sends a conversation's turns until one fails. The first was due at the given time, if that is not zero.
 func (ro *round) converse(ctx context.Context, i int, due time.Time) *client.Error {
+	index := ro.first + i
 	var history []json.RawMessage
-	for number, turn := range ro.Workload.Conversation(ro.seed, ro.next+i).Turns {
-		var prompt any = turn.Text
-		if turn.Spans != nil {
-			prompt = ro.server.vocabulary.Prompt(turn.Spans)
+	for number, turn := range ro.Workload.Conversation(ro.seed, index).Turns {
+		what := content{prompt: promptOf(turn, ro.vocabulary), maxTokens: ro.outputLen(turn, index, number), fields: turn.Fields}
+		if turn.IsMessage {
+			turn.Messages = []json.RawMessage{client.Message("user", what.prompt.(string))}
 		}
-		history = append(history, turn.Messages...)
-		call := ro.call(ro.server, prompt, slices.Clip(history), ro.outputLen(turn))
+		if turn.Restarts {
+			history = nil
+		}
+		if turn.Messages != nil {
+			history = append(history, turn.Messages...)
+			what.messages = slices.Clip(history)
+		}
+		ex := exchange{call: ro.composer.call(what), record: report.Record{
+			Version: report.RecordVersion, Server: ro.result.Name, Load: ro.load, Round: ro.number + 1, Prompt: index + 1, Turn: number + 1,
+			MaxTokens: what.maxTokens,
+		}}
 		if ro.Verify > 0 {
-			call.Body["seed"], call.Body["return_token_ids"] = (ro.Seed+uint64(ro.next+i))%(1<<31), true
+			makeRepeatable(ex.call, (ro.Seed+uint64(index))%(1<<31))
 		}
-		if number > 0 {
-			due = time.Time{}
-			if ro.Axis == report.TraceSpeed {
-				turn.Delay = time.Duration(float64(turn.Delay) / ro.load)
-			}
-			sleep(ctx, turn.Delay)
+		if number == 0 && !due.IsZero() {
+			ex.due = due
+		} else {
+			sleep(ctx, ro.pauseBefore(turn))
 		}
-		answer, err := ro.send(ctx, exchange{call: call, due: due, name: fmt.Sprintf("prompt %d, turn %d", ro.next+i+1, number+1)})
+		answer, err := ro.send(ctx, ex)
 		if err != nil {
 			return failureOf(err)
 		}
@@ -186,21 +168,29 @@ func (ro *round) converse(ctx context.Context, i int, due time.Time) *client.Err
 	return nil
 }
 
+func (ro *round) pauseBefore(turn workload.Turn) time.Duration {
+	if ro.Axis != report.TraceSpeed {
+		return turn.Delay
+	}
+	sped := func(d time.Duration) time.Duration { return time.Duration(float64(d) / ro.load) }
+	return max(sped(turn.Delay), sped(turn.At)-time.Since(ro.start))
+}
+
 func (ro *round) send(ctx context.Context, ex exchange) (client.Answer, error) {
 	call := ex.call
-	call.OnOutput = func(string, string) { ro.lastOutput.Store(int64(time.Since(ro.start))) }
-	ro.open.Add(1)
-	defer ro.open.Add(-1)
+	call.OnOutput = func(string, string) { ro.activity.output() }
+	ro.activity.begin()
+	defer ro.activity.end()
 	ex.sent = time.Now()
 	var err error
-	ex.answer, err = ro.server.client.Stream(ctx, call)
+	ex.answer, err = ro.client.Stream(ctx, call)
 	failure := failureOf(err)
 	if err != nil && failure == nil {
 		return ex.answer, err
 	}
 	ro.tally.add(ex, failure)
 	// A full queue still serves somebody. If nobody got a token during a whole wait, every further request would wait as long.
-	if failure != nil && failure.Kind == client.Queued && time.Since(ro.start)-time.Duration(ro.lastOutput.Load()) >= ro.QueueTimeout {
+	if _, silence := ro.activity.now(); failure != nil && failure.Kind == client.Queued && silence >= ro.QueueTimeout {
 		ro.stopSending(errNoAnswer)
 	}
 	return ex.answer, err

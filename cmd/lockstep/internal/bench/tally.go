@@ -11,7 +11,7 @@ import (
 
 // exchange is a request and its answer.
 type exchange struct {
-	name         string
+	record       report.Record // It says which request this is. The tally adds what was measured.
 	call         client.Call
 	due, sent    time.Time // due is zero unless the request had a schedule
 	answer       client.Answer
@@ -20,7 +20,9 @@ type exchange struct {
 
 // tally gathers a round's samples as requests end.
 type tally struct {
-	slo *report.SLO
+	slo         *report.SLO
+	record      func(report.Record)
+	isEmbedding bool
 
 	mu                                          sync.Mutex
 	counts                                      report.Figures
@@ -29,6 +31,7 @@ type tally struct {
 	cached, cacheable                           int
 	drafts                                      client.Drafts
 	uncounted                                   bool // some answer had no usage
+	endedEarly                                  bool // some answer was shorter than ignore_eos should have made it
 	checks                                      checks
 }
 
@@ -47,6 +50,13 @@ func (t *tally) add(ex exchange, failure *client.Error) {
 	if now.After(t.end) {
 		t.end = now
 	}
+	if !ex.answer.Usage.Reported && !t.isEmbedding {
+		ex.answer.Usage.Output = len(ex.answer.Arrivals)
+	}
+	ex.completeRecord(failure, now, t.isEmbedding)
+	if t.record != nil {
+		t.record(ex.record)
+	}
 	if failure == nil {
 		t.addCompleted(ex)
 		return
@@ -57,11 +67,37 @@ func (t *tally) add(ex exchange, failure *client.Error) {
 	}
 }
 
-func (t *tally) addCompleted(ex exchange) {
-	arrivals, usage := ex.answer.Arrivals, ex.answer.Usage
-	if !usage.Reported {
-		usage.Output, t.uncounted = len(arrivals), true
+// completeRecord derives the times of a request that ended now.
+func (ex *exchange) completeRecord(failure *client.Error, now time.Time, isEmbedding bool) {
+	r, answer := &ex.record, ex.answer
+	r.ID, r.Finish, r.Sent = answer.ID, answer.Finish, ex.sent
+	r.InputTokens, r.CachedTokens, r.OutputTokens = answer.Usage.Input, answer.Usage.Cached, answer.Usage.Output
+	if failure != nil {
+		r.Failure, r.Error, answer.End = failure.Kind, failure.Error(), now
 	}
+	r.SendLag, r.Latency = milliseconds(ex.sent.Sub(ex.due)), milliseconds(answer.End.Sub(ex.due))
+	if isEmbedding {
+		r.MaxTokens = 0
+		return
+	}
+	for i, arrival := range answer.Arrivals {
+		if i == 0 {
+			r.TTFT = new(milliseconds(arrival.Sub(ex.due)))
+			continue
+		}
+		gap := milliseconds(arrival.Sub(answer.Arrivals[i-1]))
+		r.Gaps = append(r.Gaps, gap)
+		ex.longestPause = max(ex.longestPause, gap)
+	}
+	if failure == nil && r.OutputTokens > 1 {
+		r.TPOT = new((r.Latency - *r.TTFT) / float64(r.OutputTokens-1))
+	}
+}
+
+func (t *tally) addCompleted(ex exchange) {
+	r, usage := ex.record, ex.answer.Usage
+	t.uncounted = t.uncounted || !usage.Reported
+	t.endedEarly = t.endedEarly || usage.Reported && usage.Output < r.MaxTokens && ex.call.Body["ignore_eos"] == true
 	t.counts.Completed++
 	t.counts.InputTokens += usage.Input
 	t.counts.OutputTokens += usage.Output
@@ -71,18 +107,15 @@ func (t *tally) addCompleted(ex exchange) {
 	t.drafts.Proposed += usage.Drafts.Proposed
 	t.drafts.Accepted += usage.Drafts.Accepted
 
-	ttft, latency, tpot := milliseconds(arrivals[0].Sub(ex.due)), milliseconds(ex.answer.End.Sub(ex.due)), 0.0
-	t.ttft, t.latency = append(t.ttft, ttft), append(t.latency, latency)
-	if usage.Output > 1 {
-		tpot = (latency - ttft) / float64(usage.Output-1)
-		t.tpot = append(t.tpot, tpot)
+	t.latency, t.itl = append(t.latency, r.Latency), append(t.itl, r.Gaps...)
+	if r.TTFT != nil {
+		t.ttft = append(t.ttft, *r.TTFT)
 	}
-	for i := 1; i < len(arrivals); i++ {
-		gap := milliseconds(arrivals[i].Sub(arrivals[i-1]))
-		t.itl, ex.longestPause = append(t.itl, gap), max(ex.longestPause, gap)
+	if r.TPOT != nil {
+		t.tpot = append(t.tpot, *r.TPOT)
 	}
-	within := func(ms, limit float64) bool { return limit == 0 || ms <= limit }
-	if s := t.slo; s == nil || within(ttft, s.TTFT) && within(tpot, s.TPOT) && within(ex.longestPause, s.ITL) && within(latency, s.Latency) {
+	within := func(ms *float64, limit float64) bool { return ms == nil || limit == 0 || *ms <= limit }
+	if s := t.slo; s == nil || within(r.TTFT, s.TTFT) && within(r.TPOT, s.TPOT) && within(&ex.longestPause, s.ITL) && within(&r.Latency, s.Latency) {
 		t.counts.Good++
 	}
 	t.checks.offer(ex)

@@ -40,11 +40,23 @@ func (c *checks) offer(ex exchange) {
 
 func (c *checks) all() []exchange { return slices.Concat(c.slowest, c.sample) }
 
+// makeRepeatable gives a request a seed, unless its record did, and asks for token ids where the protocol has them.
+func makeRepeatable(call client.Call, seed uint64) {
+	if call.Route != client.Embeddings && call.Body["seed"] == nil {
+		call.Body["seed"] = seed
+	}
+	if call.Route == client.Completions || call.Route == client.Chat {
+		call.Body["return_token_ids"] = true
+	}
+}
+
 // verify sends requests again, alone and off the clock, so that checking changes no figure.
-func (r *run) verify(ctx context.Context, s *server, exchanges []exchange, figures *report.Figures) {
+func verify(ctx context.Context, s *server, exchanges []exchange, figures *report.Figures) {
 	for _, ex := range exchanges {
 		// Cached pages would carry whatever the load did to them into the second answer.
-		ex.call.Body["cache_salt"] = cryptorand.Text()
+		if s.Route != client.Embeddings {
+			ex.call.Body["cache_salt"] = cryptorand.Text()
+		}
 		if s.model.IsLlamaCpp() {
 			ex.call.Body["cache_prompt"] = false
 		}
@@ -57,12 +69,12 @@ func (r *run) verify(ctx context.Context, s *server, exchanges []exchange, figur
 			return
 		}
 		if alone.Text == "" && ex.answer.Text == "" && len(alone.TokenIDs) == 0 {
-			r.note("%s gave answers with neither text nor token ids, which cannot be verified", s.result.Name)
+			s.notes.add("%s gave answers with neither text nor token ids, which cannot be verified", s.result.Name)
 			continue
 		}
 		figures.Verified++
 		if text := difference(ex.answer, alone); text != "" {
-			figures.Mismatches = append(figures.Mismatches, ex.name+": "+text)
+			figures.Mismatches = append(figures.Mismatches, fmt.Sprintf("prompt %d, turn %d: %s", ex.record.Prompt, ex.record.Turn, text))
 		}
 	}
 }

@@ -3,11 +3,13 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/url"
@@ -23,27 +25,21 @@ const (
 
 // Client talks to one server. It is safe for concurrent use.
 type Client struct {
-	base *url.URL
-	key  string
-	http *http.Client
+	address address
+	key     string
+	http    *http.Client
 
 	// NoKeepAlive gives each request a new connection. Set it before the first.
 	NoKeepAlive bool
+	// Header goes with every request, and wins over the client's own headers.
+	Header http.Header
 }
 
-// New accepts an address with or without its scheme and its trailing /v1. A nil transport is the network.
-func New(address, key string, transport http.RoundTripper) (*Client, error) {
-	full := strings.TrimSpace(address)
-	if !strings.Contains(full, "://") {
-		full = "http://" + full
-	}
-	base, err := url.Parse(full)
-	if err != nil || base.Hostname() == "" || base.Scheme != "http" && base.Scheme != "https" {
-		return nil, fmt.Errorf("--url %q is not an HTTP address; write it like http://127.0.0.1:8000", address)
-	}
-	base.Path = strings.TrimRight(base.Path, "/")
-	for _, route := range []string{Chat, Completions, "/v1"} {
-		base.Path = strings.TrimSuffix(base.Path, route)
+// New accepts an address with or without its scheme, its base path and a route. A nil transport is the network.
+func New(text, key string, transport http.RoundTripper) (*Client, error) {
+	address, err := parseAddress(text)
+	if err != nil {
+		return nil, err
 	}
 	if transport == nil {
 		transport = &http.Transport{
@@ -58,11 +54,14 @@ func New(address, key string, transport http.RoundTripper) (*Client, error) {
 	}
 	// A redirect would turn a POST into a GET and put a second round trip into the figures.
 	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return &Client{base: base, key: strings.TrimSpace(key), http: &http.Client{Transport: transport, CheckRedirect: stay}}, nil
+	return &Client{address: address, key: strings.TrimSpace(key), http: &http.Client{Transport: transport, CheckRedirect: stay}}, nil
 }
 
 // URL is the server's address without any password or query.
-func (c *Client) URL() string { return c.base.Scheme + "://" + c.base.Host + c.base.Path }
+func (c *Client) URL() string {
+	root := c.address.root
+	return root.Scheme + "://" + root.Host + root.Path
+}
 
 // Close drops the idle connections.
 func (c *Client) Close() { c.http.CloseIdleConnections() }
@@ -77,12 +76,7 @@ func (c *Client) send(ctx context.Context, route string, body any) (*http.Respon
 		}
 		method = http.MethodPost
 	}
-	path, query, hasQuery := strings.Cut(route, "?")
-	target := c.base.JoinPath(path)
-	if hasQuery {
-		target.RawQuery = query
-	}
-	req, err := http.NewRequestWithContext(ctx, method, target.String(), bytes.NewReader(payload))
+	req, err := http.NewRequestWithContext(ctx, method, c.address.locate(route), bytes.NewReader(payload))
 	if err != nil {
 		return nil, err
 	}
@@ -90,9 +84,7 @@ func (c *Client) send(ctx context.Context, route string, body any) (*http.Respon
 	if body != nil {
 		req.Header.Set("Content-Type", "application/json")
 	}
-	if c.key != "" {
-		req.Header.Set("Authorization", "Bearer "+c.key)
-	}
+	c.addHeaders(req, route)
 	resp, err := c.http.Do(req)
 	if err != nil {
 		if wrapped, ok := errors.AsType[*url.Error](err); ok {
@@ -105,6 +97,20 @@ func (c *Client) send(ctx context.Context, route string, body any) (*http.Respon
 		return nil, statusError(resp)
 	}
 	return resp, nil
+}
+
+func (c *Client) addHeaders(req *http.Request, route string) {
+	if c.key != "" {
+		req.Header.Set("Authorization", "Bearer "+c.key)
+	}
+	if route == Messages {
+		req.Header.Set("Anthropic-Version", "2023-06-01")
+		if c.key != "" {
+			req.Header.Set("X-Api-Key", c.key)
+		}
+	}
+	maps.Copy(req.Header, c.Header)
+	req.Host = cmp.Or(c.Header.Get("Host"), req.Host)
 }
 
 // Get reads a route that runs no model. It may have a query.

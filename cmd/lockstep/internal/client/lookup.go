@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -19,26 +20,47 @@ type Model struct {
 
 // FindModel returns the named model, or the server's first if name is empty.
 // A name that is not listed is left for the server to judge, since it may be an alias.
+// It also settles the base path, so it must not run beside another call.
 func (c *Client) FindModel(ctx context.Context, name string) (Model, error) {
-	var list struct{ Data []Model }
-	if err := c.fetchJSON(ctx, "/v1/models", nil, &list); err != nil {
-		if failure, ok := errors.AsType[*Error](err); !ok || failure.Status != http.StatusNotFound {
-			return Model{}, err
-		}
+	list, err := c.listModels(ctx)
+	if err != nil {
+		return Model{}, err
 	}
-	for _, model := range list.Data {
+	for _, model := range list {
 		if name == "" || model.ID == name {
 			return model, nil
 		}
 	}
 	if name == "" {
-		return Model{}, errors.New("no model is listed at /v1/models; correct --url, or pass --model")
+		return Model{}, fmt.Errorf("no model is listed at %s/models; correct --url, or pass --model", c.address.bases[0])
 	}
 	alias := Model{ID: name}
-	if len(list.Data) > 0 {
-		alias.OwnedBy = list.Data[0].OwnedBy
+	if len(list) > 0 {
+		alias.OwnedBy = list[0].OwnedBy
 	}
 	return alias, nil
+}
+
+// listModels keeps the first base path that has a list. If none has, the likeliest stays.
+func (c *Client) listModels(ctx context.Context) ([]Model, error) {
+	bases := c.address.bases
+	var firstErr error
+	for _, base := range bases {
+		c.address.bases = []string{base}
+		var list struct{ Data []Model }
+		err := c.fetchJSON(ctx, "/v1/models", nil, &list)
+		failure, isFailure := errors.AsType[*Error](err)
+		switch {
+		case err == nil:
+			return list.Data, nil
+		case isFailure && failure.Kind == Connection:
+			return nil, err
+		case !isFailure || failure.Status != http.StatusNotFound && failure.Status != http.StatusMethodNotAllowed:
+			firstErr = cmp.Or(firstErr, err)
+		}
+	}
+	c.address.bases = bases[:1]
+	return nil, firstErr
 }
 
 // Tokenize returns the ids of text, with the special tokens that a prompt would get if special is set.

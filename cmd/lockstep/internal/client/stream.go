@@ -9,17 +9,12 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"net/http"
 	"strings"
 	"time"
 )
 
-// The routes that generate.
-const (
-	Completions = "/v1/completions"
-	Chat        = "/v1/chat/completions"
-)
-
-// Call is one streamed request.
+// Call is one request. All but those for embeddings are streamed.
 type Call struct {
 	Route     string
 	Body      map[string]any
@@ -31,6 +26,7 @@ type Call struct {
 
 // Answer is what a stream delivered, and when.
 type Answer struct {
+	ID       string // The server's X-Request-Id, if it sends one.
 	Text     string
 	TokenIDs []int32 // if the body asked for them
 	Finish   string
@@ -58,7 +54,12 @@ var errSilence = errors.New("silence")
 // Stream runs a call to its end. The error is an *Error, or the context's cause; the answer holds what came before it.
 func (c *Client) Stream(ctx context.Context, call Call) (Answer, error) {
 	body := maps.Clone(call.Body)
-	body["stream"], body["stream_options"] = true, map[string]bool{"include_usage": true}
+	if call.Route != Embeddings {
+		body["stream"] = true
+	}
+	if call.Route == Completions || call.Route == Chat {
+		body["stream_options"] = map[string]bool{"include_usage": true}
+	}
 
 	watched, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -68,11 +69,7 @@ func (c *Client) Stream(ctx context.Context, call Call) (Answer, error) {
 	resp, err := c.send(watched, call.Route, body)
 	if err == nil {
 		defer resp.Body.Close()
-		if media := resp.Header.Get("Content-Type"); strings.HasPrefix(media, "text/event-stream") {
-			err = s.read(resp.Body)
-		} else {
-			err = &Error{Kind: Broken, Message: fmt.Sprintf("the reply is %q, not an event stream", media)}
-		}
+		err = s.readReply(resp)
 	}
 	switch {
 	case err == nil:
@@ -94,10 +91,20 @@ type stream struct {
 	call     Call
 	watchdog *time.Timer
 	started  bool
-	events   int
 	blanks   []time.Time
 	text     strings.Builder
 	answer   Answer
+}
+
+func (s *stream) readReply(resp *http.Response) error {
+	s.answer.ID = resp.Header.Get("X-Request-Id")
+	switch media := resp.Header.Get("Content-Type"); {
+	case s.call.Route == Embeddings:
+		return readEmbeddings(s, resp.Body)
+	case !strings.HasPrefix(media, "text/event-stream"):
+		return &Error{Kind: Broken, Message: fmt.Sprintf("the reply is %q, not an event stream", media)}
+	}
+	return s.read(resp.Body)
 }
 
 func (s *stream) read(body io.Reader) error {
@@ -124,8 +131,11 @@ func (s *stream) read(body io.Reader) error {
 			_, _ = io.CopyN(io.Discard, body, 1<<10) // only a body read to its end frees the connection for reuse
 			return s.checkEnd(nil)
 		default:
-			if err := s.take(data); err != nil {
+			if err := readers[s.call.Route](s, data, time.Now()); err != nil {
 				return err
+			}
+			if events := len(s.answer.Arrivals) + len(s.blanks); s.call.MaxEvents > 0 && events > s.call.MaxEvents {
+				return &Error{Kind: Broken, Message: "the stream ran far past max_tokens"}
 			}
 			data = data[:0]
 		}
@@ -143,81 +153,23 @@ func (s *stream) checkEnd(readErr error) error {
 	return nil
 }
 
-type event struct {
-	Choices []choice `json:"choices"`
-	Usage   *struct {
-		PromptTokens     int `json:"prompt_tokens"`
-		CompletionTokens int `json:"completion_tokens"`
-		Prompt           struct {
-			Cached *int `json:"cached_tokens"`
-		} `json:"prompt_tokens_details"`
-		Completion struct {
-			Accepted int `json:"accepted_prediction_tokens"`
-			Rejected int `json:"rejected_prediction_tokens"`
-		} `json:"completion_tokens_details"`
-	} `json:"usage"`
-	Timings *struct { // llama-server's
-		Cached   *int `json:"cache_n"`
-		Proposed int  `json:"draft_n"`
-		Accepted int  `json:"draft_n_accepted"`
-	} `json:"timings"`
-	Error any `json:"error"`
+// readers has, for each route that streams, the function that reads one of its events.
+var readers = map[string]func(s *stream, data []byte, now time.Time) error{
+	Completions: readChunk, Chat: readChunk, Messages: readMessagesEvent, Responses: readResponsesEvent,
 }
 
-type choice struct {
-	Text  string `json:"text"`
-	Delta struct {
-		Content          string `json:"content"`
-		Reasoning        string `json:"reasoning"`
-		ReasoningContent string `json:"reasoning_content"`
-		ToolCalls        []struct {
-			Function struct{ Name, Arguments string }
-		} `json:"tool_calls"`
-	} `json:"delta"`
-	TokenIDs []int32 `json:"token_ids"`
-	Finish   string  `json:"finish_reason"`
-}
-
-func (s *stream) take(data []byte) error {
-	now := time.Now()
-	var e event
-	if err := json.Unmarshal(data, &e); err != nil {
+func decodeEvent(data []byte, event any) error {
+	if err := json.Unmarshal(data, event); err != nil {
 		return &Error{Kind: Broken, Message: "a malformed event: " + err.Error()}
-	}
-	if e.Error != nil {
-		return &Error{Kind: StreamError, Message: errorMessage(data)}
-	}
-	if s.events++; s.call.MaxEvents > 0 && s.events > s.call.MaxEvents {
-		return &Error{Kind: Broken, Message: "the stream ran far past max_tokens"}
-	}
-	if len(e.Choices) > 0 {
-		s.takeChoice(&e.Choices[0], now)
-	}
-	usage := &s.answer.Usage
-	if u := e.Usage; u != nil {
-		drafts := Drafts{u.Completion.Accepted + u.Completion.Rejected, u.Completion.Accepted}
-		*usage = Usage{true, u.PromptTokens, u.CompletionTokens, u.Prompt.Cached, drafts}
-	}
-	if t := e.Timings; t != nil {
-		usage.Drafts = Drafts{t.Proposed, t.Accepted}
-		if usage.Cached == nil {
-			usage.Cached = t.Cached
-		}
 	}
 	return nil
 }
 
-func (s *stream) takeChoice(c *choice, now time.Time) {
-	text, reasoning := c.Text+c.Delta.Content, c.Delta.Reasoning
-	if reasoning == "" { // vLLM sends both spellings
-		reasoning = c.Delta.ReasoningContent
-	}
-	for _, tool := range c.Delta.ToolCalls {
-		text += tool.Function.Name + tool.Function.Arguments
-	}
-	if text != "" || reasoning != "" || len(c.TokenIDs) > 0 {
+// output notes an event in the place of a token, which may be blank.
+func (s *stream) output(text, reasoning string, ids []int32, now time.Time) {
+	if text != "" || reasoning != "" || len(ids) > 0 {
 		s.answer.Arrivals = append(s.answer.Arrivals, now)
-		s.answer.TokenIDs = append(s.answer.TokenIDs, c.TokenIDs...)
+		s.answer.TokenIDs = append(s.answer.TokenIDs, ids...)
 		s.text.WriteString(text)
 	} else {
 		s.blanks = append(s.blanks, now)
@@ -229,7 +181,12 @@ func (s *stream) takeChoice(c *choice, now time.Time) {
 		}
 		s.watchdog.Reset(s.call.NextWait)
 	}
-	if c.Finish != "" {
-		s.answer.Finish, s.answer.End = c.Finish, now
+}
+
+// finish notes the end of the answer. One that had no text arrived with its end.
+func (s *stream) finish(reason string, now time.Time) {
+	s.answer.Finish, s.answer.End = reason, now
+	if len(s.answer.Arrivals)+len(s.blanks) == 0 {
+		s.blanks = append(s.blanks, now)
 	}
 }

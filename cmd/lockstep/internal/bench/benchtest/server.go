@@ -42,6 +42,7 @@ type Server struct {
 // Request is a generation request as the server got it.
 type Request struct {
 	Context context.Context `json:"-"`
+	Header  http.Header     `json:"-"`
 	Number  int             `json:"-"` // from zero, in order of arrival
 	Arrived time.Time       `json:"-"`
 	Fields  map[string]any  `json:"-"`
@@ -114,7 +115,7 @@ func tokenize(text string) (ids []int) {
 }
 
 func (s *Server) admit(w http.ResponseWriter, r *http.Request) *Request {
-	request := &Request{Context: r.Context(), Arrived: time.Now()}
+	request := &Request{Context: r.Context(), Header: r.Header, Arrived: time.Now()}
 	var body json.RawMessage
 	if cmp.Or(json.NewDecoder(r.Body).Decode(&body), json.Unmarshal(body, request), json.Unmarshal(body, &request.Fields)) != nil {
 		Fail(w, http.StatusBadRequest, "malformed request")

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"encoding/csv"
 	"io"
 	"math"
@@ -74,6 +75,11 @@ func (r *Report) csvRow(s *Server, l *Level) (head, cells []string) {
 	}
 	text("verdicts", strings.Join(verdicts, "; "))
 	text("cut_short", l.CutShort)
+	text("disturbed", l.Disturbed)
+	count("rounds", len(l.rounds()))
+	add("in_knee_range", strconv.FormatBool(s.KneeRange.holds(l.Load)))
+	text("knee_limit", cmp.Or(s.KneeReason, &Reason{}).Limit)
+	text("server_version", s.Version)
 	return head, cells
 }
 

@@ -14,14 +14,9 @@ const colours = 6
 
 type serverSection struct {
 	*Server
-	Facts     []fact
-	Incidents []incident
-	Grid      grid
-}
-
-type ratioSection struct {
-	Title string
-	Grid  grid
+	Facts       []fact
+	Incidents   []incident
+	Grid, Times grid
 }
 
 // WriteHTML writes one page that needs no other file and runs no script.
@@ -36,13 +31,10 @@ func (r *Report) WriteHTML(w io.Writer) error {
 		Sections []serverSection
 		Ratios   []ratioSection
 		Plots    []plot
-	}{Report: r, Outcome: r.Err(), Plots: r.plots()}
+	}{Report: r, Outcome: r.Err(), Ratios: r.ratios(), Plots: r.plots()}
 	for i := range r.Servers {
 		s := &r.Servers[i]
-		view.Sections = append(view.Sections, serverSection{s, r.facts(s), r.incidents(s), r.levelGrid(s, false)})
-		if i > 0 {
-			view.Ratios = append(view.Ratios, ratioSection{r.Servers[0].Name + " ÷ " + s.Name, r.ratioGrid(s)})
-		}
+		view.Sections = append(view.Sections, serverSection{s, r.facts(s), r.incidents(s), r.levelGrid(s, false), r.timeGrid(s)})
 	}
 	return page.Execute(w, view)
 }

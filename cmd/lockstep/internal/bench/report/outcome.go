@@ -15,6 +15,7 @@ const (
 	HadStalls   Outcome = 4
 	MissedSLO   Outcome = 8
 	Mismatched  Outcome = 16
+	Regressed   Outcome = 32
 	Interrupted Outcome = 130
 )
 
@@ -26,7 +27,7 @@ func (o Outcome) Error() string {
 		return "interrupted; the report holds what was measured"
 	}
 	var parts []string
-	for i, text := range []string{"requests failed", "stalls occurred", "the SLO was missed", "answers changed under load"} {
+	for i, text := range []string{"requests failed", "stalls occurred", "the SLO was missed", "answers changed under load", "figures are worse than the baseline's"} {
 		if o&(HadErrors<<i) != 0 {
 			parts = append(parts, text)
 		}
@@ -41,6 +42,13 @@ func (r *Report) Err() error {
 	}
 	var outcome Outcome
 	for _, server := range r.Servers {
+		// What went wrong in a baseline is not held against the runs after it.
+		if r.Tolerance > 0 && server.Baseline == "" {
+			continue
+		}
+		if len(r.regressions(&server)) > 0 {
+			outcome |= Regressed
+		}
 		if r.Settings.Search && server.BestSLO == nil {
 			outcome |= MissedSLO
 		}

@@ -5,6 +5,8 @@ import (
 	"math"
 	"slices"
 	"strings"
+
+	"github.com/lockstep/lockstep/cmd/lockstep/internal/client"
 )
 
 // The plotting area inside page.html's viewBox of 480 × 290.
@@ -62,8 +64,12 @@ func (r *Report) plots() (plots []plot) {
 		ms, ok := tpot.at("p50")(l)
 		return 1000 / ms, ok && ms > 0
 	}
+	counted := "output tokens a second"
+	if r.Settings.Route == client.Embeddings {
+		counted = "input tokens a second"
+	}
 	charts := []chart{
-		{title: "Throughput", subtitle: "output tokens a second", unit: "tokens/s", solid: outputRate, marksStalls: true},
+		{title: "Throughput", subtitle: counted, unit: "tokens/s", solid: throughput, marksStalls: true},
 		timed(ttft, "p99", slo.TTFT),
 		timed(tpot, "p99", slo.TPOT),
 		timed(itl, "max", slo.ITL),

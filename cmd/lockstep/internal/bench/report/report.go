@@ -17,11 +17,14 @@ const Version = 1
 // Report is one run of the load tester.
 type Report struct {
 	Version     int       `json:"version"`
+	Tester      string    `json:"tester,omitempty"` // The version of Lockstep that measured. The first release does not say.
 	Started     time.Time `json:"started"`
 	Settings    Settings  `json:"settings"`
 	Interrupted bool      `json:"interrupted"`
 	Notes       []string  `json:"notes,omitempty"`
 	Servers     []Server  `json:"servers"`
+	// Tolerance is the percentage by which a figure may be worse than its baseline's.
+	Tolerance float64 `json:"tolerance_percent,omitempty"`
 }
 
 // Axis is the quantity that rises from level to level.
@@ -46,6 +49,14 @@ type Settings struct {
 	Repeat    bool           `json:"repeat_prompts"`
 	SLO       *SLO           `json:"slo,omitempty"`
 	Search    bool           `json:"search"`
+
+	// OutputLens is the distribution of the answers' lengths, if they differ.
+	OutputLens     string `json:"output_lens,omitempty"`
+	BatchSize      int    `json:"batch_size,omitempty"`
+	Burstiness     string `json:"burstiness,omitempty"`
+	MaxConcurrency int    `json:"max_concurrency,omitempty"`
+	// Headers has only their names, since a value may be a secret.
+	Headers []string `json:"headers,omitempty"`
 }
 
 // SLO holds limits on one request, in milliseconds; zero is no limit. A level meets it when Percent of its requests keep them all.
@@ -59,12 +70,19 @@ type SLO struct {
 
 // Server is the sweep of one URL. Its levels are in order of load.
 type Server struct {
-	Name    string   `json:"name"`
-	URL     string   `json:"url"`
-	Model   string   `json:"model"`
-	Knee    *float64 `json:"knee,omitempty"`
-	BestSLO *float64 `json:"highest_load_within_slo,omitempty"`
-	Levels  []Level  `json:"levels"`
+	Name  string `json:"name"`
+	URL   string `json:"url"`
+	Model string `json:"model"`
+	// Version and Settings are what the server says of itself.
+	Version  string            `json:"server_version,omitempty"`
+	Settings map[string]string `json:"server_settings,omitempty"`
+	// Baseline is the name of the earlier run that this one is judged against.
+	Baseline string `json:"baseline,omitempty"`
+	// Unfinished says why the sweep did not get to its highest load.
+	Unfinished string `json:"unfinished,omitempty"`
+
+	Conclusions
+	Levels []Level `json:"levels"`
 }
 
 // Level is one load. Over several rounds, counts are sums, rates and percentiles are medians, and a max is the max.
@@ -104,6 +122,10 @@ type Figures struct {
 	Verified   int       `json:"verified,omitempty"`
 	Mismatches []string  `json:"mismatches,omitempty"`
 	CutShort   string    `json:"cut_short,omitempty"` // why not all requests were sent
+	// Disturbed says why the figures do not show what the server can do.
+	Disturbed string `json:"disturbed,omitempty"`
+	// Time is a request's mean time by cause, in milliseconds, from Lockstep's ledgers.
+	Time map[string]float64 `json:"server_time_ms,omitempty"`
 }
 
 // Spread is a distribution of times, in milliseconds.
@@ -159,5 +181,22 @@ func Read(data []byte) (*Report, error) {
 			}
 		}
 	}
+	if r.Tester == "" {
+		r.reconsider()
+	}
 	return &r, nil
+}
+
+// reconsider draws today's conclusions from a report of the first release, which took disturbed levels for proof.
+func (r *Report) reconsider() {
+	for i := range r.Servers {
+		s := &r.Servers[i]
+		for j, old := range s.Levels {
+			s.Levels[j] = NewLevel(old.Load, old.rounds(), r.Settings.SLO)
+		}
+		if r.Interrupted {
+			s.Unfinished = "the test was interrupted"
+		}
+		s.Conclude()
+	}
 }

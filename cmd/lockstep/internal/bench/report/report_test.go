@@ -3,6 +3,7 @@ package report
 import (
 	"bytes"
 	"encoding/csv"
+	"encoding/json"
 	"errors"
 	"flag"
 	"io"
@@ -41,8 +42,15 @@ func example(text string) *Report {
 	first.Add(NewLevel(4, []Figures{troubled}, slo))
 	second.Add(NewLevel(1, []Figures{figuresAt(40), cut}, slo))
 	second.Add(NewLevel(2, []Figures{figuresAt(80)}, slo))
+	first.Version, first.Settings = text, map[string]string{"max-num-seqs": text}
+	third := Server{Name: "ledgers", URL: "http://c", Model: "m"}
+	for i, rate := range []float64{100, 200, 204} {
+		rounds := []Figures{figuresAt(rate), figuresAt(rate + 1)}
+		rounds[0].Time = map[string]float64{"decode": 20, "queue_seqs": float64(30 * i * i)}
+		third.Add(NewLevel(float64(i+1), rounds, slo))
+	}
 	return &Report{
-		Version: Version, Started: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC), Notes: []string{text}, Servers: []Server{first, second},
+		Version: Version, Tester: "v2", Started: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC), Notes: []string{text}, Servers: []Server{first, second, third},
 		Settings: Settings{Workload: text, OutputLen: 30, Route: client.Chat, Axis: Concurrency, Seed: 7, Rounds: 1, Fields: map[string]any{"ignore_eos": true}, SLO: slo},
 	}
 }
@@ -58,19 +66,19 @@ func written(t *testing.T, write func(io.Writer) error) string {
 func TestGoldenFiles(t *testing.T) {
 	if *update {
 		r := example("text")
-		for name, write := range map[string]func(io.Writer) error{"v1.json": r.WriteJSON, "v1.csv": r.WriteCSV, "v1.txt": r.WriteTable} {
+		for name, write := range map[string]func(io.Writer) error{"v1-knee.json": r.WriteJSON, "v1-knee.csv": r.WriteCSV, "v1-knee.txt": r.WriteTable} {
 			if err := os.WriteFile("testdata/"+name, []byte(written(t, write)), 0o644); err != nil {
 				t.Fatal(err)
 			}
 		}
 	}
-	stored, _ := os.ReadFile("testdata/v1.json")
+	stored, _ := os.ReadFile("testdata/v1-knee.json")
 	read, err := Read(stored)
 	if err != nil {
 		t.Fatal(err)
 	}
 	for _, r := range []*Report{example("text"), read} {
-		for name, write := range map[string]func(io.Writer) error{"v1.json": r.WriteJSON, "v1.csv": r.WriteCSV, "v1.txt": r.WriteTable} {
+		for name, write := range map[string]func(io.Writer) error{"v1-knee.json": r.WriteJSON, "v1-knee.csv": r.WriteCSV, "v1-knee.txt": r.WriteTable} {
 			if want, _ := os.ReadFile("testdata/" + name); written(t, write) != string(want) {
 				t.Errorf("%s differs:\n%s", name, written(t, write))
 			}
@@ -78,6 +86,37 @@ func TestGoldenFiles(t *testing.T) {
 	}
 	if got := read.Err(); !errors.Is(got, Outcome(2+4+8+16)) {
 		t.Errorf("the outcome is %v", got)
+	}
+}
+
+func TestAReportOfTheFirstReleaseOpensWithItsFigures(t *testing.T) {
+	stored, _ := os.ReadFile("testdata/v1.json")
+	r, err := Read(stored)
+	if err != nil {
+		t.Fatal(err)
+	}
+	storedCSV, _ := os.ReadFile("testdata/v1.csv")
+	was, _ := csv.NewReader(bytes.NewReader(storedCSV)).ReadAll()
+	is, _ := csv.NewReader(strings.NewReader(written(t, r.WriteCSV))).ReadAll()
+	// Its knee rested on a level with a stall.
+	was[2][slices.Index(was[0], "knee")] = "false"
+	if !slices.EqualFunc(was, is, func(a, b []string) bool { return slices.Equal(a, b[:len(a)]) }) {
+		t.Errorf("got %q, want it to start with %q", is, was)
+	}
+	if text := written(t, r.WriteTable); !strings.Contains(text, "Knee: unknown (at the highest load measured, 4, the server stalled)") {
+		t.Error(text)
+	}
+}
+
+func TestARecordKeepsItsFormat(t *testing.T) {
+	record := Record{
+		Version: RecordVersion, Server: "a", Load: 2, Round: 1, Prompt: 3, Turn: 1, ID: "b", Sent: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC),
+		SendLag: 1, TTFT: new(2.0), TPOT: new(3.0), Latency: 8, Gaps: []float64{2, 4}, MaxTokens: 3, InputTokens: 32, CachedTokens: new(16),
+		OutputTokens: 3, Finish: "length", Failure: client.Broken, Error: "c",
+	}
+	got := written(t, func(w io.Writer) error { return json.NewEncoder(w).Encode(record) })
+	if want, _ := os.ReadFile("testdata/record-v1.jsonl"); got != string(want) {
+		t.Errorf("got %s", got)
 	}
 }
 
@@ -104,7 +143,7 @@ func TestServerTextStaysText(t *testing.T) {
 		t.Errorf("the page has %d plots, or lost the text", plots)
 	}
 	rows, err := csv.NewReader(strings.NewReader(written(t, r.WriteCSV))).ReadAll()
-	if err != nil || len(rows) != 6 || slices.ContainsFunc(slices.Concat(rows...), func(cell string) bool { return strings.HasPrefix(cell, "=") }) {
+	if err != nil || len(rows) != 9 || slices.ContainsFunc(slices.Concat(rows...), func(cell string) bool { return strings.HasPrefix(cell, "=") }) {
 		t.Errorf("got %q, %v", rows, err)
 	}
 	if strings.Contains(written(t, r.WriteTable), "\x1b") {

@@ -2,9 +2,11 @@ package report
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	"github.com/lockstep/lockstep/cmd/lockstep/internal/client"
+	"github.com/lockstep/lockstep/internal/host"
 )
 
 // NewSpread sorts the samples and describes them. It is nil if there are none.
@@ -72,17 +74,20 @@ func medianSpread(rounds []Figures, figure func(Figures) *Spread) *Spread {
 // NewLevel joins one or more rounds at the same load. slo may be nil.
 func NewLevel(load float64, rounds []Figures, slo *SLO) Level {
 	level := Level{Load: load}
-	for _, round := range rounds {
-		level.addCounts(round)
+	rounds = slices.Clone(rounds)
+	for i := range rounds {
+		rounds[i].Disturbed = cmp.Or(rounds[i].fault(), rounds[i].Disturbed)
+		level.addCounts(rounds[i])
 	}
 	if len(rounds) > 1 {
 		level.Rounds = rounds
 	}
-	// A round that was cut short says little about speed.
-	typical := slices.DeleteFunc(slices.Clone(rounds), func(f Figures) bool { return f.CutShort != "" })
+	typical := undisturbed(rounds)
 	if len(typical) == 0 {
 		typical = rounds
+		level.Disturbed = rounds[0].Disturbed
 	}
+	level.Time = meanTimes(typical)
 	level.RequestRate = median(typical, func(f Figures) float64 { return f.RequestRate })
 	level.Goodput = median(typical, func(f Figures) float64 { return f.Goodput })
 	level.InputRate = median(typical, func(f Figures) float64 { return f.InputRate })
@@ -102,6 +107,72 @@ func NewLevel(load float64, rounds []Figures, slo *SLO) Level {
 		}
 	}
 	return level
+}
+
+func meanTimes(rounds []Figures) (mean map[string]float64) {
+	timed := slices.DeleteFunc(slices.Clone(rounds), func(f Figures) bool { return f.Time == nil })
+	for _, round := range timed {
+		if mean == nil {
+			mean = map[string]float64{}
+		}
+		for cause, ms := range round.Time {
+			mean[cause] += ms / float64(len(timed))
+		}
+	}
+	return mean
+}
+
+func undisturbed(rounds []Figures) []Figures {
+	return slices.DeleteFunc(slices.Clone(rounds), func(f Figures) bool { return f.Disturbed != "" })
+}
+
+func (l *Level) rounds() []Figures {
+	if l.Rounds == nil {
+		return []Figures{l.Figures}
+	}
+	return l.Rounds
+}
+
+// soundRounds counts those that were not disturbed.
+func (l *Level) soundRounds() (count int) {
+	for _, round := range l.rounds() {
+		if round.Disturbed == "" {
+			count++
+		}
+	}
+	return count
+}
+
+// fault names what went wrong in a round, if anything did. Refusals are how a healthy server meets too much load.
+func (f *Figures) fault() string {
+	broken := slices.IndexFunc(f.Failures, func(failure Failure) bool { return failure.Kind != client.Refused && failure.Kind != client.Queued })
+	switch {
+	case f.hasStall():
+		return "the server stalled"
+	case f.CutShort == Interruption:
+		return "the test was interrupted"
+	case f.CutShort != "":
+		return f.CutShort
+	case broken >= 0:
+		return fmt.Sprintf("%s failed (%s)", host.Plural(f.Failures[broken].Count, "request"), f.Failures[broken].Kind)
+	case f.Completed == 0:
+		return "no request was completed"
+	}
+	return ""
+}
+
+// Interruption is the CutShort of a round that Ctrl-C ended.
+const Interruption = "interrupted"
+
+// throughput is in output tokens a second. Embeddings have none, so theirs is in input tokens, or else in requests.
+func (f *Figures) throughput() (rate float64, unit string) {
+	switch {
+	case f.OutputTokens > 0 || f.Completed == 0:
+		return f.OutputRate, "tokens/s"
+	case f.InputTokens > 0:
+		return f.InputRate, "input tokens/s"
+	}
+	return f.RequestRate, "requests/s"
 }
 
 func (f *Figures) addCounts(round Figures) {
@@ -144,43 +215,3 @@ func (f *Figures) Failed(kind client.Kind) int {
 func (f *Figures) errorCount() int { return f.Requests - f.Completed - f.Failed(client.Stalled) }
 
 func (f *Figures) hasStall() bool { return len(f.Stalls) > 0 || f.Failed(client.Stalled) > 0 }
-
-// kneeShare of the peak throughput counts as all of it: beyond, more load buys mostly latency.
-const kneeShare = 0.9
-
-// Add inserts a level, and finds the knee and the highest load within the SLO anew.
-func (s *Server) Add(level Level) {
-	s.Levels = append(s.Levels, level)
-	slices.SortStableFunc(s.Levels, func(a, b Level) int { return cmp.Compare(a.Load, b.Load) })
-	s.Knee, s.BestSLO = nil, nil
-	whole := slices.DeleteFunc(slices.Clone(s.Levels), func(l Level) bool { return l.CutShort != "" })
-	if peak := s.peak(); peak != nil {
-		// If only the last level comes near the peak, throughput is still rising.
-		i := slices.IndexFunc(whole, func(l Level) bool { return l.OutputRate >= kneeShare*peak.OutputRate })
-		if i < len(whole)-1 {
-			s.Knee = &whole[i].Load
-		}
-	}
-	for _, l := range whole {
-		if l.MeetsSLO != nil && *l.MeetsSLO {
-			s.BestSLO = &l.Load
-		}
-	}
-}
-
-// peak is the whole level with the most output tokens a second, or nil.
-func (s *Server) peak() (best *Level) {
-	for i := range s.Levels {
-		if l := &s.Levels[i]; l.CutShort == "" && l.OutputRate > 0 && (best == nil || l.OutputRate > best.OutputRate) {
-			best = l
-		}
-	}
-	return best
-}
-
-func (s *Server) level(load float64) *Level {
-	if i := slices.IndexFunc(s.Levels, func(l Level) bool { return l.Load == load }); i >= 0 {
-		return &s.Levels[i]
-	}
-	return nil
-}

@@ -8,12 +8,14 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/lockstep/lockstep/cmd/lockstep/internal/client"
 	"github.com/lockstep/lockstep/cmd/lockstep/internal/terminal/plain"
 )
 
 // metric reads one figure of a level, if the level has it.
 type metric func(*Level) (float64, bool)
 
+func throughput(l *Level) (float64, bool)  { return rate(l), true }
 func outputRate(l *Level) (float64, bool)  { return l.OutputRate, true }
 func requestRate(l *Level) (float64, bool) { return l.RequestRate, true }
 func goodput(l *Level) (float64, bool)     { return l.Goodput, true }
@@ -123,8 +125,11 @@ func (r *Report) levelGrid(s *Server, brief bool) grid {
 	if r.Settings.SLO != nil {
 		columns = append(columns, figureColumn("per second", "good", goodput))
 	}
-	columns = append(columns, figureColumn("per second", "tokens", outputRate))
+	columns = append(columns, figureColumn("per second", "tokens", throughput))
 	for _, t := range timings {
+		if r.Settings.Route == client.Embeddings && t.name != latency.name {
+			continue
+		}
 		shown := statistics
 		if brief && t.name == itl.name {
 			shown = []string{"p99", "max"}
@@ -164,12 +169,36 @@ func (s *Server) marks(l *Level) string {
 	}
 	if l.CutShort != "" {
 		marks = append(marks, "cut short")
+	} else if l.Disturbed != "" && !l.hasStall() {
+		marks = append(marks, "disturbed")
+	}
+	if rounds := len(l.Rounds); rounds > 1 && slices.ContainsFunc(s.Levels, func(other Level) bool { return len(other.Rounds) != rounds }) {
+		marks = append(marks, fmt.Sprintf("%d rounds", rounds))
 	}
 	return strings.Join(marks, ", ")
 }
 
-// ratioGrid divides the first server's figures by another's, at the loads that both ran.
-func (r *Report) ratioGrid(other *Server) grid {
+type ratioSection struct {
+	Title string
+	Grid  grid
+}
+
+// ratios divide each run by its baseline. Without baselines, they divide the first server by each other one.
+func (r *Report) ratios() (sections []ratioSection) {
+	for i := range r.Servers {
+		s, other := &r.Servers[0], &r.Servers[i]
+		if r.Tolerance > 0 {
+			s, other = other, r.baseline(other)
+		}
+		if other != nil && other != s {
+			sections = append(sections, ratioSection{s.Name + " ÷ " + other.Name, r.ratioGrid(s, other)})
+		}
+	}
+	return sections
+}
+
+// ratioGrid divides a server's figures by another's, at the loads that both ran.
+func (r *Report) ratioGrid(s, other *Server) grid {
 	ratio := func(group, head string, m metric) column {
 		return column{group, head, func(l *Level) string {
 			ours, ok := m(l)
@@ -179,15 +208,11 @@ func (r *Report) ratioGrid(other *Server) grid {
 			return "-"
 		}}
 	}
-	columns := []column{r.loadColumn(), ratio("per second", "req", requestRate), ratio("per second", "tokens", outputRate)}
+	columns := []column{r.loadColumn(), ratio("per second", "req", requestRate), ratio("per second", "tokens", throughput)}
 	for _, t := range []timing{ttft, tpot, latency} {
 		columns = append(columns, ratio(t.name, "p50", t.at("p50")), ratio(t.name, "p99", t.at("p99")))
 	}
-	shared := slices.DeleteFunc(slices.Clone(r.Servers[0].Levels), func(l Level) bool {
-		theirs := other.level(l.Load)
-		return theirs == nil || theirs.CutShort != "" || l.CutShort != ""
-	})
-	return newGrid(append(columns, column{"", "", func(*Level) string { return "" }}), shared)
+	return newGrid(append(columns, column{"", "", func(*Level) string { return "" }}), sharedLevels(s, other))
 }
 
 func (g grid) lines() []string {
@@ -228,17 +253,23 @@ func (r *Report) WriteTable(w io.Writer) error {
 	for i := range r.Servers {
 		s := &r.Servers[i]
 		lines = append(lines, "", plain.Line(s.Name+": "+s.Model))
+		if about := s.About(); about != "" {
+			lines = append(lines, plain.Line(about))
+		}
 		lines = append(append(lines, r.levelGrid(s, true).lines()...), "")
+		if times := r.timeGrid(s); len(times.Rows) > 0 {
+			lines = append(append(lines, times.lines()...), "")
+		}
 		for _, f := range r.facts(s) {
-			lines = append(lines, fmt.Sprintf("  %s: %s (%s)", f.Title, f.Value, f.Detail))
+			lines = append(lines, "  "+plain.Line(fmt.Sprintf("%s: %s (%s)", f.Title, f.Value, f.Detail)))
 		}
 		for _, in := range r.incidents(s) {
 			lines = append(lines, "  ! "+plain.Line(in.Level+": "+in.Kind)+": "+plain.Line(in.Text))
 		}
 	}
-	for i := 1; i < len(r.Servers); i++ {
-		lines = append(lines, "", plain.Line(r.Servers[0].Name+" ÷ "+r.Servers[i].Name))
-		lines = append(lines, r.ratioGrid(&r.Servers[i]).lines()...)
+	for _, section := range r.ratios() {
+		lines = append(lines, "", plain.Line(section.Title))
+		lines = append(lines, section.Grid.lines()...)
 	}
 	for _, note := range r.Notes {
 		lines = append(lines, "", "Note: "+plain.Line(note))

@@ -1,8 +1,11 @@
 package report
 
 import (
+	"encoding/json"
 	"fmt"
+	"maps"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -39,12 +42,44 @@ func (s *SLO) String() string {
 	return fmt.Sprintf("%s for %g%% of requests", strings.Join(limits, ", "), s.Percent)
 }
 
-func (s Settings) String() string {
-	parts := []string{s.Workload}
-	if s.OutputLen > 0 {
-		parts[0] += fmt.Sprintf(", %d out", s.OutputLen)
+// load describes what was sent, without the seed.
+func (s Settings) load() string {
+	if fields, _ := json.Marshal(s.Fields); len(s.Fields) > 0 { // They were read from JSON.
+		return s.requests() + " with " + string(fields)
 	}
-	parts = append(parts, s.Route, fmt.Sprintf("seed %d", s.Seed))
+	return s.requests()
+}
+
+func (s Settings) requests() string {
+	text := s.Workload
+	if s.OutputLen > 0 {
+		text += fmt.Sprintf(", %d out", s.OutputLen)
+	} else if s.OutputLens != "" {
+		text += ", " + s.OutputLens + " out"
+	}
+	if s.BatchSize > 1 {
+		text += fmt.Sprintf(", %d a request", s.BatchSize)
+	}
+	if s.Burstiness != "" {
+		text += ", burstiness " + s.Burstiness
+	}
+	if s.MaxConcurrency > 0 {
+		text += fmt.Sprintf(", at most %d at once", s.MaxConcurrency)
+	}
+	return text + " · " + s.Route
+}
+
+// About is the server's version and settings on one line.
+func (s *Server) About() string {
+	parts := []string{s.Version}
+	for _, name := range slices.Sorted(maps.Keys(s.Settings)) {
+		parts = append(parts, name+": "+s.Settings[name])
+	}
+	return strings.TrimPrefix(strings.Join(parts, " · "), " · ")
+}
+
+func (s Settings) String() string {
+	parts := []string{s.requests(), fmt.Sprintf("seed %d", s.Seed)}
 	if s.Repeat {
 		parts = append(parts, "prompts repeat")
 	}
@@ -59,7 +94,8 @@ func (s Settings) String() string {
 
 // Summary is the line that is printed when a round ends.
 func (f *Figures) Summary() string {
-	text := fmt.Sprintf("%d of %s in %.1f s, %s tokens/s", f.Completed, host.Plural(f.Requests, "request"), f.Seconds, number(f.OutputRate))
+	rate, unit := f.throughput()
+	text := fmt.Sprintf("%d of %s in %.1f s, %s %s", f.Completed, host.Plural(f.Requests, "request"), f.Seconds, number(rate), unit)
 	if f.TTFT != nil {
 		text += fmt.Sprintf(", p99 TTFT %s ms", number(f.TTFT.P99))
 	}
@@ -76,17 +112,17 @@ func (f *Figures) Summary() string {
 type fact struct{ Title, Value, Detail string }
 
 func (r *Report) facts(s *Server) []fact {
-	axis, peak := r.Settings.Axis, s.peak()
-	if peak == nil {
-		return nil
+	axis := r.Settings.Axis
+	var facts []fact
+	if peak := s.peak(); peak != nil {
+		rate, unit := peak.throughput()
+		facts = append(facts, fact{"Peak", number(rate) + " " + unit, "at " + axis.At(peak.Load)})
 	}
-	facts := []fact{
-		{"Peak", number(peak.OutputRate) + " tokens/s", "at " + axis.At(peak.Load)},
+	if len(s.Levels) > 1 || s.Unfinished != "" {
+		facts = append(facts, kneeFact(s, axis))
 	}
-	if s.Knee != nil {
-		facts = append(facts, fact{"Knee", axis.At(*s.Knee), "the lowest load with 90% of the peak"})
-	} else if len(s.Levels) > 1 {
-		facts = append(facts, fact{"Knee", "not reached", "throughput still rises at the last level"})
+	if s.KneeReason != nil {
+		facts = append(facts, fact{"Limited by", s.KneeReason.title(), s.KneeReason.Evidence})
 	}
 	if s.BestSLO != nil {
 		detail := "the highest load that met it"
@@ -94,7 +130,7 @@ func (r *Report) facts(s *Server) []fact {
 			detail = "the highest load tried"
 		}
 		facts = append(facts, fact{"Within the SLO", axis.At(*s.BestSLO), detail})
-	} else if r.Settings.SLO != nil {
+	} else if r.Settings.SLO != nil && s.peak() != nil {
 		facts = append(facts, fact{"Within the SLO", "no level", "even the lowest load missed it"})
 	}
 	var total Figures
@@ -106,7 +142,42 @@ func (r *Report) facts(s *Server) []fact {
 	if total.Verified > 0 {
 		facts = append(facts, fact{"Verified", fmt.Sprintf("%d of %d", total.Verified-len(total.Mismatches), total.Verified), "answers were the same when sent alone"})
 	}
+	if base := r.baseline(s); base != nil {
+		facts = append(facts, fact{"Regressions", strconv.Itoa(len(r.regressions(s))), fmt.Sprintf(
+			"figures over %g%% worse than in %s, beyond the spread of rounds, at %s", r.Tolerance, base.Name, host.Plural(len(sharedLevels(s, base)), "level"))})
+	}
 	return facts
+}
+
+func kneeFact(s *Server, axis Axis) fact {
+	bounds, last := s.KneeRange, len(s.Levels)-1
+	value, detail := "not reached", "throughput still rises at the last level"
+	switch {
+	case s.KneeUnknown != "":
+		return fact{"Knee", "unknown", s.KneeUnknown}
+	case s.Knee != nil:
+		value, detail = axis.At(*s.Knee), "the lowest load with 90% of the peak"
+	case bounds != nil && bounds.Low < s.Levels[last].Load:
+		value, detail = "not found", "throughput may still rise at the last level"
+	}
+	switch {
+	case bounds == nil:
+		detail += "; from one round, so it has no range, which --knee-time or --rounds gives"
+	case bounds.Low == s.Levels[last].Load || bounds.High != nil && *bounds.High == bounds.Low:
+		detail += "; the rounds agree"
+	case bounds.High == nil:
+		value += fmt.Sprintf(", range %s or above", formatLoad(bounds.Low))
+	default:
+		value += fmt.Sprintf(", range %s to %s", formatLoad(bounds.Low), formatLoad(*bounds.High))
+	}
+	disturbed := 0
+	for _, l := range s.Levels {
+		disturbed += len(l.rounds()) - l.soundRounds()
+	}
+	if disturbed > 0 {
+		detail += "; without " + host.Plural(disturbed, "disturbed round")
+	}
+	return fact{"Knee", value, detail}
 }
 
 // incident is something at one level that the figures do not tell.
@@ -137,12 +208,17 @@ func (r *Report) incidents(s *Server) (list []incident) {
 		for _, mismatch := range l.Mismatches {
 			add("mismatch", "%s", mismatch)
 		}
-		if l.SendLag != nil && l.SendLag.P99 > maxSendLagMs {
+		if l.SendLag != nil && l.SendLag.P99 > maxSendLagMs && r.Settings.MaxConcurrency == 0 {
 			add("late", "the tester sent requests late (p99 %s ms), and the latencies include that", number(l.SendLag.P99))
 		}
 		if l.CutShort != "" {
 			add("cut short", "%s", l.CutShort)
 		}
+		for _, round := range l.rounds() {
+			if round.Disturbed != round.fault() {
+				add("disturbed", "%s", round.Disturbed)
+			}
+		}
 	}
-	return list
+	return append(list, r.regressions(s)...)
 }

@@ -1,152 +1,203 @@
 package workload
 
 import (
-	"bytes"
-	"encoding/json"
+	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"path/filepath"
+	"slices"
+	"strings"
+	"time"
 
 	"github.com/lockstep/lockstep/internal/files/userfile"
 )
 
 const maxFileBytes = 16 << 30
 
-// record is a line of JSONL or an element of a JSON array, in any of the formats.
-type record struct {
-	line int
-
-	Prompt        *string           `json:"prompt"`
-	Messages      []json.RawMessage `json:"messages"`
-	Conversations []struct {
-		From, Value string
-	} `json:"conversations"`
-	MaxTokens *count `json:"max_tokens"`
-
-	Timestamp    *float64 `json:"timestamp"`
-	InputLength  *count   `json:"input_length"`
-	TextInput    *string  `json:"text_input"`
-	OutputLength *count   `json:"output_length"`
-	HashIDs      []int64  `json:"hash_ids"`
-	SessionID    any      `json:"session_id"`
-	Delay        float64  `json:"delay"`
+// Options say how a file is read. Zero is the default of each.
+type Options struct {
+	MaxTurns int
+	// LengthScale multiplies the lengths of a trace, a block's too, so that the share of reuse is kept.
+	LengthScale float64
+	BlockSize   int
+	TimeUnit    time.Duration
+	IgnoredKeys []string
 }
 
-// Load reads a *Trace or a *Dataset, whichever the file's first record shows it to be.
-func Load(path string) (Workload, error) {
+// File is prompts, conversations or a trace. It is in order of arrival if it has timestamps, and else in its own order.
+type File struct {
+	Traits
+	// Notes say what of the file is not sent, and what was guessed.
+	Notes []string
+
+	options  Options
+	name     string
+	sessions [][]record
+	skipped  int
+}
+
+// Traits say what some record of a file has.
+type Traits struct {
+	IsTimed bool
+	// HasText is set for real text, messages or ids, and HasLengths for prompts that have to be generated.
+	HasText, HasLengths bool
+	HasMessages, HasIDs bool
+	HasBlocks           bool
+}
+
+// Load reads a file of JSON, JSON lines, CSV or plain text.
+func Load(path string, options Options) (*File, error) {
+	if extension := strings.ToLower(filepath.Ext(path)); extension == ".parquet" || extension == ".arrow" {
+		return nil, fmt.Errorf("%s: convert it to JSON lines, as pandas does with to_json(orient='records', lines=True)", path)
+	}
 	data, err := userfile.ReadText(path, maxFileBytes)
 	if _, isUnreadable := errors.AsType[*fs.PathError](err); isUnreadable {
 		return nil, fmt.Errorf("cannot read the workload: %w", err)
 	} else if err != nil {
 		return nil, err
 	}
-	load, err := parse(filepath.Base(path), data)
+	file, err := parse(filepath.Base(path), data, options)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	return load, nil
+	return file, nil
 }
 
-func parse(name string, data []byte) (Workload, error) {
-	records, err := split(data)
+func parse(name string, data []byte, options Options) (*File, error) {
+	rows, err := readRows(name, data)
 	if err != nil {
 		return nil, err
 	}
-	if len(records) == 0 {
+	if len(rows) == 0 {
 		return nil, errors.New(`no requests in the file; write one JSON object a line, such as {"prompt": "Hello"}`)
 	}
-	if records[0].InputLength != nil || records[0].TextInput != nil {
-		return newTrace(name, records)
+	options.LengthScale = cmp.Or(options.LengthScale, 1)
+	f := &File{name: name, options: options}
+	records, err := f.readRecords(rows)
+	if err != nil {
+		return nil, err
 	}
-	return newDataset(name, records)
+	if f.options.BlockSize, err = blockSize(records, options.BlockSize); err != nil {
+		return nil, err
+	}
+	if f.IsTimed {
+		usual, note := timeUnit(records, f.options.BlockSize)
+		if note != "" && options.TimeUnit == 0 {
+			f.Notes = append(f.Notes, note)
+		}
+		if err := setArrivals(records, options.TimeUnit, usual); err != nil {
+			return nil, err
+		}
+	}
+	return f, f.groupSessions(records)
 }
 
-// split decodes a JSON array of objects, or objects that follow one another, and notes the line on which each starts.
-func split(data []byte) ([]record, error) {
-	lines := lineCounter{data: data, line: 1}
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	array := bytes.HasPrefix(bytes.TrimSpace(data), []byte("["))
-	if array {
-		_, _ = decoder.Token() // the bracket just seen
-	}
-	var records []record
-	for decoder.More() {
-		r := record{line: lines.next(int(decoder.InputOffset()))}
-		if err := decoder.Decode(&r); err != nil {
-			return nil, fmt.Errorf("line %d: %s", r.line, describe(err))
+func (f *File) readRecords(rows []row) (records []record, err error) {
+	var unsent []string
+	for number, row := range rows {
+		r, err := readRecord(row, f.options.IgnoredKeys)
+		if err != nil {
+			return nil, fmt.Errorf("line %d: %w", row.line, err)
 		}
+		if len(r.turns) == 0 {
+			f.skipped++
+			continue
+		}
+		r.number = number
+		f.Traits.add(r)
 		records = append(records, r)
+		unsent = append(unsent, r.unsent...)
 	}
-	if array {
-		if _, err := decoder.Token(); err != nil {
-			return nil, fmt.Errorf("line %d: the array is not closed; the file may be cut short", lines.at(len(data)))
-		}
+	if len(records) == 0 {
+		return nil, errors.New("no conversation has a message from a human")
 	}
-	if offset := int(decoder.InputOffset()); len(bytes.TrimSpace(data[offset:])) > 0 {
-		return nil, fmt.Errorf("line %d: stray text after the last record", lines.next(offset))
+	if slices.Sort(unsent); len(unsent) > 0 {
+		f.Notes = append(f.Notes, fmt.Sprintf("these keys of %s are not sent: %s", f.name, strings.Join(slices.Compact(unsent), ", ")))
 	}
 	return records, nil
 }
 
-func describe(err error) string {
-	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		if mismatch.Field == "" {
-			return fmt.Sprintf(`a JSON %s where an object such as {"prompt": "Hello"} belongs`, mismatch.Value)
+func (t *Traits) add(r record) {
+	t.IsTimed = t.IsTimed || r.arrival != nil
+	t.HasText = t.HasText || r.inputLen == 0
+	t.HasLengths = t.HasLengths || r.inputLen > 0
+	t.HasMessages = t.HasMessages || r.turns[0].Messages != nil
+	t.HasIDs = t.HasIDs || r.turns[0].IDs != nil
+	t.HasBlocks = t.HasBlocks || r.hashIDs != nil
+}
+
+func (f *File) groupSessions(records []record) error {
+	index := map[string]int{}
+	for _, r := range records {
+		if i, continues := index[r.session]; continues {
+			f.sessions[i] = append(f.sessions[i], r)
+			continue
 		}
-		return fmt.Sprintf("%q cannot be a JSON %s", mismatch.Field, mismatch.Value)
+		if f.IsTimed && r.arrival == nil {
+			return fmt.Errorf(`line %d: no "timestamp", which other lines have; give each arrival one, or pass --ignore-keys timestamp`, r.line)
+		}
+		if r.session != "" {
+			index[r.session] = len(f.sessions)
+		}
+		f.sessions = append(f.sessions, []record{r})
 	}
-	if errors.Is(err, io.ErrUnexpectedEOF) {
-		return "the JSON is cut short"
-	}
-	if _, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return "not valid JSON: " + err.Error()
-	}
-	return err.Error()
-}
-
-// lineCounter turns rising offsets into line numbers in one pass.
-type lineCounter struct {
-	data         []byte
-	offset, line int
-}
-
-func (c *lineCounter) at(offset int) int {
-	c.line += bytes.Count(c.data[c.offset:offset], []byte("\n"))
-	c.offset = offset
-	return c.line
-}
-
-// next is the line of the first value at or after offset.
-func (c *lineCounter) next(offset int) int {
-	return c.at(len(c.data) - len(bytes.TrimLeft(c.data[offset:], ", \t\r\n")))
-}
-
-// MaxTokens bounds the length of a prompt or an answer, so that a wrong number cannot exhaust memory.
-const MaxTokens = 1 << 24
-
-// count is a number of tokens. Data frames write 30 as 30.0.
-type count int
-
-func (c *count) UnmarshalJSON(text []byte) error {
-	var n float64
-	if err := json.Unmarshal(text, &n); err != nil {
-		return err
-	}
-	if n < 0 || n > MaxTokens || n != float64(int(n)) {
-		return fmt.Errorf("a length of %s; it must be a whole number from 0 to %d", text, MaxTokens)
-	}
-	*c = count(n)
+	slices.SortStableFunc(f.sessions, func(a, b []record) int { return cmp.Compare(a[0].turns[0].At, b[0].turns[0].At) })
 	return nil
 }
 
-// outputLimit is the record's own limit, or zero. A recorded answer of no tokens still costs a prefill and one token.
-func (r *record) outputLimit() int {
-	for _, limit := range []*count{r.MaxTokens, r.OutputLength} {
-		if limit != nil {
-			return max(1, int(*limit))
+// Conversation implements Workload. Past the end it starts over.
+func (f *File) Conversation(seed uint64, i int) (c Conversation) {
+	for _, r := range f.sessions[i%len(f.sessions)] {
+		for _, turn := range r.turns {
+			turn.Spans = r.spans(seed, f.options.BlockSize, f.options.LengthScale)
+			if turn.MaxTokens > 0 {
+				turn.MaxTokens = scale(turn.MaxTokens, f.options.LengthScale)
+			}
+			c.Turns = append(c.Turns, turn)
 		}
 	}
-	return 0
+	if limit := f.options.MaxTurns; limit > 0 && len(c.Turns) > limit {
+		c.Turns = c.Turns[:limit]
+	}
+	c.At = c.Turns[0].At
+	return c
+}
+
+// Len implements Workload.
+func (f *File) Len() int { return len(f.sessions) }
+
+// LengthScale is that of the options.
+func (f *File) LengthScale() float64 { return f.options.LengthScale }
+
+func (f *File) String() string {
+	text := f.name + ", " + f.size()
+	if f.options.BlockSize != mooncakeBlockTokens {
+		text += fmt.Sprintf(", blocks of %d", f.options.BlockSize)
+	}
+	if f.options.LengthScale != 1 {
+		text += fmt.Sprintf(", lengths × %g", f.options.LengthScale)
+	}
+	if f.skipped > 0 {
+		text += fmt.Sprintf(" (%d with no question left out)", f.skipped)
+	}
+	return text
+}
+
+func (f *File) size() string {
+	if f.IsTimed {
+		span := f.Conversation(0, f.Len()-1).At
+		if span > time.Minute {
+			span = span.Round(time.Second)
+		}
+		return fmt.Sprintf("a trace of %d arrivals over %v", f.Len(), span.Round(time.Millisecond))
+	}
+	turns := 0
+	for i := range f.sessions {
+		turns += len(f.Conversation(0, i).Turns)
+	}
+	if turns > f.Len() {
+		return fmt.Sprintf("%d prompts in %d conversations", turns, f.Len())
+	}
+	return fmt.Sprintf("%d prompts", turns)
 }

@@ -2,7 +2,6 @@ package workload
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -10,97 +9,84 @@ import (
 )
 
 const (
-	traceBlockTokens = 512
-	maxTraceSpan     = 365 * 24 * time.Hour
+	mooncakeBlockTokens = 512
+	maxTraceSpan        = 365 * 24 * time.Hour
 )
 
-// Trace is a Mooncake trace: arrival times, lengths, and ids that say which blocks of the prompts are the same.
-type Trace struct {
-	LengthScale float64 // multiplies every length, a block's too, so that the share of reuse is kept
-
-	name     string
-	sessions [][]record // by arrival
+// fitsBlocks reports whether a record has an id for each block. With mayLackLast, a last block that is not full may have none.
+func (r *record) fitsBlocks(size int, mayLackLast bool) bool {
+	ids := len(r.hashIDs)
+	return ids == 0 || ids == (r.inputLen+size-1)/size || mayLackLast && ids == r.inputLen/size
 }
 
-func newTrace(name string, records []record) (*Trace, error) {
-	t := &Trace{LengthScale: 1, name: name}
-	sessionIndex := map[string]int{}
-	for _, r := range records {
-		session := fmt.Sprint(r.SessionID)
-		i, continues := sessionIndex[session]
-		if err := r.checkTraced(continues); err != nil {
-			return nil, fmt.Errorf("line %d: %w", r.line, err)
-		}
-		if continues {
-			t.sessions[i] = append(t.sessions[i], r)
-			continue
-		}
-		if r.SessionID != nil {
-			sessionIndex[session] = len(t.sessions)
-		}
-		t.sessions = append(t.sessions, []record{r})
+// blockSize checks the given size, or finds the power of two that every record's "hash_ids" fit.
+func blockSize(records []record, given int) (int, error) {
+	misfit := func(size int, mayLackLast bool) int {
+		return slices.IndexFunc(records, func(r record) bool { return !r.fitsBlocks(size, mayLackLast) })
 	}
-	slices.SortStableFunc(t.sessions, func(a, b []record) int { return cmp.Compare(*a[0].Timestamp, *b[0].Timestamp) })
-	first, last := t.sessions[0][0], t.sessions[len(t.sessions)-1][0]
-	if *last.Timestamp-*first.Timestamp > float64(maxTraceSpan.Milliseconds()) {
-		return nil, fmt.Errorf(`line %d comes over a year after line %d; "timestamp" is in milliseconds`, last.line, first.line)
+	size := cmp.Or(given, mooncakeBlockTokens)
+	i := misfit(size, given != 0)
+	if i < 0 {
+		return size, nil
 	}
-	return t, nil
-}
-
-func (r *record) checkTraced(continues bool) error {
-	switch {
-	case r.Timestamp == nil && !continues:
-		return errors.New(`no "timestamp"; a trace gives each arrival in milliseconds`)
-	case r.Delay < 0 || r.Delay > float64(maxTraceSpan.Milliseconds()):
-		return errors.New(`"delay" must be from 0 to a year, in milliseconds`)
-	case r.TextInput != nil && *r.TextInput != "":
-		return nil
-	case r.InputLength == nil || *r.InputLength == 0:
-		return errors.New(`a trace needs "input_length" of 1 or more, or "text_input"`)
-	}
-	if blocks := (int(*r.InputLength) + traceBlockTokens - 1) / traceBlockTokens; len(r.HashIDs) > 0 && len(r.HashIDs) != blocks {
-		return fmt.Errorf(`%d "hash_ids" for %d tokens; blocks of %d need %d`, len(r.HashIDs), *r.InputLength, traceBlockTokens, blocks)
-	}
-	return nil
-}
-
-// Conversation implements Workload. The first one arrives at zero.
-func (t *Trace) Conversation(seed uint64, i int) Conversation {
-	session := t.sessions[i]
-	c := Conversation{At: milliseconds(*session[0].Timestamp - *t.sessions[0][0].Timestamp)}
-	for _, r := range session {
-		turn := Turn{Delay: milliseconds(r.Delay)}
-		if limit := r.outputLimit(); limit > 0 {
-			turn.MaxTokens = t.scale(limit)
-		}
-		switch {
-		case r.TextInput != nil && *r.TextInput != "":
-			turn.Text = *r.TextInput
-		case len(r.HashIDs) == 0:
-			turn.Spans = []Span{{^seed, uint64(r.line), t.scale(int(*r.InputLength))}}
-		default:
-			for block, id := range r.HashIDs {
-				tokens := min(traceBlockTokens, int(*r.InputLength)-block*traceBlockTokens)
-				turn.Spans = append(turn.Spans, Span{seed, uint64(id), t.scale(tokens)})
+	// A record of one block fits many sizes, and one of several blocks at most one power of two.
+	if given == 0 && slices.ContainsFunc(records, func(r record) bool { return len(r.hashIDs) > 1 }) {
+		for _, mayLackLast := range []bool{false, true} {
+			for other := 1; other <= 1<<14; other *= 2 {
+				if misfit(other, mayLackLast) < 0 {
+					return other, nil
+				}
 			}
 		}
-		c.Turns = append(c.Turns, turn)
 	}
-	return c
+	r := records[i]
+	return 0, fmt.Errorf(`line %d: %d "hash_ids" for %d tokens; blocks of %d need %d, and --block-size gives another size`,
+		r.line, len(r.hashIDs), r.inputLen, size, (r.inputLen+size-1)/size)
 }
 
-func (t *Trace) scale(tokens int) int { return max(1, int(math.Round(float64(tokens)*t.LengthScale))) }
-
-func milliseconds(ms float64) time.Duration { return time.Duration(ms * float64(time.Millisecond)) }
-
-// Len implements Workload.
-func (t *Trace) Len() int { return len(t.sessions) }
-
-func (t *Trace) String() string {
-	text := fmt.Sprintf("%s, a trace of %d arrivals over %v", t.name, t.Len(), t.Conversation(0, t.Len()-1).At.Round(time.Second))
-	if t.LengthScale != 1 {
-		text += fmt.Sprintf(", lengths × %g", t.LengthScale)
+// spans are equal where the ids are equal. Tokens that have no id are the record's own.
+func (r *record) spans(seed uint64, blockTokens int, lengthScale float64) (spans []Span) {
+	left := r.inputLen
+	for _, id := range r.hashIDs {
+		spans = append(spans, Span{seed, id, scale(min(blockTokens, left), lengthScale)})
+		left -= blockTokens
 	}
-	return text
+	if left > 0 {
+		spans = append(spans, Span{^seed, uint64(r.number), scale(left, lengthScale)})
+	}
+	return spans
+}
+
+func scale(tokens int, by float64) int { return max(1, int(math.Round(float64(tokens)*by))) }
+
+// timeUnit is that of timestamps whose format does not say. Its note is for a choice that could be wrong.
+func timeUnit(records []record, blockTokens int) (unit time.Duration, note string) {
+	hasFractions := slices.ContainsFunc(records, func(r record) bool {
+		return r.arrival != nil && r.arrival.unit == 0 && r.arrival.value != math.Trunc(r.arrival.value)
+	})
+	switch {
+	case hasFractions && blockTokens != mooncakeBlockTokens:
+		return time.Second, "the timestamps are read as seconds, as in vLLM's traces; --time-unit ms reads them as milliseconds"
+	case hasFractions:
+		return time.Millisecond, "the timestamps are read as milliseconds, as in Mooncake's traces; --time-unit s reads them as seconds"
+	}
+	return time.Millisecond, ""
+}
+
+// setArrivals gives the first turn of each record its time, counted from the earliest. A given unit wins over the formats' own.
+func setArrivals(records []record, given, usual time.Duration) error {
+	timed := slices.DeleteFunc(slices.Clone(records), func(r record) bool { return r.arrival == nil })
+	first := slices.MinFunc(timed, func(a, b record) int { return cmp.Compare(a.arrival.value, b.arrival.value) })
+	for _, r := range timed {
+		unit := cmp.Or(given, r.arrival.unit, usual)
+		if r.arrival.isDate {
+			unit = r.arrival.unit
+		}
+		at := (r.arrival.value - first.arrival.value) * float64(unit)
+		if at > float64(maxTraceSpan) {
+			return fmt.Errorf("line %d comes over a year after line %d; correct it, or give the timestamps' unit with --time-unit", r.line, first.line)
+		}
+		r.turns[0].At = time.Duration(at)
+	}
+	return nil
 }

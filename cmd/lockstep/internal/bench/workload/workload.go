@@ -3,7 +3,6 @@ package workload
 
 import (
 	"encoding/json"
-	"fmt"
 	"time"
 )
 
@@ -22,37 +21,31 @@ type Conversation struct {
 	Turns []Turn
 }
 
-// Turn is one request. Its prompt is one of Spans, Text and Messages.
+// Turn is one request. Its prompt is one of Spans, IDs, Text and Messages.
 type Turn struct {
-	Spans     []Span
-	Text      string
-	Messages  []json.RawMessage // added to the messages of the turns before
-	Recorded  []json.RawMessage // the reply that later turns see; if nil they see the server's
-	MaxTokens int               // zero if the workload does not say
-	Delay     time.Duration     // to wait before sending
+	Spans []Span
+	// More are the further inputs of a request for embeddings.
+	More [][]Span
+	IDs  []int32
+	Text string
+	// Messages are added to those of the turns before, unless Restarts is set.
+	Messages []json.RawMessage
+	Restarts bool
+	// IsMessage says that the text of the Spans is the user's next message.
+	IsMessage bool
+	// Recorded is the reply that later turns see. If it is nil, they see the server's.
+	Recorded []json.RawMessage
+
+	// MaxTokens is zero if the workload does not say.
+	MaxTokens int
+	// Fields are more fields of the request's body.
+	Fields map[string]any
+	// A turn is sent Delay after the one before it has ended, and not before At.
+	Delay, At time.Duration
 }
 
 // Span is a run of generated tokens. Equal spans give equal tokens; unequal serials differ within the first few.
 type Span struct {
 	Seed, Serial uint64
 	Tokens       int
-}
-
-// Synthetic is an endless supply of prompts of Input tokens, of which the first Prefix are the same in all.
-type Synthetic struct{ Input, Prefix int }
-
-// Conversation implements Workload.
-func (s Synthetic) Conversation(seed uint64, i int) Conversation {
-	spans := []Span{{^seed, 0, s.Prefix}, {seed, uint64(i), s.Input - s.Prefix}}
-	return Conversation{Turns: []Turn{{Spans: spans}}}
-}
-
-// Len implements Workload.
-func (Synthetic) Len() int { return 0 }
-
-func (s Synthetic) String() string {
-	if s.Prefix > 0 {
-		return fmt.Sprintf("synthetic, %d tokens in (%d shared)", s.Input, s.Prefix)
-	}
-	return fmt.Sprintf("synthetic, %d tokens in", s.Input)
 }

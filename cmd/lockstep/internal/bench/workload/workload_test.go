@@ -56,13 +56,13 @@ func TestParse(t *testing.T) {
 		"a stray bracket":      {prompts + "\n]\n" + prompts, "line 3: stray text"},
 		"a wrong type":         {prompts + "\n" + `{"prompt":7}`, `line 3: "prompt" cannot be a JSON number`},
 		"not an object":        {`"hello"`, "line 1: a JSON string where an object"},
-		"an unknown format":    {"[\n" + `{"prompt":"a"},` + "\n" + `{"question":"a"}]`, `line 3: no "prompt"`},
+		"an unknown format":    {"[\n" + `{"prompt":"a"},` + "\n" + `{"query":"a"}]`, `line 3: no "prompt"`},
 		"Latin-1":              {prompts + "\n{\"prompt\":\"\xe9\"}", "line 3 is not UTF-8"},
 		"a huge length":        {`{"timestamp":0,"input_length":1e12}`, "line 1: a length of 1e12"},
 		"no question":          {messages(system), `line 1: "messages" has nothing to answer`},
 		"no role":              {`{"messages":["hi"]}`, "line 1: message 1"},
 		"an unknown role":      {messages(user + `{"role":"User","content":"a"}`), `line 1: message 2 has the role "User"`},
-		"no timestamp":         {`{"input_length":5}`, `line 1: no "timestamp"`},
+		"no timestamp":         {`{"input_length":5}{"input_length":5,"timestamp":0}`, `line 1: no "timestamp"`},
 		"blocks of other size": {`{"timestamp":0,"input_length":600,"hash_ids":[1]}`, `line 1: 1 "hash_ids" for 600 tokens`},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -70,7 +70,7 @@ func TestParse(t *testing.T) {
 			if err := os.WriteFile(path, []byte(c.file), 0o600); err != nil {
 				t.Fatal(err)
 			}
-			w, err := Load(path)
+			w, err := Load(path, Options{})
 			if err != nil && !strings.HasPrefix(err.Error(), path+": "+c.want) {
 				t.Errorf("got %q, want %q", err, c.want)
 			} else if err == nil && outline(w) != c.want {
@@ -86,7 +86,7 @@ func TestPublicWorkloadsLoad(t *testing.T) {
 		"workloads/edit_humanevalfix.jsonl": 164, "workloads/chat_arena_hard.jsonl": 492,
 		"mooncake/conversation_trace.jsonl": 12031, "mooncake/synthetic_trace.jsonl": 3993,
 	} {
-		if w, err := Load(modeltest.Shared(t, filepath.Join("data", file))); err != nil || w.Len() != conversations {
+		if w, err := Load(modeltest.Shared(t, filepath.Join("data", file)), Options{}); err != nil || w.Len() != conversations {
 			t.Errorf("%s: got %v, %v", file, w, err)
 		}
 	}
@@ -97,7 +97,7 @@ func TestShortPromptsDoNotRepeatUntilTheyMust(t *testing.T) {
 	for seed := range uint64(20) {
 		seen := map[string]bool{}
 		for i := range 7 * 7 * 7 {
-			seen[fmt.Sprint(draw(pool, Synthetic{Input: 3}.Conversation(seed, i).Turns[0].Spans))] = true
+			seen[fmt.Sprint(draw(pool, Synthetic{Input: Exactly(3)}.Conversation(seed, i).Turns[0].Spans))] = true
 		}
 		if len(seen) != 7*7*7 {
 			t.Fatalf("seed %d: %d distinct prompts", seed, len(seen))
@@ -110,7 +110,7 @@ func FuzzParse(f *testing.F) {
 	f.Add(`[{"conversations":[{"from":"human","value":"a"}]}]`)
 	f.Add(`{"timestamp":0,"input_length":600,"output_length":1,"hash_ids":[1,2],"session_id":"a"}{"input_length":1,"session_id":"a"}`)
 	f.Fuzz(func(t *testing.T, file string) {
-		w, err := parse("file", []byte(file))
+		w, err := parse("file", []byte(file), Options{})
 		if err != nil {
 			return
 		}
