@@ -46,6 +46,17 @@ func (c *compiler) intersect(a, b automaton) automaton {
 	return product
 }
 
+func (c *compiler) intersectAll(automata []automaton) automaton {
+	if len(automata) == 0 {
+		return anyString
+	}
+	a := automata[0]
+	for _, other := range automata[1:] {
+		a = c.intersect(a, other)
+	}
+	return a
+}
+
 // allBut matches every string except some: it is their trie, with a way out of each state to one that takes anything.
 func (c *compiler) allBut(names []string) automaton {
 	const free = 1
@@ -183,7 +194,7 @@ func (m *machine) canFinish(state int32, least, most int) bool {
 // node must be given only what canFinish.
 func (m *machine) node(state int32, least, most int) *node {
 	n := &node{
-		kind: machineNode, machine: m, state: state, least: int32(least), most: int32(most),
+		kind: machineNode, rule: m, state: state, least: int32(least), most: int32(most),
 		nullable: least == 0 && m.states[state].final,
 		hash:     hashOf([4]uint64{m.hash, uint64(state), uint64(least), uint64(most)}),
 	}

@@ -34,6 +34,18 @@ func (c *compiler) narrow(list []branch, s *schema, path []*schema) []branch {
 		return nil
 	}
 	path = append(path, s)
+	if s.orNull == nil {
+		return c.narrowByKeywords(list, s, path)
+	}
+	union := slices.Concat(c.narrowByKeywords(list, s, path), c.narrow(list, s.orNull, path))
+	if len(union) > MaxAlternatives {
+		c.refuse(s, `"nullable" gives one value over %d alternatives`, MaxAlternatives)
+		return nil
+	}
+	return union
+}
+
+func (c *compiler) narrowByKeywords(list []branch, s *schema, path []*schema) []branch {
 	if s.constrains {
 		list = c.extend(list, func(b *branch) {
 			if !slices.Contains(b.parts, s) {

@@ -18,6 +18,10 @@ type compiler struct {
 	work     int
 	moves    map[uint64]move
 	patterns map[patternKey]automaton
+	texts    map[stringKey]*node
+
+	// quoting surrounds strings, which then have no escapes, and names are bare. It is empty for JSON.
+	quoting string
 
 	document     *value
 	documentHash uint64
@@ -36,7 +40,7 @@ type patternKey struct {
 }
 
 func newCompiler() *compiler {
-	return &compiler{moves: map[uint64]move{}, patterns: map[patternKey]automaton{}, parsed: map[*value]*schema{}}
+	return &compiler{moves: map[uint64]move{}, patterns: map[patternKey]automaton{}, texts: map[stringKey]*node{}, parsed: map[*value]*schema{}}
 }
 
 // spend reports whether compiling may go on.
@@ -128,7 +132,7 @@ func (c *compiler) branch(b branch) *node {
 	if c.recursions[key] == nil {
 		c.recursions[key] = nothing
 		if before := c.previous[key]; before != nil && before != nothing {
-			hash := mix(recursiveNode, c.documentHash, hashOf(key))
+			hash := mix(recursiveNode, c.documentHash, hashOf([2]string{key, c.quoting}))
 			c.recursions[key] = &node{kind: recursiveNode, left: nothing, first: before.first, hash: hash}
 		}
 	}
@@ -137,7 +141,7 @@ func (c *compiler) branch(b branch) *node {
 
 func (c *compiler) build(b branch) *node {
 	if values, ok := c.enumerate(b); ok {
-		return valuesNode(values)
+		return c.values(values)
 	}
 	return c.ofTypes(b, b.generatedTypes())
 }
@@ -151,13 +155,13 @@ var (
 func (c *compiler) ofTypes(b branch, allowed types) *node {
 	var options []*node
 	if allowed&stringType != 0 {
-		options = append(options, c.jsonString(b))
+		options = append(options, c.quotedString(b))
 	}
 	if allowed&numberType != 0 {
-		options = append(options, c.number(b, allowed&fractionType == 0))
+		options = append(options, either(c.number(b, allowed&fractionType == 0)))
 	}
 	if allowed&objectType != 0 {
-		options = append(options, c.members(b, jsonNotation{c}))
+		options = append(options, c.members(b, c.notation()))
 	}
 	if allowed&arrayType != 0 {
 		options = append(options, c.array(b))
@@ -176,12 +180,7 @@ func (c *compiler) stringRules(b branch) (automata []automaton, length bounds) {
 	length = noBounds
 	for _, s := range b.parts {
 		length, automata = length.and(s.length), append(automata, s.automata...)
-		pattern, known := formats[s.format]
-		if !known && s.format != "" {
-			c.refuse(s, `the "format" %.60q is not supported`, s.format)
-			return nil, length
-		}
-		if pattern != "" {
+		if pattern := formats[s.format]; pattern != "" {
 			a, err := c.cachedPattern(pattern, false)
 			if err != nil {
 				c.refuse(s, `"format": %v`, err)
@@ -193,16 +192,36 @@ func (c *compiler) stringRules(b branch) (automata []automaton, length bounds) {
 	return automata, length
 }
 
-func (c *compiler) jsonString(b branch) *node {
+func (c *compiler) quotedString(b branch) *node {
 	automata, length := c.stringRules(b)
-	a, how := anyString, asAnyJSON
-	if len(automata) > 0 {
-		a, how = automata[0], asJSON
-		for _, other := range automata[1:] {
-			a = c.intersect(a, other)
-		}
+	// Generators repeat a format's pattern wherever it is used, and intersecting the two is costly.
+	key := stringKey{length: length}
+	if len(automata) == 0 || len(automata) > len(key.automata) || c.err != nil {
+		return c.newString(automata, length)
 	}
-	return sequence(quote, c.text(a, how, length.least, length.most), quote)
+	for i, a := range automata {
+		key.automata[i] = &a[0]
+	}
+	if c.texts[key] == nil {
+		c.texts[key] = c.newString(automata, length)
+	}
+	return c.texts[key]
+}
+
+type stringKey struct {
+	automata [2]*automatonState
+	length   bounds
+}
+
+func (c *compiler) newString(automata []automaton, length bounds) *node {
+	mark, how := quote, asJSON
+	if c.quoting != "" {
+		mark, how = literal(c.quoting), asUTF8
+		automata = append(automata, textWithout(c.quoting))
+	} else if len(automata) == 0 {
+		how = asAnyJSON
+	}
+	return sequence(mark, c.text(c.intersectAll(automata), how, length.least, length.most), mark)
 }
 
 // enumerate returns the values that a branch with enum or const allows, and false for any other branch.
@@ -225,7 +244,7 @@ func (c *compiler) enumerate(b branch) (values []*value, ok bool) {
 		if v.kind&allowed == 0 || slices.ContainsFunc(enums, func(e enum) bool { return !e.has[key] }) {
 			continue
 		}
-		if v.kind&hinted == 0 || c.matches(others, plainSpelling(v)) {
+		if v.kind&hinted == 0 || c.matches(others, c.spelled(v)) {
 			values = append(values, v)
 		}
 	}
@@ -251,26 +270,26 @@ func (c *compiler) matches(n *node, text string) bool {
 	return n.nullable
 }
 
-func valuesNode(values []*value) *node {
+func (c *compiler) values(values []*value) *node {
 	var texts []string
 	var options []*node
 	for _, v := range values {
 		var parts []*node
 		switch {
 		case len(values) > MaxAlternatives: // too many to follow side by side, so they go into the trie without white space
-			texts = append(texts, v.compact())
+			texts = append(texts, c.compact(v))
 		case v.kind == arrayType:
 			for _, item := range v.items {
-				parts = append(parts, valuesNode([]*value{item}))
+				parts = append(parts, c.values([]*value{item}))
 			}
 			options = append(options, arrayBrackets.around(parts))
 		case v.kind == objectType:
 			for _, name := range v.names {
-				parts = append(parts, member(literal(quoteJSON(name)), valuesNode([]*value{v.members[name]})))
+				parts = append(parts, member(literal(c.name(name)), c.values([]*value{v.members[name]})))
 			}
 			options = append(options, objectBrackets.around(parts))
 		default:
-			texts = append(texts, v.compact())
+			texts = append(texts, c.compact(v))
 		}
 	}
 	return either(append(options, literals(texts))...)

@@ -51,63 +51,6 @@ func several(entry, separator *node, least, most int) *node {
 
 func member(name, value *node) *node { return sequence(name, colon, value) }
 
-// A selection matches some of a list of entries in their order, and then any extra ones.
-type selection struct {
-	*compiler
-	entries      []*node
-	required     []bool
-	extra        *node
-	count        bounds
-	separator    *node
-	lastRequired int
-	memo         map[[2]int]*node
-}
-
-func (s *selection) in(b brackets) *node { return b.enclose(s.joinedBy(comma)) }
-
-// joinedBy matches one or more entries, and reports whether there may also be none.
-func (s *selection) joinedBy(separator *node) (entries *node, mayBeEmpty bool) {
-	s.separator = separator
-	s.memo, s.lastRequired = map[[2]int]*node{}, -1
-	for i, required := range s.required {
-		if required {
-			s.lastRequired = i
-		}
-	}
-	return s.from(0, 0), s.mayStop(0, 0)
-}
-
-func (s *selection) mayStop(next, taken int) bool {
-	return next > s.lastRequired && taken >= s.count.least
-}
-
-// from matches one or more of the entries from next on, when some have been taken already.
-func (s *selection) from(next, taken int) *node {
-	most := Unbounded
-	if s.count.most >= len(s.entries) && s.extra == nothing || s.count.most == Unbounded {
-		taken = min(taken, s.count.least) // the exact count no longer matters
-	} else {
-		most = s.count.most - taken
-	}
-	key := [2]int{next, taken}
-	switch {
-	case s.memo[key] != nil:
-		return s.memo[key]
-	case most <= 0 || !s.spend(8):
-		return nothing
-	case next == len(s.entries) && taken+1 < s.count.least: // extra names may repeat, so they count as one
-		return nothing
-	case next == len(s.entries):
-		return several(s.extra, s.separator, 1, most)
-	}
-	n := followed(s.entries[next], s.separator, s.from(next+1, taken+1), s.mayStop(next+1, taken+1))
-	if !s.required[next] {
-		n = either(n, s.from(next+1, taken))
-	}
-	s.memo[key] = n
-	return n
-}
-
 // objectShape is what all the parts of a branch say of an object's names.
 type objectShape struct {
 	names              []string
@@ -149,6 +92,14 @@ type notation interface {
 	list(members *selection) *node
 }
 
+// notation is how the compiler's objects are written.
+func (c *compiler) notation() notation {
+	if c.quoting != "" {
+		return bareKeyNotation{c}
+	}
+	return jsonNotation{c}
+}
+
 type jsonNotation struct{ c *compiler }
 
 func (n jsonNotation) declared(name string, values []*schema) *node {
@@ -180,17 +131,17 @@ func (c *compiler) members(b branch, written notation) *node {
 			nameRules = append(nameRules, s.propertyNames)
 		}
 	}
-	members := selection{compiler: c, extra: nothing, count: shape.count}
+	members := selection{extra: nothing, count: shape.count}
 	var validNames *node
 	if nameRules != nil {
 		validNames = c.value(c.propertyName(nameRules, nil)...)
 	}
 	for _, name := range shape.names {
 		entry := nothing
-		if c.spend(4+len(b.parts)*(1+len(name)/4096)) && (validNames == nil || c.matches(validNames, quoteJSON(name))) {
+		if c.spend(12+len(b.parts)*(1+len(name)/4096)) && (validNames == nil || c.matches(validNames, c.quoted(name))) {
 			entry = written.declared(name, b.property(name))
 		}
-		members.entries, members.required = append(members.entries, entry), append(members.required, shape.required[name])
+		members.add(entry, shape.required[name])
 	}
 	if shape.open {
 		members.extra = written.extra(c.extraMember(b, shape.names, nameRules))
@@ -215,8 +166,9 @@ func (c *compiler) extraMember(b branch, declared []string, nameRules []*schema)
 }
 
 func (c *compiler) propertyName(rules []*schema, automata []automaton) []*schema {
-	s := c.newSchema(nil, "propertyNames")
-	s.constrains, s.typed, s.types, s.hinted, s.automata = true, true, stringType, stringType, automata
+	s := c.schemaOfTypes(nil, "propertyNames", stringType)
+	s.hinted = stringType
+	s.automata = automata
 	return append(slices.Clip(rules), s)
 }
 
@@ -257,23 +209,4 @@ func (b branch) item(i int) (schemas []*schema) {
 		}
 	}
 	return schemas
-}
-
-// set keeps items distinct by generating them in their enum's order.
-func (c *compiler) set(b branch, owner *schema, count bounds, fixed int) *node {
-	items := selection{compiler: c, extra: nothing, count: count}
-	seen := map[string]bool{}
-	for _, option := range c.branches(b.item(fixed)) {
-		values, ok := c.enumerate(c.excludeRivals(option))
-		if !ok || fixed > 0 || len(seen)+len(values) > MaxAlternatives {
-			return c.refuse(owner, `"uniqueItems" is enforced only for items from an "enum" of at most %d`, MaxAlternatives)
-		}
-		for _, v := range values {
-			if key := v.key(); !seen[key] {
-				seen[key] = true
-				items.entries, items.required = append(items.entries, valuesNode([]*value{v})), append(items.required, false)
-			}
-		}
-	}
-	return items.in(arrayBrackets)
 }

@@ -16,6 +16,8 @@ type deriver struct {
 	made    int // This is the memory of the nodes made in all steps.
 	// Once work passes a limit other than zero, nothing more is entered, and the result must be thrown away.
 	limit int
+	// isMasking says that the results only decide a mask, and never become a state.
+	isMasking bool
 }
 
 // step returns what may follow b in n.
@@ -76,12 +78,17 @@ func (d *deriver) derive(n, rest *node) {
 	case repeatNode:
 		least, most := fewer(int(n.least), int(n.most))
 		d.derive(n.left, d.pair(d.own(repeat(n.left, least, most)), rest))
+	case entryNode, sequelNode:
+		d.deriveSelection(n, rest)
+	case itemNode:
+		d.deriveItem(n, rest)
 	case machineNode:
+		m := n.rule.(*machine)
 		least, most := fewer(int(n.least), int(n.most))
-		for _, move := range n.machine.states[n.state].moves {
-			if n.machine.canFinish(move.to, least, most) && d.enters(move.character) {
-				d.work += len(n.machine.states[move.to].moves)
-				d.derive(move.character, d.pair(d.own(n.machine.node(move.to, least, most)), rest))
+		for _, move := range m.states[n.state].moves {
+			if m.canFinish(move.to, least, most) && d.enters(move.character) {
+				d.work += len(m.states[move.to].moves)
+				d.derive(move.character, d.pair(d.own(m.node(move.to, least, most)), rest))
 			}
 		}
 	case recursiveNode:
@@ -128,7 +135,7 @@ func threadsOf(n *node) []*node {
 	return []*node{n}
 }
 
-// own marks a node that was just made. The two leaves are shared by all, and stay as they are.
+// own marks a node that was just made. The leaves are shared by all, and stay as they are.
 func (d *deriver) own(n *node) *node {
 	if n.kind != leafNode {
 		n.derived = true

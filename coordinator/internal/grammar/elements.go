@@ -8,7 +8,6 @@ import (
 // Elements is a way to write an object without JSON's punctuation. Each property is Start, its name, NameEnd,
 // a line break, its value, a line break, End and a line break. A string is written as it is, and other values as JSON.
 type Elements struct {
-	// End is ASCII, and its first character does not occur in it again.
 	Start, NameEnd, End string
 }
 
@@ -22,7 +21,7 @@ func (e Effort) Elements(source string, tags Elements) (*Grammar, Effort, error)
 				return c.refuse(s, `"enum" and "const" are not supported for all of the arguments together in this model's call format`)
 			}
 			if b.types()&objectType != 0 {
-				options = append(options, c.members(b, elementNotation{c, tags, s}))
+				options = append(options, c.members(b, elementNotation{c, tags, s, textWithout(tags.End)}))
 			}
 		}
 		return either(options...)
@@ -36,6 +35,8 @@ type elementNotation struct {
 	c    *compiler
 	tags Elements
 	root *schema
+	// text is what a string may be.
+	text automaton
 }
 
 func (n elementNotation) declared(name string, values []*schema) *node {
@@ -46,14 +47,19 @@ func (n elementNotation) declared(name string, values []*schema) *node {
 }
 
 func (n elementNotation) extra(name, values []*schema) *node {
+	return n.element(n.c.bareName(name, n.notInNames()), values)
+}
+
+// bareName matches the names that satisfy some schemas and have none of some characters.
+func (c *compiler) bareName(schemas []*schema, forbidden string) *node {
 	const maxNameLength = 256
-	allowed := allRunes.without(runesOf([]rune(n.notInNames())))
+	allowed := allRunes.without(runesOf([]rune(forbidden)))
 	plain := automaton{{final: true, edges: []edge{{allowed, 0}}}}
 	var names []*node
-	for _, b := range n.c.branches(name) {
-		names = append(names, n.bareString(n.c.excludeRivals(b), plain, bounds{1, maxNameLength}))
+	for _, b := range c.branches(schemas) {
+		names = append(names, c.bareString(c.excludeRivals(b), plain, bounds{1, maxNameLength}))
 	}
-	return n.element(either(names...), values)
+	return either(names...)
 }
 
 func (n elementNotation) notInNames() string { return "\n" + n.tags.Start[:1] + n.tags.NameEnd }
@@ -70,19 +76,19 @@ func (n elementNotation) element(name *node, values []*schema) *node {
 	var options []*node
 	for _, b := range n.c.branches(values) {
 		b = n.c.excludeRivals(b)
-		options = append(options, n.bareString(b, textWithout(n.tags.End), noBounds), n.otherValue(b))
+		options = append(options, n.c.bareString(b, n.text, noBounds), n.otherValue(b))
 	}
 	n.c.spend(12)
 	return sequence(literal(n.tags.Start), name, literal(n.tags.NameEnd+"\n"), either(options...), literal("\n"+n.tags.End+"\n"))
 }
 
 // bareString matches, without quotes or escapes, the strings of a branch that are also in an automaton.
-func (n elementNotation) bareString(b branch, within automaton, length bounds) *node {
-	if values, isEnum := n.c.enumerate(b); isEnum {
-		valid := n.c.text(within, asUTF8, length.least, length.most)
+func (c *compiler) bareString(b branch, within automaton, length bounds) *node {
+	if values, isEnum := c.enumerate(b); isEnum {
+		valid := c.text(within, asUTF8, length.least, length.most)
 		var texts []string
 		for _, v := range values {
-			if v.kind == stringType && n.c.matches(valid, v.text) {
+			if v.kind == stringType && c.matches(valid, v.text) {
 				texts = append(texts, v.text)
 			}
 		}
@@ -91,19 +97,19 @@ func (n elementNotation) bareString(b branch, within automaton, length bounds) *
 	if b.generatedTypes()&stringType == 0 {
 		return nothing
 	}
-	automata, own := n.c.stringRules(b)
+	automata, own := c.stringRules(b)
 	for _, a := range automata {
-		within = n.c.intersect(within, a)
+		within = c.intersect(within, a)
 	}
 	length = length.and(own)
-	return n.c.text(within, asUTF8, length.least, length.most)
+	return c.text(within, asUTF8, length.least, length.most)
 }
 
 // otherValue matches the values of a branch that are not strings.
 func (n elementNotation) otherValue(b branch) *node {
 	var asJSON *node
 	if values, isEnum := n.c.enumerate(b); isEnum {
-		asJSON = valuesNode(slices.DeleteFunc(values, func(v *value) bool { return v.kind == stringType }))
+		asJSON = n.c.values(slices.DeleteFunc(values, func(v *value) bool { return v.kind == stringType }))
 	} else {
 		asJSON = n.c.ofTypes(b, b.generatedTypes()&^stringType)
 	}
@@ -114,18 +120,4 @@ func (n elementNotation) otherValue(b branch) *node {
 		}
 	}
 	return either(options...)
-}
-
-// textWithout matches the texts that do not contain a tag. In state i, the text ends with the tag's first i characters.
-func textWithout(tag string) automaton {
-	first := rune(tag[0])
-	a := make(automaton, len(tag))
-	for i, next := range tag {
-		edges := []edge{{allRunes.without(runesOf([]rune{first, next})), 0}, {runeSet{first, first}, 1}}
-		if i > 0 && i+1 < len(tag) {
-			edges = append(edges, edge{runeSet{next, next}, int32(i + 1)})
-		}
-		a[i] = automatonState{final: true, edges: edges}
-	}
-	return a
 }

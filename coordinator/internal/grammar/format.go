@@ -28,11 +28,23 @@ const (
 
 	uriCharacter = `([a-zA-Z0-9._~!$&'()*+,;=:@/-]|%[0-9a-fA-F]{2})`
 	uriTail      = `(\?(` + uriCharacter + `|\?)*)?(#(` + uriCharacter + `|\?)*)?`
-	uri          = `[a-z][a-z0-9+.-]{0,15}://(` + host + `|` + ipv4 + `)(:[1-9]\d{0,3})?(/` + uriCharacter + `*)?` + uriTail +
+	port         = `:([1-9]\d{0,3}|[1-5]\d{4}|6[0-4]\d{3}|65[0-4]\d\d|655[0-2]\d|6553[0-5])`
+	// Only the address of a service may have a user and a password, since any host could otherwise become a user's name.
+	login = `(postgres(ql)?|mysql|mariadb|mongodb|rediss?|amqps?|nats|s?ftp|ssh|git)(\+[a-z0-9]{1,12})?://([a-zA-Z0-9._~:-]|%[0-9a-fA-F]{2})+@`
+	uri   = `(([a-z][a-z0-9+.-]{0,23}://|` + login + `)(` + host + `|` + ipv4 + `)(` + port + `)?(/` + uriCharacter + `*)?|file:///` + uriCharacter + `*)` + uriTail +
 		`|(urn|mailto|tel):[a-zA-Z0-9+]` + uriCharacter + `*`
+	uriReference = uri + `|(/|/?[a-zA-Z0-9._~-]+(/` + uriCharacter + `*)?)` + uriTail
+
+	uriVariables = `\{[+#./;?&]?\w+\*?(,\w+\*?)*\}`
+	uriTemplate  = `([a-z]{1,24}://[a-zA-Z0-9._-]*)?(/([a-zA-Z0-9._~!$&()*+,;=:@/?-]|` + uriVariables + `)*)?`
+
+	jsonPointer = `(/([^/~]|~[01])*)*`
+	regexAtom   = `([^\\^$.|?*+()[\]{}]|\.|\\[dDsSwW\\^$.|?*+()[\]{}/]|\[\^?(a-z|A-Z|0-9|a-f|A-F|[a-zA-Z0-9_. @+]|\\[dsw.-])+-?\])`
+	regexCount  = `([?*+]\??|\{[1-9]\d?,?\}|\{[01],[1-9]\d?\}|\{[2-9],[1-9]\d\})?`
+	regex       = `\^?(` + regexAtom + regexCount + `|\||\((\?:)?(` + regexAtom + regexCount + `|\|)*\)` + regexCount + `)*\$?`
 )
 
-// formats holds a pattern for the usual values of each format. A format with no rule to enforce has none.
+// formats holds a pattern for the usual values of each format. Any other format is an annotation, as JSON Schema says.
 var formats = map[string]string{
 	"date":          date,
 	"time":          timeOfDay,
@@ -45,7 +57,7 @@ var formats = map[string]string{
 	"ipvanyaddress": ipv4 + `|` + ipv6(),
 	"uri":           uri,
 	"url":           uri,
-	"uri-reference": uri + `|(/|/?[a-zA-Z0-9._~-]+(/` + uriCharacter + `*)?)` + uriTail,
+	"uri-reference": uriReference,
 	"uuid":          uuid(`[0-9a-fA-F]`, `[0-9a-fA-F]`),
 	"uuid1":         uuid("1", "[89abAB]"),
 	"uuid3":         uuid("3", "[89abAB]"),
@@ -54,7 +66,14 @@ var formats = map[string]string{
 	"uuid7":         uuid("7", "[89abAB]"),
 	"base64":        `([a-zA-Z0-9+/]{4})*([a-zA-Z0-9+/]{2}==|[a-zA-Z0-9+/]{3}=)?`,
 
-	"binary": "", "password": "", "path": "", "file-path": "", "directory-path": "",
+	"idn-email":             email,
+	"idn-hostname":          host,
+	"iri":                   uri,
+	"iri-reference":         uriReference,
+	"uri-template":          uriTemplate,
+	"json-pointer":          jsonPointer,
+	"relative-json-pointer": `(0|[1-9]\d{0,8})(#|` + jsonPointer + `)`,
+	"regex":                 regex,
 }
 
 func uuid(version, variant string) string {

@@ -44,15 +44,15 @@ var anyObject = sync.OnceValue(func() *Grammar {
 
 // JSONSchema matches JSON that is valid under a schema, or names the keyword that it cannot enforce.
 //
-// It does not match every valid spelling. Properties come in the schema's order, and undeclared ones only where the
-// schema declares none or has additionalProperties. White space is a space, or one line break with an indent.
-// Numbers have a bounded count of digits, and no exponent if they have bounds.
+// It does not match every valid spelling. Required properties come in the schema's order, and undeclared ones only
+// where the schema declares none or has additionalProperties. White space is a space, or one line break with an indent.
+// Numbers have a bounded count of digits.
 func JSONSchema(raw []byte) (*Grammar, error) {
 	g, _, err := Full.JSONSchema(string(raw))
 	return g, err
 }
 
-// Regex matches the texts that a pattern in RE2's syntax matches from start to end.
+// Regex matches the texts that a pattern in RE2's syntax, with look-ahead, matches from start to end.
 func Regex(pattern string) (*Grammar, error) {
 	g, _, err := Full.Regex(pattern)
 	return g, err

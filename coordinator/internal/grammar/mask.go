@@ -34,6 +34,7 @@ func (v *Vocabulary) computeMask(n *node, allowance *Allowance) []byte {
 	defer w.release()
 	w.rows = append(w.rows, row{})
 	w.deriver = allowance.deriver()
+	w.isMasking = true
 	visited := maskCopyWork
 	defer func() { allowance.spend(visited + w.work*derivativeWork) }()
 
@@ -119,15 +120,21 @@ func plainRoom(n *node) (room uint8) {
 			n = n.left
 		case threadsNode, eitherNode:
 			n = n.options[0]
+		case itemNode:
+			if !n.isUnlikeEarlierItems() {
+				return 0
+			}
+			n = n.left
 		default:
 			return 0
 		}
 	}
+	m := n.rule.(*machine)
 	state, least, most := n.state, int(n.least), int(n.most)
 	for ; room < maxPlainLength; room++ {
-		moves := n.machine.states[state].moves
+		moves := m.states[state].moves
 		least, most = fewer(least, most)
-		if len(moves) == 0 || !moves[0].anyPlain || !n.machine.canFinish(moves[0].to, least, most) {
+		if len(moves) == 0 || !moves[0].anyPlain || !m.canFinish(moves[0].to, least, most) {
 			break
 		}
 		state = moves[0].to

@@ -27,7 +27,16 @@ func (s State) Limit(sequences int) int {
 // Bytes returns at least the memory that a state holds beyond its grammar and its mask.
 func (s State) Bytes() int { return s.at.memory.counted + s.at.memory.made }
 
-func (n *node) bytes() int { return nodeBytes + pointerBytes*cap(n.options) }
+// bytes leaves out a literal's text, which belongs to the grammar.
+func (n *node) bytes() int {
+	switch n.kind {
+	case entryNode, sequelNode:
+		return nodeBytes + len(n.text)
+	case itemNode:
+		return nodeBytes + len(n.text) + n.rule.(*distinct).bytes
+	}
+	return nodeBytes + pointerBytes*cap(n.options)
+}
 
 // footprint is the memory of a state as of its last count, and what was made since, most of which is garbage.
 type footprint struct {

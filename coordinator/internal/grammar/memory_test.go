@@ -44,6 +44,8 @@ var (
 		"a chain of arrays":                  chainOfReferences(6000, `{"items":{"$ref":"#/$defs/%d"}}`),
 		"a long enum":                        `{"enum":[` + joined(25_000, func(i int) string { return fmt.Sprintf(`"%x"`, i*7919) }) + `]}`,
 		"many counts of optional names":      `{"maxProperties":200,"properties":{` + joined(240, func(i int) string { return fmt.Sprintf(`"%d":{}`, i) }) + `}}`,
+		"a look-ahead with many states":      `{"pattern":"(?!.*a.{20}$)b"}`,
+		"a set of long texts":                `{"uniqueItems":true,"items":{"pattern":"^(a{1000})*$"}}`,
 		"a step that leaves many remainders": `{"type":"integer","multipleOf":97}`,
 		"open names beside a long one":       `{"properties":{"` + strings.Repeat("abcdefghij", 2000) + `":{}},"additionalProperties":true}`,
 	}

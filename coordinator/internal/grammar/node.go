@@ -16,11 +16,18 @@ func setOf(bytes string) (s byteSet) {
 }
 
 func (s *byteSet) add(b byte)      { s[b>>6] |= 1 << (b & 63) }
+func (s *byteSet) remove(b byte)   { s[b>>6] &^= 1 << (b & 63) }
 func (s *byteSet) has(b byte) bool { return s[b>>6]&(1<<(b&63)) != 0 }
 
 func (s *byteSet) addAll(other *byteSet) {
 	for i := range s {
 		s[i] |= other[i]
+	}
+}
+
+func (s *byteSet) keepOnly(other *byteSet) {
+	for i := range s {
+		s[i] &= other[i]
 	}
 }
 
@@ -44,23 +51,27 @@ const (
 	eitherNode                // one of options
 	threadsNode               // the same, for the readings of a text that are still open
 	repeatNode                // left, least to most times
-	machineNode               // least to most characters that take machine from state to a final one
+	machineNode               // least to most characters that take a machine from state to a final one
 	recursiveNode             // left, which is set later and may contain this node
+	entryNode                 // the next entry of a selection, and those after it
+	sequelNode                // what may follow an entry of a selection
+	itemNode                  // left, which ends an item that began with text, and the distinct items after it
 )
 
 // A node is an expression. It does not change once its grammar is compiled.
 type node struct {
 	kind     kind
-	nullable bool    // it matches the empty text
-	derived  bool    // A deriver made it, so it belongs to a state and not to a grammar.
+	nullable bool // it matches the empty text
+	derived  bool // A deriver made it, so it belongs to a state and not to a grammar.
+	state    int32
 	first    byteSet // exactly the bytes that its texts begin with
 	hash     uint64  // equal for nodes that are built alike, in any grammar, and stands for them in caches
 
-	left, right        *node
-	options            []*node
-	text               string
-	machine            *machine
-	state, least, most int32
+	left, right *node
+	options     []*node
+	text        string
+	rule        any // This is the *machine, *selection or *distinct that makes the nodes which follow.
+	least, most int32
 }
 
 // The seed is secret, so that no request can be made to share a hash, and so a mask, with another's.

@@ -12,13 +12,15 @@ const (
 	maxFractionDigits = 20
 )
 
-var anyInteger, anyNumber = func() (*node, *node) {
+// anyScientific has an exponent, and the others have none.
+var anyInteger, anyDecimal, anyScientific = func() (*node, *node, *node) {
 	digit := oneByte(setOf("0123456789"))
 	integer := pair(optional(literal("-")),
 		either(literal("0"), pair(oneByte(setOf("123456789")), repeat(digit, 0, maxIntegerDigits-1))))
 	fraction := pair(literal("."), repeat(digit, 1, maxFractionDigits))
 	exponent := sequence(oneByte(setOf("eE")), optional(oneByte(setOf("+-"))), repeat(digit, 1, 2))
-	return integer, sequence(integer, optional(fraction), optional(exponent))
+	decimal := pair(integer, optional(fraction))
+	return integer, decimal, pair(decimal, exponent)
 }()
 
 // decimals builds ranges of numbers. It counts in units of the last decimal place, so that all is whole numbers.
@@ -34,7 +36,8 @@ type digitsKey struct {
 	remainder int64
 }
 
-func (c *compiler) number(b branch, integer bool) *node {
+// number matches the numbers of a branch that are written without an exponent, and those that are written with one.
+func (c *compiler) number(b branch, integer bool) (plain, scientific *node) {
 	var lower, upper []limit
 	var step *big.Rat
 	var stepOwner *schema
@@ -49,11 +52,11 @@ func (c *compiler) number(b branch, integer bool) *node {
 	}
 	switch free := lower == nil && upper == nil && stepOwner == nil; {
 	case free && integer:
-		return anyInteger
+		return anyInteger, nothing
 	case free:
-		return anyNumber
+		return anyDecimal, anyScientific
 	case !c.spend(20 * (len(lower) + len(upper))):
-		return nothing
+		return nothing, nothing
 	}
 	d := decimals{compiler: c, step: 1, memo: map[digitsKey]*node{}}
 	if step == nil {
@@ -65,16 +68,20 @@ func (c *compiler) number(b branch, integer bool) *node {
 		d.places = fractionDigits(step)
 		units := new(big.Rat).Mul(step, d.scale()).Num()
 		if units.BitLen() > 32 {
-			return c.refuse(stepOwner, `"multipleOf" has too many digits`)
+			return c.refuse(stepOwner, `"multipleOf" has too many digits`), nothing
 		}
 		d.step = units.Int64()
 	}
-	n := d.between(d.tightest(lower, 1), d.tightest(upper, -1))
+	low, negatedHigh := d.tightest(lower, 1), d.tightest(upper, -1)
+	plain = d.between(low, negatedHigh)
 	if c.err == errTooComplex && d.step > 1 { //nolint:errorlint // it is never wrapped
 		c.err = nil
-		return c.refuse(stepOwner, `"multipleOf" is too complex to enforce: narrow "minimum" and "maximum"`)
+		return c.refuse(stepOwner, `"multipleOf" is too complex to enforce: narrow "minimum" and "maximum"`), nothing
 	}
-	return n
+	if step != nil {
+		return plain, nothing
+	}
+	return plain, either(d.scientific(low, negatedHigh), pair(literal("-"), d.scientific(negatedHigh, low)))
 }
 
 // commonMultiple returns the least one. The first number may be nil.

@@ -10,23 +10,19 @@ import (
 )
 
 var (
-	escapeSequence = regexp.MustCompile(`(?s)\\u[0-9a-fA-F]{4}|\\.`)
-	ignoresCase    = regexp.MustCompile(`\(\?[a-zA-Z]*i`)
-	wideRange      = regexp.MustCompile(`-(\\x\{|[^\x00-\x7F])`)
-	lookAround     = regexp.MustCompile(`^\(\?<?[=!]`)
+	ignoresCase = regexp.MustCompile(`\(\?[a-zA-Z]*i`)
+	wideRange   = regexp.MustCompile(`-(\\x\{|[^\x00-\x7F])`)
+	lookBehind  = regexp.MustCompile(`^\(\?<[=!]`)
 )
+
+var anyText = &syntax.Regexp{Op: syntax.OpStar, Sub: []*syntax.Regexp{{Op: syntax.OpAnyChar}}}
 
 // parsePattern compiles a regular expression. With anywhere, it may match any part of a string, as in JSON Schema.
 func (c *compiler) parsePattern(pattern string, anywhere bool) (automaton, error) {
 	if len(pattern) > MaxPatternBytes {
 		return nil, fmt.Errorf("the pattern has %d bytes, over the limit of %d", len(pattern), MaxPatternBytes)
 	}
-	pattern = escapeSequence.ReplaceAllStringFunc(pattern, func(escape string) string {
-		if escape[1] == 'u' && len(escape) > 2 {
-			return `\x{` + escape[2:] + `}`
-		}
-		return escape
-	})
+	pattern = inGoSyntax(pattern)
 	cost := 20 + len(pattern) + 500*strings.Count(strings.ToLower(pattern), `\p`)
 	if ignoresCase.MatchString(pattern) { // the parser then folds a range one character at a time
 		cost += 20_000 * len(wideRange.FindAllStringIndex(pattern, -1))
@@ -36,25 +32,42 @@ func (c *compiler) parsePattern(pattern string, anywhere bool) (automaton, error
 	}
 	re, err := syntax.Parse(pattern, syntax.Perl)
 	if bad, ok := errors.AsType[*syntax.Error](err); ok {
-		if lookAround.MatchString(bad.Expr) {
-			return nil, errors.New("look-ahead and look-behind are not supported")
+		if lookBehind.MatchString(bad.Expr) {
+			return nil, errors.New("look-behind is not supported")
 		}
 		return nil, fmt.Errorf("%s: %.60q", bad.Code, bad.Expr)
 	} else if err != nil {
 		return nil, err
 	}
 	if anywhere {
-		anything := &syntax.Regexp{Op: syntax.OpStar, Sub: []*syntax.Regexp{{Op: syntax.OpAnyChar}}}
-		re = &syntax.Regexp{Op: syntax.OpConcat, Sub: []*syntax.Regexp{anything, re, anything}}
+		re = &syntax.Regexp{Op: syntax.OpConcat, Sub: []*syntax.Regexp{anyText, re, anyText}}
 	}
+	return c.fromSyntax(re, true)
+}
+
+// fromSyntax compiles an expression that is matched from the start of a text if atStart, and else from within one.
+func (c *compiler) fromSyntax(re *syntax.Regexp, atStart bool) (automaton, error) {
 	if !c.spend(2 * expandedSize(re)) {
 		return nil, c.err
+	}
+	ahead := lookAheads{compiler: c, checks: map[uint32]uint64{}}
+	re, err := ahead.extract(re)
+	if err != nil {
+		return nil, err
 	}
 	program, err := syntax.Compile(re.Simplify())
 	if err != nil {
 		return nil, err
 	}
-	return c.fromProgram(program)
+	g, err := c.fromProgram(program, ahead.checks, atStart)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(ahead.starts) == 0:
+		return g.unguarded(), nil
+	}
+	a := ahead.apply(g, atStart)
+	return a, c.err
 }
 
 // expandedSize counts instructions with every repeat written out. The parser has bounded it.
@@ -67,63 +80,6 @@ func expandedSize(re *syntax.Regexp) int {
 		size += expandedSize(sub)
 	}
 	return size * max(re.Min, re.Max, 1)
-}
-
-// fromProgram makes a state of the start and of each place that follows a character, and removes the empty moves.
-func (c *compiler) fromProgram(program *syntax.Prog) (automaton, error) {
-	type place struct {
-		pc    uint32
-		ended bool // it comes after a $
-	}
-	var a automaton
-	starts, index := []uint32{uint32(program.Start)}, map[uint32]int32{}
-	classes := classCache{}
-	seenFrom := make([][2]int, len(program.Inst)) // one more than the last state that reached it, before and after a $
-	for i := 0; i < len(starts); i++ {
-		var state automatonState
-		for todo := []place{{pc: starts[i]}}; len(todo) > 0; todo = todo[1:] {
-			at := todo[0]
-			inst := &program.Inst[at.pc]
-			if !c.spend(1 + len(inst.Rune)/64) {
-				return nil, c.err
-			}
-			seen := &seenFrom[at.pc][0]
-			if at.ended {
-				seen = &seenFrom[at.pc][1]
-			}
-			if *seen == i+1 {
-				continue
-			}
-			*seen = i + 1
-			switch inst.Op {
-			case syntax.InstFail:
-			case syntax.InstMatch:
-				state.final = true
-			case syntax.InstAlt, syntax.InstAltMatch:
-				todo = append(todo, place{inst.Out, at.ended}, place{inst.Arg, at.ended})
-			case syntax.InstCapture, syntax.InstNop:
-				todo = append(todo, place{inst.Out, at.ended})
-			case syntax.InstEmptyWidth:
-				assertion := syntax.EmptyOp(inst.Arg)
-				if assertion != syntax.EmptyBeginText && assertion != syntax.EmptyEndText {
-					return nil, errors.New(`\b, \B and the m flag are not supported`)
-				}
-				if assertion == syntax.EmptyEndText || i == 0 {
-					todo = append(todo, place{inst.Out, at.ended || assertion == syntax.EmptyEndText})
-				}
-			default:
-				if at.ended || !c.spend(2) {
-					continue
-				}
-				if index[inst.Out] == 0 {
-					index[inst.Out], starts = int32(len(starts)), append(starts, inst.Out)
-				}
-				state.edges = append(state.edges, edge{classes.of(inst), index[inst.Out]})
-			}
-		}
-		a = append(a, state)
-	}
-	return a, c.err
 }
 
 // wideSpaces are white space to JavaScript or to Python, but not to Go.

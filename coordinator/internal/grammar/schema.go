@@ -3,7 +3,7 @@ package grammar
 import (
 	"math/big"
 	"net/url"
-	"slices"
+	"regexp"
 	"strconv"
 	"strings"
 )
@@ -15,6 +15,9 @@ type schema struct {
 	place  string // in the parent, as a JSON pointer
 
 	allOf, anyOf, oneOf []*schema // allOf includes $ref's target
+
+	// orNull is set if OpenAPI's "nullable" lets a value be null, whatever the other keywords say.
+	orNull *schema
 
 	constrains bool  // it has some of the keywords below
 	types      types // that "type" allows
@@ -65,12 +68,6 @@ type patternProperty struct {
 	schema *schema
 }
 
-// annotations are the keywords that say nothing about what is valid. So is any that begins with "x-".
-var annotations = []string{
-	"$schema", "$comment", "$defs", "definitions", "title", "description", "default", "examples", "example", "deprecated",
-	"readOnly", "writeOnly", "discriminator", "nullable", "contentEncoding", "contentMediaType", "contentSchema",
-}
-
 func (c *compiler) newSchema(parent *schema, place string) *schema {
 	c.spend(5)
 	c.lastID++
@@ -116,8 +113,12 @@ type field struct {
 func (c *compiler) parseKeyword(f field, object *value) {
 	s := f.s
 	switch {
-	case slices.Contains(annotations, f.keyword), strings.HasPrefix(f.keyword, "x-"):
-	case f.keyword == "$id" && object == c.document:
+	case f.keyword == "nullable" && f.text == "true":
+		s.orNull = c.schemaOfTypes(s, f.keyword, nullType)
+	case f.keyword == "not":
+		s.allOf = append(s.allOf, f.negation())
+	case f.keyword == "$id" && object != c.document && c.hasReferences(object):
+		c.refuse(s, `"$id" is not supported around a "$ref"`)
 	case f.keyword == "$ref":
 		s.allOf = append(s.allOf, f.reference()...)
 	case f.keyword == "allOf":
@@ -126,9 +127,9 @@ func (c *compiler) parseKeyword(f field, object *value) {
 		s.anyOf = f.schemas()
 	case f.keyword == "oneOf":
 		s.oneOf = f.schemas()
-	case f.parseGeneral(), f.parseString(), f.parseNumber(), f.parseArray(object), f.parseObject():
+	case f.parseGeneral(), f.parseString(), f.parseNumber(object), f.parseArray(object), f.parseObject():
 		s.constrains = true
-	default:
+	case !isAnnotation(f.keyword):
 		c.refuse(s, "the keyword %.60q is not supported", f.keyword)
 	}
 }
@@ -178,12 +179,12 @@ func (f field) addEnum(values []*value) {
 func (f field) parseString() bool {
 	switch f.keyword {
 	case "minLength":
-		f.s.length.least = f.count()
+		f.s.length.least = max(f.s.length.least, f.count())
 	case "maxLength":
-		f.s.length.most = f.count()
+		f.s.length.most = min(f.s.length.most, f.count())
 	case "pattern":
 		f.need(f.kind == stringType, "a string")
-		f.s.automata = append(f.s.automata, f.pattern(f.text))
+		f.addPattern()
 	default:
 		return false
 	}
@@ -191,12 +192,32 @@ func (f field) parseString() bool {
 	return true
 }
 
-func (f field) parseNumber() bool {
+// lengthCheck is a look-ahead with which a pattern bounds its text's length, as zod's for a host name does.
+var lengthCheck = regexp.MustCompile(`^\^\(\?=\.\{(\d{1,6}),(\d{1,6})\}(?:\\\.\?)?\$\)`)
+
+// addPattern turns a check of the length into bounds, since as an automaton it would multiply the pattern's states.
+func (f field) addPattern() {
+	pattern := f.text
+	if check := lengthCheck.FindStringSubmatch(pattern); check != nil {
+		least, _ := strconv.Atoi(check[1])
+		most, _ := strconv.Atoi(check[2])
+		f.s.length = f.s.length.and(bounds{least, most})
+		pattern = `^(?=.*$)` + pattern[len(check[0]):]
+	}
+	f.s.automata = append(f.s.automata, f.pattern(pattern))
+}
+
+func (f field) parseNumber(object *value) bool {
+	// In draft 4 and OpenAPI 3.0, the exclusive keywords are flags beside the others.
+	isSet := func(flag string) bool { return object.members[flag] != nil && object.members[flag].text == "true" }
+	if f.kind == booleanType && (f.keyword == "exclusiveMinimum" || f.keyword == "exclusiveMaximum") {
+		return true
+	}
 	switch f.keyword {
 	case "minimum", "exclusiveMinimum":
-		f.s.lower = append(f.s.lower, limit{f.number, f.keyword != "minimum"})
+		f.s.lower = append(f.s.lower, limit{f.number, f.keyword != "minimum" || isSet("exclusiveMinimum")})
 	case "maximum", "exclusiveMaximum":
-		f.s.upper = append(f.s.upper, limit{f.number, f.keyword != "maximum"})
+		f.s.upper = append(f.s.upper, limit{f.number, f.keyword != "maximum" || isSet("exclusiveMaximum")})
 	case "multipleOf":
 		f.need(f.number != nil && f.number.Sign() > 0, "a number above 0")
 		f.s.multipleOf = f.number
@@ -225,9 +246,10 @@ func (f field) parseArray(object *value) bool {
 	case f.keyword == "items":
 		f.s.rest = f.schema()
 	case f.keyword == "additionalItems":
-		items := object.members["items"]
-		f.need(items != nil && items.kind == arrayType, `beside a list in "items"`)
-		f.s.rest = f.schema()
+		// It means nothing unless "items" is a list.
+		if items := object.members["items"]; items != nil && items.kind == arrayType {
+			f.s.rest = f.schema()
+		}
 	default:
 		return false
 	}

@@ -13,6 +13,7 @@ type position struct {
 	vocabulary *Vocabulary
 	rest       *node
 	memory     footprint
+	thought    *thought
 	mask       atomic.Pointer[cachedMask] // kept here too, since the shared cache may drop it at any time
 }
 
@@ -30,6 +31,13 @@ func (s State) Mask() []byte { return s.tryMask(nil) }
 
 // tryMask returns nil if the allowance runs out. A mask that has been computed before costs nothing.
 func (s State) tryMask(allowance *Allowance) []byte {
+	switch {
+	case s.at.thought.isSpent():
+		allowance.spend(maskCopyWork)
+		return s.closingMask()
+	case s.at.rest == anything:
+		return s.at.vocabulary.allTokens
+	}
 	if bits, ok := s.cachedMask(); ok {
 		return bits
 	}
@@ -79,6 +87,27 @@ func (s State) tryNext(token int32, allowance *Allowance) (_ State, allowed, kno
 	if !allowance.covers(tokenWork) {
 		return s, false, false
 	}
+	allowance.spend(tokenWork)
+	if token < 0 || int(token) >= len(v.texts) {
+		return s, false, true
+	}
+	if s.at.thought.isSpent() {
+		next, allowed := s.nextClosing(token)
+		return next, allowed, true
+	}
+	next, allowed, known := s.nextInGrammar(token, allowance)
+	if allowed && s.at.thought != nil {
+		next = v.state(next.at.rest, next.at.memory)
+		next.at.thought = s.at.thought.after(v.texts[token])
+	}
+	return next, allowed, known
+}
+
+func (s State) nextInGrammar(token int32, allowance *Allowance) (_ State, allowed, known bool) {
+	v := s.at.vocabulary
+	if s.at.rest == anything {
+		return s, true, true
+	}
 	if slices.Contains(v.eos, token) {
 		mayEnd, known := s.mayEnd(token, allowance)
 		if !known {
@@ -88,12 +117,24 @@ func (s State) tryNext(token int32, allowance *Allowance) (_ State, allowed, kno
 			return v.state(empty, footprint{grammarWork: s.at.memory.grammarWork}), true, true
 		}
 	}
-	if token < 0 || int(token) >= len(v.texts) || v.texts[token] == "" {
+	if v.texts[token] == "" {
 		return s, false, true
 	}
+	return s.afterText(v.texts[token], allowance)
+}
+
+// After returns the state after a text that the prompt has written, or false if the grammar forbids it.
+// The work grows with the text, and a budget does not count it.
+func (s State) After(text string) (State, bool) {
+	next, allowed, _ := s.afterText(text, nil)
+	return next, allowed
+}
+
+func (s State) afterText(text string, allowance *Allowance) (_ State, allowed, known bool) {
+	v := s.at.vocabulary
 	d := allowance.deriver()
-	rest := d.steps(s.at.rest, v.texts[token])
-	allowance.spend(tokenWork + d.work*derivativeWork)
+	rest := d.steps(s.at.rest, text)
+	allowance.spend(d.work * derivativeWork)
 	switch {
 	case d.gaveUp():
 		return s, false, false
@@ -125,6 +166,9 @@ const maxForcedBytes = 128
 // that text otherwise, so they are a draft. The last token is left out if it could run on into text that is free.
 func (s State) forcedTokens(allowance *Allowance) (tokens []int32) {
 	v := s.at.vocabulary
+	if s.at.thought.isSpent() {
+		return v.closing(s.at.thought)
+	}
 	text, rest := s.forced(allowance)
 	for len(text) > 0 {
 		token, whole := v.longestToken(text)

@@ -24,6 +24,8 @@ type Vocabulary struct {
 	depth   int     // the longest token's bytes
 	singles byteSet // the bytes that are tokens
 
+	allTokens []byte // This is the mask of a reply that no grammar holds.
+
 	// plainMasks[n] has the tokens that are at most n characters which need no escape in JSON. Most tokens are such,
 	// so a mask inside a string starts from one of these and leaves little of the trie to walk.
 	plainMasks [maxPlainLength + 1][]byte
@@ -55,11 +57,13 @@ func NewVocabulary(size int, bytesOf func(id int32) []byte, eos []int32) *Vocabu
 		eos:   slices.DeleteFunc(slices.Clone(eos), func(id int32) bool { return id < 0 || int(id) >= size }),
 		masks: make([]atomic.Pointer[cachedMask], maskCacheBytes/max(maskBytes, 1024)+1),
 	}
+	v.allTokens = make([]byte, maskBytes)
 	for n := range v.plainMasks {
 		v.plainMasks[n] = make([]byte, maskBytes)
 	}
 	var ids []int32
 	for id := range int32(size) {
+		allow(v.allTokens, id)
 		if text := bytesOf(id); len(text) > 0 && !slices.Contains(eos, id) {
 			v.texts[id], ids = string(text), append(ids, id)
 		}

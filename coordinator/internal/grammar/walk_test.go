@@ -3,10 +3,12 @@ package grammar
 import (
 	"math/bits"
 	"math/rand/v2"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
 
+	"github.com/dlclark/regexp2/v2"
 	"github.com/santhosh-tekuri/jsonschema/v6"
 
 	"github.com/lockstep/lockstep/internal/modeltest"
@@ -126,6 +128,7 @@ func validator(schema string) (func(document string) error, error) {
 	}
 	c := jsonschema.NewCompiler()
 	c.AssertFormat()
+	c.UseRegexpEngine(compileWithLookAhead)
 	c.UseLoader(jsonschema.SchemeURLLoader{}) // it reads no file or address that a schema names
 	if err := c.AddResource("urn:test:schema", parsed); err != nil {
 		return nil, err
@@ -138,4 +141,20 @@ func validator(schema string) (func(document string) error, error) {
 		}
 		return compiled.Validate(value)
 	}, err
+}
+
+// backtracking is a pattern in an engine that has look-ahead.
+type backtracking struct{ *regexp2.Regexp }
+
+func (b backtracking) MatchString(text string) bool {
+	matches, err := b.Regexp.MatchString(text)
+	return matches && err == nil
+}
+
+func compileWithLookAhead(pattern string) (jsonschema.Regexp, error) {
+	if re, err := regexp.Compile(pattern); err == nil {
+		return re, nil
+	}
+	re, err := regexp2.Compile(pattern)
+	return backtracking{re}, err
 }
