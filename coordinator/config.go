@@ -40,9 +40,10 @@ type Config struct {
 	GenerationOverrides string
 	// ChatTemplateKwargs is --default-chat-template-kwargs, a JSON object.
 	ChatTemplateKwargs string
-	// ToolCallParser is hermes, llama3_json, qwen3_coder or qwen3_xml. Default: what the chat template implies.
+	// ToolCallParser is vLLM's name for a format of tool calls, such as hermes or mistral. Default: what the chat template implies.
 	ToolCallParser string
-	// ReasoningParser "none" leaves reasoning in the content. Default: <think> tags are read.
+	// ReasoningParser is vLLM's name for a format of thinking, or "none" to leave that in the content. Default: what the
+	// chat template implies.
 	ReasoningParser string
 	// ReasoningContent also sends reasoning as reasoning_content. Default: only as reasoning.
 	ReasoningContent bool

@@ -88,7 +88,7 @@ func New(cfg Config) http.Handler {
 		Engine: cfg.Engine, Cores: cfg.Cores, Tokenizer: cfg.Tokenizer, Template: cfg.Template, Log: cfg.Log,
 		Vocab: cfg.Vocab, MaxModelLen: cfg.MaxModelLen, Longest: cfg.Longest, EndTokens: cfg.Generation.EOS,
 		MaxNewTokens: defaults.MaxNewTokens, Seed: options.Seed, Variables: cfg.Defaults.variables,
-		CallFormat: callFormats[options.ToolCallParser], KeepsThinking: options.ReasoningParser == "none",
+		ToolCallParser: options.ToolCallParser, ReasoningParser: options.ReasoningParser,
 	})
 	model := &decode.Model{
 		Generator: generator, Names: cfg.Names, Root: cfg.Root, Defaults: defaults, KeepAlive: options.KeepAlive,

@@ -2,14 +2,12 @@ package api
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api/decode"
 	"github.com/lockstep/lockstep/coordinator/internal/api/generate"
-	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
 )
 
 const (
@@ -36,18 +34,15 @@ type Defaults struct {
 	variables []generate.Variable
 }
 
-var callFormats = map[string]*reply.CallFormat{
-	"hermes": reply.Hermes, "llama3_json": reply.Llama, "qwen3_coder": reply.QwenXML, "qwen3_xml": reply.QwenXML,
-}
-
 // NewDefaults needs no model, so that a mistake is known before a download.
 func NewDefaults(o Options) (d Defaults, err error) {
 	switch {
-	case o.ToolCallParser != "" && callFormats[o.ToolCallParser] == nil:
+	case o.ToolCallParser != "" && !slices.Contains(generate.ToolCallParsers, o.ToolCallParser):
 		return d, fmt.Errorf("--tool-call-parser %q is not supported: use one of %s, or leave it out, and the format follows from the chat template",
-			o.ToolCallParser, strings.Join(slices.Sorted(maps.Keys(callFormats)), ", "))
-	case !slices.Contains([]string{"", "none", "deepseek_r1", "qwen3"}, o.ReasoningParser):
-		return d, fmt.Errorf("--reasoning-parser %q is not supported: use deepseek_r1 or qwen3, which read <think> tags, or none", o.ReasoningParser)
+			o.ToolCallParser, strings.Join(generate.ToolCallParsers, ", "))
+	case o.ReasoningParser != "" && !slices.Contains(generate.ReasoningParsers, o.ReasoningParser):
+		return d, fmt.Errorf("--reasoning-parser %q is not supported: use one of %s, or leave it out, and the format follows from the chat template",
+			o.ReasoningParser, strings.Join(generate.ReasoningParsers, ", "))
 	case o.MaxLogprobs < 0 || o.MaxLogprobs > mostLogprobs:
 		return d, fmt.Errorf("--max-logprobs %d: use 1 to %d", o.MaxLogprobs, mostLogprobs)
 	}

@@ -71,15 +71,8 @@ func TestPlainTextAndLooseToolsHaveNoGrammar(t *testing.T) {
 }
 
 func TestAKeywordThatIsNotEnforcedIsRefusedByName(t *testing.T) {
-	w := setup(t).do(http.MethodPost, chats, "{"+hello+`,"guided_json":{"type":"array","uniqueItems":true}}`)
-	if message := expectStatus(t, w, 400).Get("error.message").Str; !strings.Contains(message, "uniqueItems") {
+	w := setup(t).do(http.MethodPost, chats, "{"+hello+`,"guided_json":{"type":"array","contains":{}}}`)
+	if message := expectStatus(t, w, 400).Get("error.message").Str; !strings.Contains(message, "contains") {
 		t.Errorf("the message is %q", message)
 	}
-}
-
-func TestAGrammarClosesReasoningThatTheTemplateOpened(t *testing.T) {
-	f := setup(t, withTemplate("{{ messages[0].content }}<think>"))
-	f.say("{}")
-	expect(t, f.post(chats, hello+`,"response_format":{"type":"json_object"}`), "choices.0.message", `{"role":"assistant","content":"{}"}`)
-	f.expectPrompt("Hello<think>\n</think>\n\n")
 }

@@ -3,7 +3,6 @@ package generate
 import (
 	"cmp"
 	"strings"
-	"sync"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
 	"github.com/lockstep/lockstep/coordinator/internal/grammar"
@@ -19,7 +18,7 @@ func signaturesOf(p payer, tools []Tool, format *reply.CallFormat) (map[string]r
 		signatures[strings.Clone(t.Name)] = reply.Signature{}
 		size += len(t.Parameters)
 	}
-	if format.IsJSON() {
+	if format.Style != reply.Elements {
 		return signatures, nil
 	}
 	kept := 0
@@ -39,95 +38,97 @@ func signaturesOf(p payer, tools []Tool, format *reply.CallFormat) (map[string]r
 }
 
 // callsGrammar matches one or more calls, written as the model's own template would write them.
-func callsGrammar(c *compiler, tools *Tools) (*grammar.Grammar, error) {
+func callsGrammar(c *compiler, tools *Tools, format *reply.CallFormat) (*grammar.Grammar, error) {
+	arguments, err := argumentsOf(c, tools, format)
+	if err != nil {
+		return nil, err
+	}
+	if format == reply.Harmony {
+		return harmonyCall(tools.Callable, arguments), nil
+	}
+	idAfterName, idAfterArguments := idsOf(format)
+	var options []*grammar.Grammar
+	for i, t := range tools.Callable {
+		before, _ := format.Frame(t.Name, quote(t.Name))
+		options = append(options, grammar.Sequence(grammar.Literal(before[0]), idAfterName, grammar.Literal(before[1]), arguments[i]))
+	}
+	_, after := format.Frame("", "")
+	calls := grammar.Sequence(grammar.Alternatives(options...), idAfterArguments, grammar.Literal(after))
+	if !tools.IsSingle {
+		calls = grammar.Sequence(calls, grammar.Repeat(grammar.Sequence(grammar.Literal(format.Separator), calls), 0, grammar.Unbounded))
+	}
+	if format.IsList {
+		calls = grammar.Sequence(pattern(` ?\[`), calls, grammar.Literal("]"))
+	}
+	return grammar.Sequence(grammar.Literal(format.Start), calls, grammar.Literal(format.End)), nil
+}
+
+// idsOf matches the id that a model may give a call, in the one of two places that the format has it in.
+func idsOf(format *reply.CallFormat) (afterName, afterArguments *grammar.Grammar) {
+	const id = `[a-zA-Z0-9_-]{1,40}`
+	none := grammar.Literal("")
+	switch {
+	case format.IDTag == "":
+		return none, none
+	case format.Style == reply.Named:
+		return optional(grammar.Sequence(grammar.Literal(format.IDTag), pattern(id))), none
+	}
+	return none, optional(grammar.Sequence(grammar.Literal(format.IDTag), pattern(`"`+id+`"`)))
+}
+
+// argumentsOf has a grammar for the arguments of each tool that may be called.
+func argumentsOf(c *compiler, tools *Tools, format *reply.CallFormat) (arguments []*grammar.Grammar, err error) {
 	if len(tools.Callable) > grammar.MaxAlternatives {
 		return nil, tools.Field.errorf("has more than the %d items that a grammar can choose among", grammar.MaxAlternatives)
 	}
-	format := c.callFormat
-	var options []*grammar.Grammar
-	var before, after string
 	for _, t := range tools.Callable {
-		constraint := *cmp.Or(t.Arguments, &Constraint{Kind: AnyObject})
-		if !format.IsJSON() {
-			if !format.Function.CanName(t.Name) {
-				return nil, tools.Field.errorf("has the name %.60q, which cannot be written in this model's call format", t.Name)
-			}
-			constraint.elements = new(grammar.Elements(format.Parameter))
+		if !format.CanName(t.Name) {
+			return nil, tools.Field.errorf("has the name %.60q, which cannot be written in this model's call format", t.Name)
 		}
-		arguments, err := c.compile(&constraint)
+		constraint := *cmp.Or(t.Arguments, &Constraint{Kind: AnyObject})
+		if format.Style == reply.Elements || format.StringMark != "" {
+			constraint.notation = format
+		}
+		g, err := c.compile(&constraint)
 		if err != nil {
 			return nil, err
 		}
-		before, after = format.Frame(t.Name, quote(t.Name))
-		options = append(options, grammar.Sequence(grammar.Literal(before), arguments))
+		arguments = append(arguments, g)
 	}
-	call := grammar.Sequence(grammar.Alternatives(options...), grammar.Literal(after))
-	if tools.IsSingle {
-		return call, nil
-	}
-	return grammar.Sequence(call, grammar.Repeat(grammar.Sequence(grammar.Literal(format.Separator), call), 0, grammar.Unbounded)), nil
+	return arguments, nil
 }
 
-// buildElements is build for arguments that are written as elements.
-func buildElements(constraint *Constraint, effort grammar.Effort) (*grammar.Grammar, grammar.Effort, error) {
-	switch constraint.Kind {
-	case EmptyObject:
+// buildInNotation is build for arguments that are not written as JSON.
+func buildInNotation(constraint *Constraint, effort grammar.Effort) (*grammar.Grammar, grammar.Effort, error) {
+	format := constraint.notation
+	switch {
+	case constraint.Kind == AnyObject:
+		return anyArguments(format), 0, nil
+	case constraint.Kind == EmptyObject && format.Style == reply.Elements:
 		return grammar.Literal(""), 0, nil
-	case AnyObject:
-		return anyElements(*constraint.elements), 0, nil
-	default:
-		return effort.Elements(constraint.Source, *constraint.elements)
+	case constraint.Kind == EmptyObject:
+		return grammar.Literal("{}"), 0, nil
 	}
+	return compileInNotation(constraint.Source, format, effort)
 }
 
-// anyElements matches any arguments. A request may have hundreds of tools that are not strict, and they share it.
-var anyElements = memoize(func(tags grammar.Elements) *grammar.Grammar {
-	g, _, err := grammar.Full.Elements(`{"type":"object","additionalProperties":{"type":"string"}}`, tags)
+func compileInNotation(schema string, format *reply.CallFormat, effort grammar.Effort) (*grammar.Grammar, grammar.Effort, error) {
+	if format.Style == reply.Elements {
+		return effort.Elements(schema, grammar.Elements(format.Parameter))
+	}
+	return effort.BareKeys(schema, format.StringMark)
+}
+
+// anyArguments is shared, since a request may have hundreds of tools that are not strict.
+var anyArguments = memoize(func(format *reply.CallFormat) *grammar.Grammar {
+	schema := `{"type":"object"}`
+	if format.Style == reply.Elements {
+		// Any text is a string there, so this takes every value, with one reading.
+		schema = `{"type":"object","additionalProperties":{"type":"string"}}`
+	}
+	g, _, err := compileInNotation(schema, format, grammar.Full)
 	if err != nil {
 		panic(err)
 	}
 	return g
 })
-
-// amidText lets a reply be any text, but holds whatever starts like a call to the calls' grammar.
-func amidText(calls *grammar.Grammar, format *reply.CallFormat) *grammar.Grammar {
-	if !format.HasTags() {
-		return grammar.Alternatives(calls, textWithoutBrace())
-	}
-	return grammar.Sequence(textWithoutTag(format.Open), grammar.Repeat(calls, 0, 1))
-}
-
-var textWithoutBrace = sync.OnceValue(func() *grammar.Grammar { return mustRegex(`\s*(?:[^{\s](?s:.*))?`) })
-
-// textWithoutTag matches text in which no "<" is followed by the rest of a tag, which is a word in angle brackets.
-var textWithoutTag = memoize(func(tag string) *grammar.Grammar {
-	rest := tag[1:]
-	pattern := `(?:[^<>][^<]*)?`
-	for i := len(rest) - 2; i >= 0; i-- {
-		letter := rest[i : i+1]
-		pattern = `(?:[^<` + letter + `][^<]*|` + letter + pattern + `)?`
-	}
-	return mustRegex(`[^<]*(?:<` + pattern + `)*`)
-})
-
-// memoize keeps every result, so its keys must come from the call formats and never from a request.
-func memoize[K comparable](build func(K) *grammar.Grammar) func(K) *grammar.Grammar {
-	var mu sync.Mutex
-	built := map[K]*grammar.Grammar{}
-	return func(key K) *grammar.Grammar {
-		mu.Lock()
-		defer mu.Unlock()
-		if built[key] == nil {
-			built[key] = build(key)
-		}
-		return built[key]
-	}
-}
-
-func mustRegex(pattern string) *grammar.Grammar {
-	g, err := grammar.Regex(pattern)
-	if err != nil {
-		panic(err)
-	}
-	return g
-}

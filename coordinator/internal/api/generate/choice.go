@@ -40,8 +40,7 @@ type Choice struct {
 	sequence *request.Sequence
 	// decoder is nil without a tokenizer.
 	decoder  *tokenizer.Decoder
-	stopper  reply.Stopper
-	splitter reply.Splitter
+	splitter *reply.Splitter
 	lines    lineCutter
 
 	hasStarted bool
@@ -84,7 +83,7 @@ func newChoices(j *Job) []Choice {
 		c := &choices[i]
 		*c = Choice{
 			Index: i, Prompt: &j.prompts[i/perPrompt], job: j, sequence: &j.request.Sequences[i],
-			stopper: j.stops.NewStopper(), splitter: reply.NewSplitter(&j.syntax),
+			splitter: reply.NewSplitter(&j.syntax),
 		}
 		c.Times.Submitted = time.Now()
 		if t := j.vocabulary.tokenizer; t != nil {
@@ -98,6 +97,11 @@ func newChoices(j *Job) []Choice {
 func (c *Choice) Usage() Usage {
 	u := c.usage
 	u.Prompt = len(c.Prompt.Tokens)
+	u.Reasoned = c.splitter.Reasoned()
+	// The splitter counts the thinking's tags too, but they are not charged to a budget.
+	if budget := c.job.thinkingBudget; budget != nil {
+		u.Reasoned = min(u.Reasoned, *budget)
+	}
 	// Each choice of a completion reports the prompt's scores, and so also what was cached when they were computed.
 	if c.job.output.PromptLogprobs != wire.NoLogprobs && !c.job.isConversation {
 		u.Cached = c.Prompt.cached
@@ -143,7 +147,7 @@ func (c *Choice) add(event *request.Event) (grownBytes int64) {
 		c.addToken(event.Tokens[i])
 	}
 	if c.Finish == "" && event.Finish != "" {
-		c.end(event.Finish)
+		c.end(event.Finish, false)
 	}
 	return c.unsentBytes - before + generatedTokenBytes*int64(len(event.Tokens))
 }
@@ -157,20 +161,17 @@ func (c *Choice) addToken(token wire.Token) {
 	}
 	_, stops := slices.BinarySearch(c.sequence.StopTokens, token.ID)
 	if !stops || c.job.output.KeepsStopText {
-		wasThinking := c.splitter.Thinking()
 		c.addText(c.lines.cut(c.decode(token.ID), c.job.output.Lines, &c.Times))
-		if wasThinking || c.splitter.Thinking() {
-			c.usage.Reasoned++
-		}
 	}
 	if stops && c.Finish == "" {
-		if !slices.Contains(c.job.vocabulary.endTokens, token.ID) {
+		isOwn := slices.Contains(c.job.vocabulary.endTokens, token.ID)
+		if !isOwn {
 			c.StopReason = token.ID
 		}
-		c.end(request.Stopped)
+		c.end(request.Stopped, isOwn)
 	}
 	if c.lines.isOver && c.Finish == "" {
-		c.end(request.Length)
+		c.end(request.Length, false)
 	}
 }
 
@@ -186,28 +187,37 @@ func (c *Choice) decode(id int32) string {
 }
 
 func (c *Choice) addText(piece string) {
-	c.runes += utf8.RuneCountInString(piece)
-	c.unsentBytes += textCopies * int64(len(piece))
-	text, met := c.stopper.Add(piece, c.usage.Generated > c.sequence.MinTokens)
-	c.Parts = c.splitter.Add(c.Parts, text)
-	if met != "" {
-		c.StopReason = met
-	}
-	if met != "" || c.splitter.Ended() {
-		c.Parts = c.splitter.Flush(c.Parts)
-		c.Finish = request.Stopped
+	c.count(piece)
+	c.Parts = c.splitter.Add(c.Parts, piece, c.mayStop())
+	if c.splitter.Ended() {
+		c.finish("", request.Stopped, false)
 	}
 }
 
+func (c *Choice) count(piece string) {
+	c.runes += utf8.RuneCountInString(piece)
+	c.unsentBytes += textCopies * int64(len(piece))
+}
+
+func (c *Choice) mayStop() bool { return c.usage.Generated > c.sequence.MinTokens }
+
 // end releases all that was held back: half a character, half a stop string, half a tag.
-func (c *Choice) end(reason request.Finish) {
+// isComplete says that the model ended the reply itself.
+func (c *Choice) end(reason request.Finish, isComplete bool) {
+	last := ""
 	if c.decoder != nil {
-		c.addText(c.decoder.Flush())
+		last = c.decoder.Flush()
+		c.count(last)
 	}
-	if c.Finish == "" {
-		c.Parts = c.splitter.Add(c.Parts, c.stopper.Flush())
-		c.Parts = c.splitter.Flush(c.Parts)
-		c.Finish = reason
+	c.finish(last, reason, isComplete)
+}
+
+func (c *Choice) finish(last string, reason request.Finish, isComplete bool) {
+	c.Parts = c.splitter.Flush(c.Parts, last, c.mayStop(), isComplete)
+	c.Finish = reason
+	if met := c.splitter.Met(); met != "" {
+		c.StopReason = met
+		c.Finish = request.Stopped
 	}
 }
 

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
 	"github.com/lockstep/lockstep/coordinator/internal/budget"
 	"github.com/lockstep/lockstep/coordinator/internal/grammar"
 	"github.com/lockstep/lockstep/coordinator/internal/ledger"
@@ -25,47 +24,71 @@ const (
 type compiler struct {
 	payer
 	vocabulary *vocabulary
-	callFormat *reply.CallFormat
 
 	sentBytes int
 	spent     grammar.Effort
 }
 
-// start returns the state before a reply's first token, or nil if the reply is free. It also reports whether the
-// grammar fixes the whole reply, rather than only the calls within free text.
-func (c *compiler) start(r *Request, tools *Tools) (state *grammar.State, isWhole bool, err error) {
-	isStrict := slices.ContainsFunc(tools.Callable, func(t Tool) bool { return t.Arguments != nil })
-	hasCalls := tools.Choice == SomeTool || tools.Choice == MaybeTool && (isStrict || r.Format != nil)
-	if !hasCalls && r.Format == nil {
-		return nil, false, nil
+// start returns the state before a reply's first token, or nil if the reply is free.
+func (c *compiler) start(r *Request, s *shape) (*grammar.State, error) {
+	if !s.holdsAnswer() && s.budget == nil {
+		return nil, nil
 	}
 	account := ledger.From(c.ctx)
 	account.Begin(report.Grammar)
 	defer account.End()
-	var answer, calls *grammar.Grammar
-	var owner Field
-	if r.Format != nil {
-		owner = r.Format.Owner
-		answer, err = c.compile(r.Format)
+	answer, err := c.answer(r, s)
+	if err != nil {
+		return nil, err
 	}
-	if hasCalls && err == nil {
-		owner = tools.Field
-		calls, err = callsGrammar(c, tools)
+	if len(c.vocabulary.endTokens) == 0 {
+		return nil, s.budgetField.errorf("needs an end-of-sequence token, and this model has none")
+	}
+	state := s.start(c.vocabulary.forMasks(), answer)
+	// A pattern or a choice is for the new text alone, but JSON that a message has begun must be finished.
+	if answer != nil && s.answer != "" && (s.format == nil || s.format.Kind != Regex && s.format.Kind != OneOf) {
+		if state, err = c.resume(state, s.answer, r.Input.Conversation.Field); err != nil {
+			return nil, err
+		}
+	}
+	return &state, c.prepareMask(&state)
+}
+
+// answer returns the grammar of what follows the thinking, or nil if that is free.
+func (c *compiler) answer(r *Request, s *shape) (_ *grammar.Grammar, err error) {
+	if !s.holdsAnswer() {
+		return nil, nil
+	}
+	var content, calls *grammar.Grammar
+	owner := s.budgetField
+	if s.format != nil {
+		owner = s.format.Owner
+		content, err = c.compile(s.format)
+	}
+	if s.holdsCalls() && err == nil {
+		owner = s.tools.Field
+		calls, err = callsGrammar(c, s.tools, s.calls)
 	}
 	if err := cmp.Or(err, c.check(r, owner)); err != nil {
-		return nil, false, err
+		return nil, err
 	}
-	g := answer
-	switch {
-	case tools.Choice == SomeTool:
-		g = calls
-	case hasCalls && answer != nil:
-		g = grammar.Alternatives(answer, calls)
-	case hasCalls:
-		g = amidText(calls, c.callFormat)
+	return s.join(content, calls), nil
+}
+
+// resume takes a state over the text of a continued message. If the grammar forbids that, it holds only what follows.
+func (c *compiler) resume(start grammar.State, text string, f Field) (grammar.State, error) {
+	const bytesInATurn = 1024
+	state := start
+	for piece := range slices.Chunk([]byte(text), bytesInATurn) {
+		var isAllowed bool
+		if err := c.cores.Do(c.ctx, func() { state, isAllowed = state.After(string(piece)) }); err != nil || !isAllowed {
+			return start, err
+		}
+		if state.Bytes() > state.Limit(1) {
+			return start, f.errorf("ends with a message that nests too deep for its grammar to be followed")
+		}
 	}
-	state = new(c.vocabulary.forMasks().Start(g))
-	return state, tools.Choice == SomeTool || answer != nil, c.prepareMask(state)
+	return state, c.account.Reserve(int64(state.Bytes()), "following its grammar")
 }
 
 // check refuses what cannot come with a grammar.
@@ -130,8 +153,8 @@ func (c *compiler) try(constraint *Constraint, effort grammar.Effort) (g *gramma
 
 // build copies the texts that a grammar may keep, so that it does not keep the body that they are a part of.
 func build(constraint *Constraint, effort grammar.Effort) (*grammar.Grammar, grammar.Effort, error) {
-	if constraint.elements != nil {
-		return buildElements(constraint, effort)
+	if constraint.notation != nil {
+		return buildInNotation(constraint, effort)
 	}
 	switch constraint.Kind {
 	case AnyObject:

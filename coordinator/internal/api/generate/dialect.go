@@ -2,152 +2,177 @@ package generate
 
 import (
 	"encoding/json"
+	"slices"
 	"strings"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
-	"github.com/lockstep/lockstep/internal/text/chat"
 )
 
-// dialect is what a chat template knows, judged from its source.
+// The roles.
+const (
+	system    = "system"
+	developer = "developer"
+	user      = "user"
+	assistant = "assistant"
+	tool      = "tool"
+)
+
+// dialect is what a model writes, and what must be done to a conversation for its template to take all of it.
 type dialect struct {
 	calls *reply.CallFormat
-	// If the template knows no tools, they and their history are written into the messages, in the Hermes format.
-	knowsTools bool
+	think *reply.ThinkFormat
+	// thinks says that the model is known to think.
+	thinks bool
+
 	// If the template has no such role, a developer speaks as the system.
 	hasDeveloper bool
+	// isNative says that the template writes tools in the format of calls, as far as it writes them at all.
+	isNative bool
+	needs    needs
 }
 
-func dialectOf(template *chat.Template, chosen *reply.CallFormat) dialect {
-	if template == nil {
-		return dialect{}
-	}
-	has := func(text string) bool { return strings.Contains(template.Source(), text) }
-	d := dialect{calls: reply.Hermes, hasDeveloper: has(`'developer'`) || has(`"developer"`)}
-	xml := reply.QwenXML
+// needs is a set of the changes that a template needs. Each leaves a conversation as it is unless that has the shape
+// which the template would refuse, or from which it would drop text.
+type needs uint32
+
+const (
+	// These are for the tools.
+	toolList needs = 1 << iota
+	completeTools
+	toolsInSystem
+	describedTools
+
+	// These are for calls and their results.
+	spelledCalls
+	spelledResults
+	argumentsAsText
+	argumentsAsObject
+	shortIDs
+	namedResults
+	singleCalls
+	textBeforeCalls
+	textInAnswer
+	textAsThought
+	turnAfterResults
+
+	// These are for turns.
+	noEmptyTurns
+	oneSystem
+	noSystem
+	noSystemBeforeResults
+	alternation
+	userFirst
+
+	// These put a role's text in a list of parts.
+	systemParts
+	userParts
+	assistantParts
+	toolParts
+)
+
+var partsByRole = map[string]needs{system: systemParts, developer: systemParts, user: userParts, assistant: assistantParts, tool: toolParts}
+
+// dialectOf has what a template's source shows. The rest is found by trying it.
+func dialectOf(source, toolCallParser, reasoningParser string) dialect {
+	d := dialect{hasDeveloper: strings.Contains(source, `'developer'`) || strings.Contains(source, `"developer"`)}
+	d.calls, d.isNative = callFormatOf(source, toolCallParser)
+	d.think, d.thinks = thinkFormatOf(source, reasoningParser, d.calls)
 	switch {
-	case !has("tool_calls") || has("[TOOL_CALLS]"):
-		// No parser reads Mistral's format.
-	case chosen == xml || chosen == nil && has(xml.Open) && has(xml.Function.Start) && has(xml.Parameter.Start):
-		d.calls = xml
-		d.knowsTools = true
-	case has(xml.Function.Start):
-		// The template would ask for calls that the parser in use does not read.
-	case chosen != nil:
-		d.calls = chosen
-		d.knowsTools = true
-	case has(reply.CallOpen):
-		d.knowsTools = true
-	case has("<|start_header_id|>") && has("parameters"):
-		d.calls = reply.Llama
-		d.knowsTools = true
+	case !d.isNative:
+		d.needs = describedTools | spelledCalls | spelledResults
+	case !strings.Contains(source, "tool_calls"), d.calls == reply.DeepSeek:
+		// DeepSeek's templates leave out the end of a lone call, and the start of any in a later turn.
+		d.needs = spelledCalls
 	}
 	return d
 }
 
+func (d *dialect) has(n needs) bool { return d.needs&n != 0 }
+
+// templateMessage is a Message as a template is given it.
+type templateMessage struct {
+	Role string `json:"role"`
+	// Content is a string or a list of parts.
+	Content    any    `json:"content"`
+	Name       string `json:"name,omitempty"`
+	Reasoning  string `json:"reasoning_content,omitempty"`
+	Calls      []Call `json:"tool_calls,omitempty"`
+	ToolCallID string `json:"tool_call_id,omitempty"`
+	Tools      string `json:"tools,omitempty"`
+}
+
+type textPart struct {
+	Type string `json:"type"`
+	Text string `json:"text"`
+}
+
 // translate returns the messages and tools as the template needs them. With tool_choice none it gets no tools.
-func (d dialect) translate(c *Conversation) (messages []Message, tools json.RawMessage) {
-	for _, m := range c.Messages {
-		if m.Role == "developer" && !d.hasDeveloper {
-			m.Role = "system"
-		}
-		// Llama's template refuses a message with several calls.
-		for ; d.calls == reply.Llama && len(m.Calls) > 1; m.Calls = m.Calls[1:] {
-			messages = append(messages, Message{Role: m.Role, Calls: m.Calls[:1]})
-		}
-		messages = append(messages, m)
-	}
-	var definitions []string
-	if c.Tools.Choice != NoTool {
-		for _, t := range c.Tools.All {
-			definitions = append(definitions, t.Definition)
+func (d *dialect) translate(c *Conversation) (shown []templateMessage, tools json.RawMessage) {
+	definitions := d.definitions(&c.Tools)
+	messages := d.fit(c, definitions)
+	shown = make([]templateMessage, len(messages))
+	for i, m := range messages {
+		shown[i] = templateMessage{Role: m.Role, Content: m.Content, Name: m.Name, Reasoning: m.Reasoning, Calls: m.Calls, ToolCallID: m.ToolCallID}
+		if d.has(partsByRole[m.Role]) {
+			shown[i].Content = []textPart{{"text", m.Content}}
 		}
 	}
-	if !d.knowsTools {
-		return describeTools(spellOutCalls(messages), definitions), nil
-	}
-	if definitions != nil {
+	switch {
+	case definitions == nil || d.has(describedTools):
+		if d.has(toolList) {
+			tools = json.RawMessage("[]")
+		}
+	case d.has(toolsInSystem):
+		shown[0].Tools = functionsOf(definitions)
+	default:
 		tools = json.RawMessage("[" + strings.Join(definitions, ",") + "]")
 	}
-	return messages, tools
+	return shown, tools
 }
 
-// spellOutCalls writes calls into their message's text, and each run of results into one user message.
-func spellOutCalls(messages []Message) (plain []Message) {
-	var results []string
-	for i, m := range messages {
-		if m.Role == "tool" {
-			results = append(results, "<tool_response>\n"+m.Content+"\n</tool_response>")
-			if i+1 == len(messages) || messages[i+1].Role != "tool" {
-				plain = append(plain, Message{Role: "user", Content: strings.Join(results, "\n")})
-				results = nil
-			}
-			continue
-		}
-		if m.Role == "user" && i > 0 && messages[i-1].Role == "tool" {
-			// Some templates refuse two user turns in a row.
-			plain[len(plain)-1].Content += "\n" + m.Content
-			continue
-		}
-		var lines []string
-		if m.Content != "" {
-			lines = append(lines, m.Content)
-		}
-		for _, call := range m.Calls {
-			before, after := reply.Hermes.Frame(call.Function.Name, quote(call.Function.Name))
-			lines = append(lines, before+string(call.Function.Arguments)+after)
-		}
-		m.Content = strings.Join(lines, "\n")
-		m.Calls = nil
-		plain = append(plain, m)
+func (d *dialect) definitions(tools *Tools) (definitions []string) {
+	if tools.Choice == NoTool {
+		return nil
 	}
-	return plain
+	for _, t := range tools.All {
+		if d.has(completeTools) {
+			t.Definition = completeDefinition(t.Definition)
+		}
+		definitions = append(definitions, t.Definition)
+	}
+	return definitions
 }
 
-// The instructions name no tag but that of a call, because a small model writes whichever one it read last.
-const toolInstructions = `To call one, write its name and arguments as JSON, like this:
-<tool_call>
-{"name": "the_function", "arguments": {"a_parameter": "its value"}}
-</tool_call>
-If no function is needed, just answer.`
-
-// describeTools adds the tools to the system message, one to a line.
-func describeTools(messages []Message, definitions []string) []Message {
-	if definitions == nil {
-		return messages
+// fit makes the changes in an order in which none undoes another.
+func (d *dialect) fit(c *Conversation, definitions []string) []Message {
+	messages := slices.Clone(c.Messages)
+	for i := range messages {
+		messages[i].Calls = slices.Clone(messages[i].Calls)
+		if messages[i].Role == developer && !d.hasDeveloper {
+			messages[i].Role = system
+		}
 	}
-	text := []byte("You can call these functions:\n<tools>\n")
-	for _, definition := range definitions {
-		text = append(appendSpaced(text, definition), '\n')
+	if d.calls == reply.Llama {
+		messages = splitCalls(messages)
 	}
-	description := string(text) + "</tools>\n" + toolInstructions
-	if len(messages) == 0 || messages[0].Role != "system" {
-		return append([]Message{{Role: "system", Content: description}}, messages...)
+	for _, change := range []struct {
+		need  needs
+		apply func([]Message) []Message
+	}{
+		{argumentsAsObject, wrapBrokenArguments}, {shortIDs, shortenIDs}, {namedResults, nameResults},
+		{textAsThought, joinTextToThought}, {textBeforeCalls, separateTextFromCalls}, {singleCalls, pairCallsWithResults},
+		{spelledCalls, func(messages []Message) []Message { return spellOutCalls(messages, d.calls) }},
+		{spelledResults, spellOutResults}, {argumentsAsText, quoteArguments},
+		{noEmptyTurns, func(messages []Message) []Message { return dropEmptyTurns(messages, c.ContinuesFinalMessage) }},
+		{oneSystem, mergeSystems},
+		{describedTools, func(messages []Message) []Message { return describeTools(messages, definitions, d.calls) }},
+		{toolsInSystem, func(messages []Message) []Message { return ensureSystem(messages, definitions != nil) }},
+		{noSystem, foldSystem}, {noSystemBeforeResults, foldSystemUnlessUserIsLast},
+		{alternation, mergeTurns}, {turnAfterResults, answerResults}, {textInAnswer, moveTextToAnswer}, {userFirst, openWithUser},
+	} {
+		if d.has(change.need) && len(messages) > 0 {
+			messages = change.apply(messages)
+		}
 	}
-	messages[0].Content += "\n\n" + description
 	return messages
-}
-
-// appendSpaced appends valid JSON as Python writes it, which is what models have read,
-// and so that the prompt does not depend on how a client spaces or escapes its request.
-func appendSpaced(out []byte, source string) []byte {
-	for i := 0; i < len(source); i++ {
-		switch b := source[i]; b {
-		case ' ', '\t', '\r', '\n':
-		case ',', ':':
-			out = append(out, b, ' ')
-		case '"':
-			start := i
-			for i++; source[i] != '"'; i++ {
-				if source[i] == '\\' {
-					i++
-				}
-			}
-			var text string
-			_ = json.Unmarshal([]byte(source[start:i+1]), &text) // The source is valid.
-			out = append(out, quote(text)...)
-		default:
-			out = append(out, b)
-		}
-	}
-	return out
 }

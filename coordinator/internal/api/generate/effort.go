@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 	"strings"
+
+	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
 )
 
 // Efforts lists the values of Conversation.ReasoningEffort, from the least to the most.
@@ -14,7 +16,7 @@ const noEffort = "none"
 // effortSubstitutes maps each effort that a template refuses to the nearest one that it takes.
 // Templates state their levels only in code, so it renders a short chat with each.
 func effortSubstitutes(r renderer) map[string]string {
-	if r.template == nil || !strings.Contains(r.template.Source(), "reasoning_effort") {
+	if !strings.Contains(r.template.Source(), "reasoning_effort") {
 		return nil
 	}
 	var taken []string
@@ -25,7 +27,8 @@ func effortSubstitutes(r renderer) map[string]string {
 		if err == nil {
 			_, err = r.template.Render(context.Background(), input)
 		}
-		if err == nil {
+		// Harmony's template takes any word, but its models know only three.
+		if err == nil && (r.dialect.think != reply.Channels || effort == "low" || effort == "medium" || effort == "high") {
 			taken = append(taken, effort)
 		}
 	}

@@ -14,9 +14,7 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
 	"github.com/lockstep/lockstep/coordinator/internal/budget"
-	"github.com/lockstep/lockstep/coordinator/internal/grammar"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
 	"github.com/lockstep/lockstep/internal/text/chat"
 	"github.com/lockstep/lockstep/internal/text/tokenizer"
@@ -44,10 +42,8 @@ type Config struct {
 	Seed *int64
 	// Variables are the template's, where a request does not give them.
 	Variables []Variable
-	// CallFormat overrides the format that the template suggests, unless it is nil.
-	CallFormat *reply.CallFormat
-	// KeepsThinking leaves reasoning in the content.
-	KeepsThinking bool
+	// These are among ToolCallParsers and ReasoningParsers, or empty for the formats that the template shows.
+	ToolCallParser, ReasoningParser string
 }
 
 // Generator serves one model. It is safe for concurrent use.
@@ -62,13 +58,11 @@ type Generator struct {
 
 // New returns a generator.
 func New(cfg Config) *Generator {
-	d := dialectOf(cfg.Template, cfg.CallFormat)
-	if cfg.CallFormat != nil && cfg.CallFormat != d.calls {
-		cfg.Log.Warn("--tool-call-parser has no effect: the chat template knows no tools, so they are described to the model in the hermes format")
+	r := newRenderer(&cfg)
+	if named := namedCallFormat(cfg.ToolCallParser, r.dialect.calls); named != nil && named != r.dialect.calls {
+		cfg.Log.Warn("--tool-call-parser has no effect: the chat template does not write that format, so tools are described to the model in the hermes format")
 	}
-	r := renderer{template: cfg.Template, dialect: d, defaults: cfg.Variables}
-	r.efforts = effortSubstitutes(r)
-	return &Generator{config: cfg, vocabulary: newVocabulary(&cfg), renderer: r, headers: headersOf(r, cfg.Tokenizer)}
+	return &Generator{config: cfg, vocabulary: newVocabulary(&cfg, &r.dialect), renderer: r, headers: headersOf(r, cfg.Tokenizer)}
 }
 
 // Prepare does all of a request's work that comes before the engine's. The job keeps none of the request's strings.
@@ -85,12 +79,13 @@ func (g *Generator) Prepare(ctx context.Context, account *budget.Account, r *Req
 		payer: payer{ctx, account, g.config.Cores}, vocabulary: g.vocabulary, request: r, newSeed: g.newSeed,
 		maxModelLen: g.config.MaxModelLen, longest: g.config.Longest(), maxNewTokens: g.config.MaxNewTokens,
 	}
-	c := &compiler{payer: p.payer, vocabulary: g.vocabulary, callFormat: g.renderer.dialect.calls}
+	c := &compiler{payer: p.payer, vocabulary: g.vocabulary}
 	j := &Job{engine: g.config.Engine, vocabulary: g.vocabulary, output: r.Output, isConversation: r.Input.Conversation != nil}
 	if j.isConversation {
 		shared.Grammar, err = g.prepareConversation(j, p, c)
 	} else {
-		shared.Grammar, j.showsTags, err = c.start(r, &Tools{})
+		j.showsTags = r.Format != nil
+		shared.Grammar, err = c.start(r, &shape{format: r.Format, tools: &Tools{}})
 		if err == nil {
 			j.prompts, err = p.prompts(r.Input.Prompts)
 		}
@@ -105,7 +100,7 @@ func (g *Generator) Prepare(ctx context.Context, account *budget.Account, r *Req
 	if j.meter, err = admit(account, r, j.request.Sequences, &g.config); err != nil {
 		return nil, err
 	}
-	j.stops = reply.NewStops(cloneAll(r.StopTexts), r.Output.KeepsStopText)
+	setStops(&j.syntax, r)
 	return j, nil
 }
 
@@ -127,46 +122,6 @@ func (g *Generator) sharedSequence(r *Request) (q request.Sequence, err error) {
 		err = g.vocabulary.need(r.Fields.StopTexts)
 	}
 	return request.Sequence{Params: r.Params, MinTokens: r.MinTokens, StopTokens: stopTokens, Logprobs: r.Output.Logprobs}, err
-}
-
-// prepareConversation gives a job its one prompt, and says how to read the reply.
-func (g *Generator) prepareConversation(j *Job, p *prompter, c *compiler) (*grammar.State, error) {
-	conversation := p.request.Input.Conversation
-	if err := g.vocabulary.need(conversation.Field); err != nil {
-		return nil, err
-	}
-	if err := p.checkSize(conversation.Field, conversation.leastBytes()); err != nil {
-		return nil, err
-	}
-	text, err := g.renderer.render(p.payer, conversation)
-	if err != nil {
-		return nil, err
-	}
-	defer p.account.Release(int64(len(text)))
-	tools := &conversation.Tools
-	state, isConstrained, err := c.start(p.request, tools)
-	if err != nil {
-		return nil, err
-	}
-	isThinking := strings.HasSuffix(strings.TrimRight(text, " \n"), reply.ThinkOpen)
-	if isThinking && isConstrained {
-		// A grammar holds from the first token, so reasoning that the template opened is closed, empty.
-		text += "\n" + reply.ThinkClose + "\n\n"
-		isThinking = false
-	}
-	j.showsTags = true
-	if !g.config.KeepsThinking && !j.output.KeepsThinking {
-		j.syntax = reply.Syntax{MayThink: !isConstrained, Thinking: isThinking}
-	}
-	if tools.Choice != NoTool {
-		j.syntax.Calls = g.renderer.dialect.calls
-		j.syntax.SingleCall = tools.IsSingle
-		if j.syntax.Tools, err = signaturesOf(p.payer, tools.Callable, j.syntax.Calls); err != nil {
-			return nil, err
-		}
-	}
-	j.prompts, err = p.prompts([]Source{{Field: conversation.Field, IsText: true, Text: text}})
-	return state, err
 }
 
 // sequencesOf lists the choices prompt by prompt. They share a prompt's tokens, and only the first has them scored.

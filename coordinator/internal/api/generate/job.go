@@ -18,8 +18,9 @@ type Job struct {
 	// These say how a choice's tokens become text.
 	vocabulary *vocabulary
 	output     Output
-	stops      *reply.Stops
 	syntax     reply.Syntax
+	// thinkingBudget is nil if there is none.
+	thinkingBudget *int
 	// showsTags keeps the vocabulary's tags in the text even if special tokens are skipped.
 	showsTags bool
 }

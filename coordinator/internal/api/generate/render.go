@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"slices"
 	"strings"
 
 	"github.com/lockstep/lockstep/internal/text/chat"
@@ -19,8 +20,50 @@ type renderer struct {
 	efforts map[string]string
 }
 
+// newRenderer takes a template that is nil if the model has none.
+func newRenderer(cfg *Config) renderer {
+	r := renderer{template: cfg.Template, defaults: cfg.Variables}
+	if r.template == nil {
+		r.dialect = dialectOf("", cfg.ToolCallParser, cfg.ReasoningParser)
+		return r
+	}
+	r.dialect = dialectOf(r.template.Source(), cfg.ToolCallParser, cfg.ReasoningParser)
+	r.dialect.needs = probeNeeds(r)
+	r.efforts = effortSubstitutes(r)
+	return r
+}
+
 // render leaves the text charged to the request.
 func (r *renderer) render(p payer, c *Conversation) (text string, err error) {
+	think := r.dialect.think
+	last := c.continued()
+	if last == nil || !r.dialect.writesItself(last) || len(c.Messages) == 1 {
+		last = nil
+	} else {
+		earlier := *c
+		earlier.Messages = c.Messages[:len(c.Messages)-1]
+		earlier.ContinuesFinalMessage = false
+		earlier.AddsGenerationPrompt = true
+		c = &earlier
+	}
+	if text, err = r.runTemplate(p, c); err != nil {
+		return "", err
+	}
+	switch {
+	case last != nil:
+		text = withoutEmptyThinking(text, think) + writeBeginning(last, think)
+	case c.AddsGenerationPrompt && r.forbidsThinking(c):
+		text = skipThinking(text, think)
+	}
+	return text, p.account.Reserve(int64(len(text)), "rendering its messages")
+}
+
+// forbidsThinking reports whether a request, or the operator, has switched thinking off.
+func (r *renderer) forbidsThinking(c *Conversation) bool {
+	return c.ThinkingBudget != nil && *c.ThinkingBudget == 0 || slices.Contains(c.variables(r.defaults, nil), Variable{"enable_thinking", "false"})
+}
+
+func (r *renderer) runTemplate(p payer, c *Conversation) (text string, err error) {
 	const purpose = "rendering its messages"
 	if r.template == nil {
 		return "", c.Field.errorf("needs a chat template, and this model has none; start the server with --chat-template, or use /v1/completions")
@@ -46,10 +89,7 @@ func (r *renderer) render(p payer, c *Conversation) (text string, err error) {
 		}
 		return nil
 	})
-	if err != nil {
-		return "", err
-	}
-	return text, p.account.Reserve(int64(len(text)), purpose)
+	return text, err
 }
 
 func (r *renderer) inputOf(c *Conversation) (chat.Input, error) {

@@ -3,7 +3,7 @@ package generate
 import (
 	"fmt"
 
-	"github.com/lockstep/lockstep/coordinator/internal/grammar"
+	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/wire"
 )
@@ -152,6 +152,6 @@ type Constraint struct {
 	// Field holds the source, and Owner is the field that asked for a constraint.
 	Field, Owner Field
 
-	// elements is set for the arguments of a call that is not written as JSON.
-	elements *grammar.Elements
+	// notation is set for the arguments of a call that is not written as JSON.
+	notation *reply.CallFormat
 }

@@ -26,7 +26,7 @@ type vocabulary struct {
 	forMasks func() *grammar.Vocabulary
 }
 
-func newVocabulary(cfg *Config) *vocabulary {
+func newVocabulary(cfg *Config, d *dialect) *vocabulary {
 	v := &vocabulary{tokenizer: cfg.Tokenizer, size: cfg.Vocab, endTokens: cfg.EndTokens, tags: map[int32]string{}}
 	if v.tokenizer == nil {
 		return v
@@ -34,7 +34,8 @@ func newVocabulary(cfg *Config) *vocabulary {
 	if id, ok := v.tokenizer.EOS(); ok && int(id) < cfg.Vocab {
 		v.endTokens = append(slices.Clip(v.endTokens), id)
 	}
-	for _, tag := range []string{reply.ThinkOpen, reply.ThinkClose, reply.CallOpen, reply.CallClose} {
+	v.setEndTokens(d)
+	for _, tag := range slices.Concat(reply.ThinkTags.Tokens, reply.Hermes.Tokens, d.think.Tokens, d.calls.Tokens) {
 		if id, ok := v.tokenizer.ID(tag); ok && v.tokenizer.IsSpecial(id) {
 			v.tags[id] = tag
 		}
@@ -45,6 +46,19 @@ func newVocabulary(cfg *Config) *vocabulary {
 	v.infill = infillMarksOf(v.tokenizer, cfg.Vocab)
 	v.forMasks = sync.OnceValue(func() *grammar.Vocabulary { return grammar.NewVocabulary(cfg.Vocab, v.textBytes, v.endTokens) })
 	return v
+}
+
+// setEndTokens adds the tokens with which a family ends a turn or a call, since not every file lists them. It takes
+// away the one that ends Harmony's thinking, which ends a turn in other families.
+func (v *vocabulary) setEndTokens(d *dialect) {
+	for _, text := range d.calls.EndTokens {
+		if id, ok := v.tokenizer.ID(text); ok && int(id) < v.size {
+			v.endTokens = append(slices.Clip(v.endTokens), id)
+		}
+	}
+	if id, ok := v.tokenizer.ID(reply.HarmonyEnd); ok && d.calls == reply.Harmony {
+		v.endTokens = slices.DeleteFunc(slices.Clone(v.endTokens), func(end int32) bool { return end == id })
+	}
 }
 
 // need refuses a field that cannot do without a tokenizer, if there is none.

@@ -5,19 +5,10 @@ import "strings"
 // maxNameBytes bounds the text that is held back while it may be a name in a tag.
 const maxNameBytes = 1024
 
-// outcome is how far some text has taken a call.
-type outcome uint8
-
-const (
-	needsMore outcome = iota
-	advanced
-	finished
-)
-
 // elementScanner turns one call that is written as elements into a name and JSON arguments.
 type elementScanner struct {
 	syntax *Syntax
-	parts  []Part
+	out    *output
 
 	announced bool
 	signature Signature
@@ -26,9 +17,9 @@ type elementScanner struct {
 	value *valueScanner
 }
 
-// read consumes what it can of text. If the call is finished and was never announced, it has consumed nothing.
-func (e *elementScanner) read(text string) (parts []Part, rest string, isFinished bool) {
-	e.parts = e.parts[:0]
+func (e *elementScanner) source() string { return "" }
+
+func (e *elementScanner) read(text string) (rest string, isFinished bool) {
 	result := advanced
 	for result == advanced {
 		switch {
@@ -40,13 +31,7 @@ func (e *elementScanner) read(text string) (parts []Part, rest string, isFinishe
 			text, result = e.readValue(text)
 		}
 	}
-	return e.parts, text, result == finished
-}
-
-func (e *elementScanner) emit(kind Kind, text string) {
-	if text != "" {
-		e.parts = append(e.parts, Part{kind, text})
-	}
+	return text, result == finished
 }
 
 func (e *elementScanner) readFunction(text string) (string, outcome) {
@@ -56,8 +41,8 @@ func (e *elementScanner) readFunction(text string) (string, outcome) {
 	}
 	e.announced = true
 	e.signature = e.syntax.Tools[name]
-	e.emit(Call, name)
-	e.emit(Arguments, "{")
+	e.out.emit(Call, name)
+	e.out.emit(Arguments, "{")
 	return rest, advanced
 }
 
@@ -68,10 +53,10 @@ func (e *elementScanner) readParameter(text string) (string, outcome) {
 	name, rest, result := format.Parameter.cutStart(text)
 	if result == advanced {
 		if e.arguments > 0 {
-			e.emit(Arguments, ", ")
+			e.out.emit(Arguments, ", ")
 		}
 		e.arguments++
-		e.emit(Arguments, `"`+escape(name)+`": `)
+		e.out.emit(Arguments, `"`+escape(name)+`": `)
 		e.value = &valueScanner{end: format.Parameter.End, types: e.signature.typesOf(name)}
 		return rest, advanced
 	}
@@ -79,13 +64,13 @@ func (e *elementScanner) readParameter(text string) (string, outcome) {
 	if result == needsMore || !hasEnd && strings.HasPrefix(format.Function.End, text) {
 		return text, needsMore
 	}
-	e.emit(Arguments, "}")
+	e.out.emit(Arguments, "}")
 	return rest, finished
 }
 
 func (e *elementScanner) readValue(text string) (string, outcome) {
 	arguments, rest, isWhole := e.value.read(text)
-	e.emit(Arguments, arguments)
+	e.out.emit(Arguments, arguments)
 	if !isWhole {
 		return rest, needsMore
 	}
@@ -93,12 +78,17 @@ func (e *elementScanner) readValue(text string) (string, outcome) {
 	return rest, advanced
 }
 
-// flush passes on a value that was cut short. The arguments stay open, so that they do not pass for whole ones.
-func (e *elementScanner) flush(text string) (arguments string) {
-	if e.value == nil {
-		return ""
+func (e *elementScanner) flush(text string, isComplete bool) (rest string) {
+	if !e.announced {
+		return text
 	}
-	return e.value.flush(text)
+	if e.value != nil {
+		e.out.emit(Arguments, e.value.flush(text, isComplete))
+	}
+	if isComplete {
+		e.out.emit(Arguments, "}")
+	}
+	return ""
 }
 
 // cutStart reads the element's start tag, after any white space. The outcome is finished if text cannot become one.

@@ -9,7 +9,7 @@ import (
 	"pgregory.net/rapid"
 )
 
-var xmlSyntax = Syntax{MayThink: true, Calls: QwenXML, Tools: map[string]Signature{"f": NewSignature(`{
+var xmlSyntax = Syntax{Think: ThinkTags, Calls: QwenXML, Tools: map[string]Signature{"f": NewSignature(`{
 	"properties": {
 		"text": {"type": "string"}, "n": {"type": "integer"}, "flag": {"type": "boolean"}, "list": {"type": "array"},
 		"maybe": {"anyOf": [{"type": "string"}, {"type": "null"}]}, "either": {"type": ["string", "number"]},
@@ -83,7 +83,7 @@ func TestXMLCalls(t *testing.T) {
 func TestAStringIsStreamedBeforeItEnds(t *testing.T) {
 	for _, name := range []string{"text", "maybe", "unknown"} {
 		s := NewSplitter(&xmlSyntax)
-		parts := s.Add(nil, "<tool_call>\n<function=f>\n<parameter="+name+">\nDear")
+		parts := s.Add(nil, "<tool_call>\n<function=f>\n<parameter="+name+">\nDear", true)
 		if last := parts[len(parts)-1]; last != (Part{Arguments, `"Dear`}) {
 			t.Errorf("%s: got %#v", name, parts)
 		}

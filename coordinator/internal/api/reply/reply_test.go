@@ -17,14 +17,20 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
+// eos ends a text that the model has ended itself. Any other was cut short.
+const eos = "\x03"
+
 // split feeds text in pieces of a given size, and joins neighbouring parts of one kind.
 func split(syntax Syntax, text string, size int) (joined []Part) {
+	text, isComplete := strings.CutSuffix(text, eos)
 	s := NewSplitter(&syntax)
 	var parts []Part
 	for piece := range slices.Chunk([]byte(text), size) {
-		parts = s.Add(parts, string(piece))
+		if parts = s.Add(parts, string(piece), true); s.Ended() {
+			break
+		}
 	}
-	for _, part := range s.Flush(parts) {
+	for _, part := range s.Flush(parts, "", true, isComplete) {
 		if last := len(joined) - 1; last >= 0 && joined[last].Kind == part.Kind && part.Kind != Call {
 			joined[last].Text += part.Text
 		} else {
@@ -35,7 +41,7 @@ func split(syntax Syntax, text string, size int) (joined []Part) {
 }
 
 func TestSplitter(t *testing.T) {
-	hermes, llama := Syntax{MayThink: true, Calls: Hermes}, Syntax{MayThink: true, Calls: Llama, Tools: map[string]Signature{"f": {}}}
+	hermes, llama := Syntax{Think: ThinkTags, Calls: Hermes}, Syntax{Think: ThinkTags, Calls: Llama, Tools: map[string]Signature{"f": {}}}
 	const call = "<tool_call>\n" + `{"name": "f", "arguments": {"n":7}}` + "\n</tool_call>"
 	f, seven := Part{Call, "f"}, Part{Arguments, `{"n":7}`}
 	for name, c := range map[string]struct {
@@ -43,16 +49,16 @@ func TestSplitter(t *testing.T) {
 		text   string
 		want   []Part // nil is the text, unchanged
 	}{
-		"tags mean nothing unless asked":   {Syntax{}, " <think>a</think>" + call, nil},
-		"plain text keeps its white space": {hermes, " \n a < b <tool\n ", nil},
-		"thinking only opens a reply":      {hermes, "a <think>b</think>", nil},
-		"half a tag is text":               {hermes, " <thi", nil},
-		"reasoning, then content":          {hermes, "\n<think>\na <b\n</think>\n\nc", []Part{{Reasoning, "a <b"}, {Content, "c"}}},
-		"the prompt opened the reasoning":  {Syntax{Thinking: true}, "a</think>b", []Part{{Reasoning, "a"}, {Content, "b"}}},
-		"reasoning cut short":              {hermes, "<think>a</thi", []Part{{Reasoning, "a</thi"}}},
-		"a call in reasoning is a thought": {hermes, "<think>" + call, []Part{{Reasoning, call}}},
-		"text around parallel calls":       {hermes, "a\n" + call + "\n" + call + "\nb", []Part{{Content, "a"}, f, seven, f, seven, {Content, "b"}}},
-		"only one call if so asked":        {Syntax{Calls: Hermes, SingleCall: true}, call + call, []Part{f, seven}},
+		"tags mean nothing unless asked":       {Syntax{}, " <think>a</think>" + call, nil},
+		"plain text keeps its white space":     {hermes, " \n a < b <tool\n ", nil},
+		"thinking only opens a reply":          {hermes, "a <think>b</think>", nil},
+		"half a tag is text":                   {hermes, " <thi", nil},
+		"reasoning, then content":              {hermes, "\n<think>\na <b\n</think>\n\nc", []Part{{Reasoning, "a <b"}, {Content, "c"}}},
+		"the prompt opened the reasoning":      {Syntax{Think: ThinkTags, IsThinking: true}, "a</think>b", []Part{{Reasoning, "a"}, {Content, "b"}}},
+		"reasoning cut short":                  {hermes, "<think>a</thi", []Part{{Reasoning, "a</thi"}}},
+		"a call in thinking that is cut short": {hermes, "<think>" + call, []Part{{Reasoning, call}}},
+		"text around parallel calls":           {hermes, "a\n" + call + "\n" + call + "\nb", []Part{{Content, "a"}, f, seven, f, seven, {Content, "b"}}},
+		"only one call if so asked":            {Syntax{Calls: Hermes, SingleCall: true}, call + call, []Part{f, seven}},
 		"braces and tags within strings": {hermes, `<tool_call>{"name":"f","arguments":{"a":["}\"</tool_call>\\",{}]}}</tool_call>`,
 			[]Part{f, {Arguments, `{"a":["}\"</tool_call>\\",{}]}`}}},
 		"arguments before the name":   {hermes, `<tool_call>{"arguments":{"n":7},"name":"f"}</tool_call>`, []Part{f, seven}},

@@ -1,18 +1,8 @@
-// Package reply turns a choice's text, as it is generated, into what a client sees: it ends the text at
-// a stop string, and tells reasoning and tool calls from content.
+// Package reply turns a choice's text, as it is generated, into what a client sees. It first tells thinking from the
+// answer, then ends the answer at a stop string, and then tells the answer's tool calls from its content.
 package reply
 
-import "strings"
-
-// The tags that models write.
-const (
-	ThinkOpen  = "<think>"
-	ThinkClose = "</think>"
-	CallOpen   = "<tool_call>"
-	CallClose  = "</tool_call>"
-)
-
-const space = " \t\r\n"
+import "cmp"
 
 // Kind says what a Part holds.
 type Kind uint8
@@ -31,229 +21,181 @@ type Part struct {
 	Text string
 }
 
-// Syntax says what to look for in a reply. The zero value takes it all as content.
-type Syntax struct {
-	MayThink   bool                 // the reply may open with <think>
-	Thinking   bool                 // the prompt has opened it already
-	Calls      *CallFormat          // nil if the reply has no calls
-	Tools      map[string]Signature // by name
-	SingleCall bool                 // the reply ends with its first call
+// output collects parts.
+type output struct {
+	parts []Part
+	calls int
 }
 
-type state uint8
+func (o *output) emit(kind Kind, text string) {
+	if text == "" {
+		return
+	}
+	o.parts = append(o.parts, Part{kind, text})
+	if kind == Call {
+		o.calls++
+	}
+}
+
+// Syntax says what to look for in a reply. The zero value takes it all as content.
+type Syntax struct {
+	// Think is nil if the reply is all answer.
+	Think *ThinkFormat
+	// IsThinking says that the prompt has opened the thinking.
+	IsThinking bool
+	// ContinuesThought says that it has written some too, so white space that comes first is part of it.
+	ContinuesThought bool
+	// ShowsThinking passes Harmony's thinking on as content.
+	ShowsThinking bool
+
+	// Calls is nil if the reply has none.
+	Calls *CallFormat
+	// Tools has the functions by their names.
+	Tools map[string]Signature
+	// SingleCall ends the reply with its first call.
+	SingleCall bool
+	// BegunCall is the start of a call that the prompt has written.
+	BegunCall string
+
+	// Stops end the answer, and RawStops end the thinking too. Either may be nil.
+	Stops, RawStops *Stops
+}
+
+// A thoughtReader sorts text into Reasoning and Content, which is all of the answer.
+type thoughtReader interface {
+	add(out *output, text string)
+	flush(out *output, isComplete bool)
+	phase() phase
+	hasThought() bool
+}
+
+type phase uint8
 
 const (
-	atStart state = iota
-	inReasoning
-	beforeContent // where a call may start, or the last one's closing tag may come
-	inContent
-	inCall
-	inElements
-	ended
+	undecided phase = iota
+	thinking
+	// inDoubt is thinking that may turn out to be a call.
+	inDoubt
+	answering
 )
 
 // Splitter sorts one choice's text into Parts. White space next to a tag belongs to the tag.
 type Splitter struct {
-	syntax   *Syntax
-	state    state
-	unread   string // held until it is clear what it is
-	trim     bool   // white space that comes next follows a tag
-	call     callScanner
-	elements elementScanner
-	calls    int
-	parts    []Part
+	syntax     *Syntax
+	rawStopper Stopper
+	thoughts   thoughtReader
+	sorted     output
+	stopper    Stopper
+	answer     answerReader
+
+	// isBlank says that the reply may still think, and has had only white space. That goes through the stopper at once,
+	// and waits in lead.
+	isBlank bool
+	hasLead bool
+	lead    string
+
+	// These are the stop strings that were met, in the answer and in the raw text.
+	met, rawMet string
+	// reasoned counts the tokens of thinking, of which doubted are the last ones that may be a call's.
+	reasoned, doubted int
 }
 
 // NewSplitter starts a choice.
-func NewSplitter(syntax *Syntax) Splitter {
-	s := Splitter{syntax: syntax, state: beforeContent}
-	if syntax.Thinking {
-		s.state, s.trim = inReasoning, true
-	} else if syntax.MayThink {
-		s.state = atStart
+func NewSplitter(syntax *Syntax) *Splitter {
+	s := &Splitter{syntax: syntax, rawStopper: syntax.RawStops.NewStopper(), stopper: syntax.Stops.NewStopper(), answer: newAnswerReader(syntax)}
+	if syntax.Think == Channels {
+		s.thoughts = newChannelReader(syntax)
+	} else {
+		s.thoughts = newTagReader(syntax)
+		s.isBlank = s.thoughts.phase() == undecided
 	}
 	return s
 }
 
-// Add appends to parts all that is certain once text has been added.
-func (s *Splitter) Add(parts []Part, text string) []Part {
-	s.parts = parts
-	s.unread += text
-	for s.unread != "" && s.step() {
+// Add appends to parts all that is certain once a token's text has been added. Unless armed, no stop string counts.
+func (s *Splitter) Add(parts []Part, token string, armed bool) []Part {
+	before := s.thoughts.phase()
+	parts = s.add(parts, token, armed)
+	after := s.thoughts.phase()
+	if before == thinking || before == inDoubt || after == thinking || after == inDoubt {
+		s.reasoned++
 	}
-	return s.parts
+	s.doubted++
+	if after != inDoubt {
+		s.doubted = 0
+	}
+	return parts
 }
 
-// Flush appends what was held back, once the text has ended.
-func (s *Splitter) Flush(parts []Part) []Part {
-	s.parts = parts
-	switch {
-	case s.state == inReasoning:
-		s.emit(Reasoning, s.unread)
-	case s.state == inCall && !s.call.announced:
-		s.emit(Content, s.call.source())
-	case s.state == inElements && !s.elements.announced:
-		s.emit(Content, s.call.opening+s.unread)
-	case s.state == inElements:
-		s.emit(Arguments, s.elements.flush(s.unread))
-	case s.state == beforeContent && s.calls > 0 && strings.HasPrefix(s.syntax.Calls.Close, s.unread):
-	default:
-		s.emit(Content, s.unread)
+func (s *Splitter) add(parts []Part, text string, armed bool) []Part {
+	s.answer.out.parts = parts
+	text, s.rawMet = s.rawStopper.Add(text, armed)
+	if s.isBlank = s.isBlank && trim(text) == ""; s.isBlank {
+		text, s.met = s.stopper.Add(text, armed)
+		s.lead += text
+		s.hasLead = true
+	} else {
+		s.thoughts.add(&s.sorted, text)
+		s.dropLeadOfThinking()
+		s.passOn(armed)
 	}
-	s.unread = ""
-	return s.parts
+	return s.answer.out.parts
+}
+
+// passOn hands the sorted answer through the stopper to its reader.
+func (s *Splitter) passOn(armed bool) {
+	for _, part := range s.sorted.parts {
+		switch {
+		case s.met != "":
+		case part.Kind == Reasoning:
+			s.answer.out.emit(Reasoning, part.Text)
+		default:
+			var text string
+			text, s.met = s.stopper.Add(part.Text, armed)
+			s.answer.add(s.lead + text)
+			s.lead = ""
+		}
+	}
+	s.sorted.parts = s.sorted.parts[:0]
+}
+
+// dropLeadOfThinking forgets the white space that came before the thinking.
+func (s *Splitter) dropLeadOfThinking() {
+	if s.hasLead && s.thoughts.hasThought() {
+		s.hasLead = false
+		s.lead = ""
+		s.stopper = s.syntax.Stops.NewStopper()
+	}
+}
+
+// Flush appends the last of the text, and what was held back. isComplete says that the model ended the reply itself.
+// Otherwise the arguments of a call stay open, so that they do not pass for whole ones.
+func (s *Splitter) Flush(parts []Part, last string, armed, isComplete bool) []Part {
+	s.answer.out.parts = parts
+	if !s.Ended() {
+		s.add(parts, last, armed)
+	}
+	calls := s.Calls()
+	s.thoughts.add(&s.sorted, s.rawStopper.Flush())
+	s.thoughts.flush(&s.sorted, isComplete && !s.Ended())
+	s.passOn(armed)
+	s.answer.add(s.lead + s.stopper.Flush())
+	s.lead = ""
+	s.answer.flush(isComplete && s.Met() == "")
+	if s.Calls() > calls {
+		s.reasoned -= s.doubted
+	}
+	return s.answer.out.parts
 }
 
 // Calls is the number of tool calls begun.
-func (s *Splitter) Calls() int { return s.calls }
+func (s *Splitter) Calls() int { return s.answer.out.calls }
 
-// Thinking reports whether the text so far ends within reasoning.
-func (s *Splitter) Thinking() bool { return s.state == inReasoning }
+// Reasoned is the number of tokens of thinking, with those of its tags.
+func (s *Splitter) Reasoned() int { return s.reasoned }
 
-// Ended reports whether the one call that was allowed is complete.
-func (s *Splitter) Ended() bool { return s.state == ended }
+// Met is the stop string that has ended the reply, if any.
+func (s *Splitter) Met() string { return cmp.Or(s.met, s.rawMet) }
 
-// step consumes some unread text or changes the state. It returns false when it needs more text.
-func (s *Splitter) step() bool {
-	if s.trim {
-		if s.unread = strings.TrimLeft(s.unread, space); s.unread == "" {
-			return false
-		}
-		s.trim = false
-	}
-	switch s.state {
-	case atStart:
-		return s.readStart()
-	case inReasoning:
-		return s.readReasoning()
-	case beforeContent:
-		return s.readBeforeContent()
-	case inContent:
-		return s.readContent()
-	case inCall:
-		return s.readCall()
-	case inElements:
-		return s.readElements()
-	default:
-		s.unread = ""
-		return false
-	}
-}
-
-func (s *Splitter) readStart() bool {
-	next := strings.TrimLeft(s.unread, space)
-	if rest, ok := strings.CutPrefix(next, ThinkOpen); ok {
-		s.state, s.unread, s.trim = inReasoning, rest, true
-		return true
-	}
-	if strings.HasPrefix(ThinkOpen, next) {
-		return false
-	}
-	s.state = beforeContent
-	return true
-}
-
-func (s *Splitter) readReasoning() bool {
-	_, found := s.readUntil(ThinkClose, Reasoning)
-	if found {
-		s.state, s.trim = beforeContent, true
-	}
-	return found
-}
-
-func (s *Splitter) readBeforeContent() bool {
-	format := s.syntax.Calls
-	if format == nil || format.HasTags() && format.filler(s.calls) == "" {
-		s.state = inContent
-		return true
-	}
-	filler := format.filler(s.calls)
-	next := strings.TrimLeft(s.unread, space)
-	if rest, ok := strings.CutPrefix(next, filler); ok && filler != "" {
-		s.unread, s.trim = rest, true
-		return true
-	}
-	if strings.HasPrefix(filler, next) {
-		return false
-	}
-	s.state = inContent
-	if !format.HasTags() && next[0] == '{' {
-		s.beginCall("")
-	}
-	return true
-}
-
-func (s *Splitter) readContent() bool {
-	if s.syntax.Calls == nil || !s.syntax.Calls.HasTags() {
-		s.emit(Content, s.unread)
-		s.unread = ""
-		return false
-	}
-	opening, found := s.readUntil(s.syntax.Calls.Open, Content)
-	if found {
-		s.beginCall(opening)
-	}
-	return found
-}
-
-func (s *Splitter) beginCall(opening string) {
-	s.call = callScanner{opening: opening}
-	s.state = inCall
-	if !s.syntax.Calls.IsJSON() {
-		s.elements = elementScanner{syntax: s.syntax}
-		s.state = inElements
-	}
-}
-
-func (s *Splitter) readElements() bool {
-	wasAnnounced := s.elements.announced
-	parts, rest, isFinished := s.elements.read(s.unread)
-	s.parts = append(s.parts, parts...)
-	s.unread = rest
-	if s.elements.announced && !wasAnnounced {
-		s.calls++
-	}
-	if isFinished {
-		s.leaveCall(s.elements.announced)
-	}
-	return isFinished
-}
-
-// leaveCall goes on after a call, or after text that only began like one.
-func (s *Splitter) leaveCall(wasCall bool) {
-	switch {
-	case !wasCall:
-		s.emit(Content, s.call.source())
-		s.state = inContent
-	case s.syntax.SingleCall:
-		s.state = ended
-	default:
-		s.state, s.trim = beforeContent, true
-	}
-}
-
-// readUntil emits the text before a tag, and returns the tag with the white space that led to it.
-// Without the tag, it holds back whatever may yet become those.
-func (s *Splitter) readUntil(tag string, kind Kind) (taken string, found bool) {
-	end := strings.Index(s.unread, tag)
-	if found = end >= 0; !found {
-		end = strings.LastIndexByte(s.unread, tag[0])
-		if end < 0 || !strings.HasPrefix(tag, s.unread[end:]) {
-			end = len(s.unread)
-		}
-	}
-	text := strings.TrimRight(s.unread[:end], space)
-	s.emit(kind, text)
-	if !found {
-		s.unread = s.unread[len(text):]
-		return "", false
-	}
-	taken, s.unread = s.unread[len(text):end+len(tag)], s.unread[end+len(tag):]
-	return taken, true
-}
-
-func (s *Splitter) emit(kind Kind, text string) {
-	if text != "" {
-		s.parts = append(s.parts, Part{kind, text})
-	}
-}
+// Ended reports whether the reply has met a stop string, or has completed the one call that it was allowed.
+func (s *Splitter) Ended() bool { return s.Met() != "" || s.answer.state == ended }

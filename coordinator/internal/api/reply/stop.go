@@ -42,8 +42,13 @@ type Stopper struct {
 	held    string
 }
 
-// NewStopper starts a choice.
-func (s *Stops) NewStopper() Stopper { return Stopper{stops: s, matched: make([]int, len(s.patterns))} }
+// NewStopper starts a choice. A nil Stops has no strings.
+func (s *Stops) NewStopper() Stopper {
+	if s == nil {
+		s = new(Stops)
+	}
+	return Stopper{stops: s, matched: make([]int, len(s.patterns))}
+}
 
 // Add takes one token's text and returns what is now safe to send, and the stop string met, if any.
 // Of several met in one token the earliest to start wins, then the shortest. Unless armed, none counts.

@@ -118,6 +118,14 @@ func (r *schemaReader) addProperties(s *Signature, schema any, depth int) {
 
 func (r *schemaReader) types(schema any, depth int) types {
 	keywords, _ := schema.(map[string]any)
+	t := r.keywordTypes(keywords, depth)
+	if t != 0 && keywords["nullable"] == true {
+		t |= nullType
+	}
+	return t
+}
+
+func (r *schemaReader) keywordTypes(keywords map[string]any, depth int) types {
 	t := ownTypes(keywords)
 	if t != 0 || depth > maxSchemaDepth {
 		return t

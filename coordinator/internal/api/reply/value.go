@@ -33,14 +33,10 @@ func (v *valueScanner) read(text string) (arguments, rest string, isWhole bool) 
 		text = strings.TrimPrefix(text, "\n")
 	}
 	content, rest, isWhole := v.cutEnd(text)
-	arguments = v.add(content)
-	switch {
-	case isWhole && v.isString:
-		arguments += `"`
-	case isWhole:
-		arguments = v.types.toJSON(v.held.String())
+	if isWhole {
+		return v.finish(content), rest, true
 	}
-	return arguments, rest, isWhole
+	return v.add(content), rest, false
 }
 
 // cutEnd finds the end tag, or holds back what may become it. In the middle of a line the tag is part of the value.
@@ -73,12 +69,24 @@ func (v *valueScanner) add(content string) (arguments string) {
 	return `"` + escape(v.held.String())
 }
 
-func (v *valueScanner) flush(text string) (arguments string) {
+func (v *valueScanner) flush(text string, isComplete bool) (arguments string) {
+	if isComplete {
+		// All that can have been held back is the end tag, or the start of it.
+		return v.finish("")
+	}
 	arguments = v.add(text)
 	if v.isString {
 		return arguments
 	}
 	return v.held.String()
+}
+
+func (v *valueScanner) finish(content string) (arguments string) {
+	arguments = v.add(content)
+	if v.isString {
+		return arguments + `"`
+	}
+	return v.types.toJSON(v.held.String())
 }
 
 // mayBeOther reports whether text may go on to be a value of one of the types other than string.
