@@ -39,6 +39,9 @@ func startEngine(ctx context.Context, cfg *Config, m *served.Model, kv deploy.KV
 		cfg.Log.Info("these keys of --speculative-config have nothing to act on here", "keys", ignored)
 	}
 	cfg.logMootStateFlags(m)
+	if err := m.Speculation.UnusableMTP; err != nil {
+		cfg.Log.Warn("the model's MTP head cannot be used, so drafts come from suffix decoding alone", "error", err)
+	}
 	w := &world{
 		observer: observer, cores: budget.NewCores(runtime.GOMAXPROCS(0)), kills: make([]context.CancelFunc, cfg.LocalWorkers),
 		streams: map[*dispatch.Job]*stream{}, again: make(chan struct{}, 1),

@@ -151,7 +151,7 @@ func (c *Config) dispatchSettings(m *served.Model, kv deploy.KV, policy *spec.Po
 		Topology: c.topology(),
 		Model: dispatch.Model{
 			Vocab: m.Config.Vocab, Context: kv.Longest, PageBytes: m.WholePageBytes,
-			PerPosition: m.AttentionCost(), PerScore: m.Config.ScoreCost(), HasDraftModel: m.HasDraftModel(),
+			PerPosition: m.AttentionCost(), PerScore: m.Config.ScoreCost(), HasDraftModel: m.HasDraftModel(), HasMTP: m.HasMTP(),
 			StateBytes: int(m.Config.WholeStateBytes()), StateDrafts: m.StateDrafts(),
 		},
 		MaxSequences: c.MaxSequences, MaxStepTokens: c.MaxStepTokens, PrefixCache: !c.DisablePrefixCache,

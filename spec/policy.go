@@ -95,6 +95,9 @@ func (p *Policy) Totals() (totals []Total) {
 	return totals
 }
 
+// UsesNeural reports whether there is a neural drafter that has not been switched off.
+func (p *Policy) UsesNeural() bool { return p.cfg.NeuralTokens > 0 }
+
 // SwitchOffNeural stops using the neural drafter for good, and reports whether it was on.
 func (p *Policy) SwitchOffNeural(reason string) (wasOn bool) {
 	if p.cfg.NeuralTokens == 0 {

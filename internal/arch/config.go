@@ -55,6 +55,9 @@ type Config struct {
 	LateLayers int `json:"late_layers,omitempty"`
 	LateGroup  int `json:"late_group,omitempty"`
 
+	// MTP marks the description of a head for multi-token prediction, which MTPHead gives.
+	MTP bool `json:"mtp,omitempty"`
+
 	// RopeTheta is zero where positions are a learned table. Rotation pairs dimension i with i + Rotated()/2.
 	RopeTheta   float64     `json:"rope_theta"`
 	RopeScaling RopeScaling `json:"rope_scaling"`

@@ -62,7 +62,10 @@ func (s Spec) WeightBytes() (bytes int64) {
 	if isLast && !headIsEmbedding {
 		outer = append(outer, Head)
 	}
-	bytes = s.tensorBytes(0, outer, held)
+	if s.SharesVocabulary {
+		outer = []Role{FinalNorm}
+	}
+	bytes = s.tensorBytes(0, append(outer, mtpRoles...), held)
 	for layer := held.Layers.From; layer < held.Layers.To; layer++ {
 		bytes += s.tensorBytes(layer, layerRoles, held)
 	}
@@ -150,6 +153,8 @@ func (c Config) extent(role Role, share layout.Share) (rows int, cols layout.Spa
 		rows = heads.Len() * Padded(size) * Taps
 	case Output, DeltaOutput:
 		cols = layout.Span{To: heads.Len() * Padded(size)}.Plus(heads.From * size)
+	case Fusion:
+		cols = layout.Span{To: 2 * Padded(c.Hidden)}
 	case Gate, Up:
 		rows = c.MLPRun(share.MLPSlices).Len()
 	case Down:

@@ -19,6 +19,8 @@ type Spec struct {
 	Pages        int
 	// States is the number of slots for recurrent state. Each can log StateDrafts drafts.
 	States, StateDrafts int
+	// SharesVocabulary says that an MTP head uses the embedding and the output head of its model, and holds neither.
+	SharesVocabulary bool
 }
 
 // addressable bounds the bytes of a pool.

@@ -66,6 +66,8 @@ type Tensor struct {
 	Layer  int  `json:"layer"`
 	Bias   bool `json:"bias"`
 	Expert int  `json:"expert,omitempty"`
+	// MTP asks a model's source for the tensor of its MTP head.
+	MTP bool `json:"mtp,omitempty"`
 }
 
 // Region is a rectangle of a tensor.
@@ -76,14 +78,14 @@ type Region struct {
 }
 
 var (
-	outerRoles     = []Role{Embedding, Positions, LateNorm, FinalNorm, Head}
+	outerRoles     = []Role{Embedding, Positions, TokenNorm, StateNorm, Fusion, LateNorm, FinalNorm, Head}
 	attentionRoles = []Role{Query, AttentionGate, Key, Value, QueryNorm, KeyNorm, Output}
 	deltaVectors   = []Role{DecayRate, DecayBias, QueryTaps, KeyTaps, ValueTaps, DeltaNorm}
 	deltaRoles     = slices.Concat([]Role{DeltaGate, DeltaQuery, DeltaKey, DeltaValue, DeltaDecay, DeltaStrength, DeltaOutput}, deltaVectors)
 	layerRoles     = slices.Concat([]Role{AttentionNorm}, attentionRoles, deltaRoles, []Role{
 		MLPNorm, Gate, Up, Down, Router, ExpertGate, ExpertUp, ExpertDown, SharedRouter, SharedGate, SharedUp, SharedDown,
 	})
-	normRoles = []Role{AttentionNorm, MLPNorm, FinalNorm, QueryNorm, KeyNorm, LateNorm, DeltaNorm}
+	normRoles = []Role{AttentionNorm, MLPNorm, FinalNorm, QueryNorm, KeyNorm, LateNorm, DeltaNorm, TokenNorm, StateNorm}
 )
 
 // InLayer reports whether each layer has a tensor of its own in this role.
@@ -131,7 +133,7 @@ func (c Config) Tensors() []Tensor {
 		for _, role := range roles {
 			for expert := range c.Copies(role) {
 				for _, bias := range []bool{false, true} {
-					if t := (Tensor{role, layer, bias, expert}); c.Whole(t).Rows.Len() > 0 {
+					if t := (Tensor{Role: role, Layer: layer, Bias: bias, Expert: expert}); c.Whole(t).Rows.Len() > 0 {
 						all = append(all, t)
 					}
 				}
@@ -171,6 +173,8 @@ func (c Config) has(r Role, layer int) bool {
 		return c.GatedAttention
 	case SharedRouter, SharedGate, SharedUp, SharedDown:
 		return c.HasExperts(layer) && c.SharedMLP > 0
+	case TokenNorm, StateNorm, Fusion:
+		return c.MTP
 	case Positions:
 		return c.RopeTheta == 0
 	case LateNorm:
@@ -193,6 +197,10 @@ func (c Config) size(r Role) (rows, cols int, biased bool) {
 		return c.Context, c.Hidden, false
 	case AttentionNorm, MLPNorm, FinalNorm, LateNorm:
 		return c.Hidden, 1, c.LayerNorm
+	case TokenNorm, StateNorm:
+		return c.Hidden, 1, false
+	case Fusion:
+		return c.Hidden, 2 * c.Hidden, false
 	case QueryNorm, KeyNorm:
 		return c.HeadDim, 1, false
 	case Query, AttentionGate:

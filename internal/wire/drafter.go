@@ -6,11 +6,16 @@ import (
 	"github.com/lockstep/lockstep/internal/report"
 )
 
-// Drafter is the neural drafter that the sampling rank runs, alone: a draft model or a speculator.
+// Drafter is the neural drafter that the sampling rank runs, alone: a draft model, an MTP head or a speculator.
 type Drafter struct {
 	Model        *arch.Config     `json:"model,omitempty"`
 	Quantization string           `json:"quantization,omitempty"`
 	Speculator   *arch.Speculator `json:"speculator,omitempty"`
+
+	// InModel says that Model is an MTP head among the weights of the served model, whose digest and stamp it has.
+	InModel bool `json:"in_model,omitempty"`
+	// SharesVocabulary is as in arch.Spec.
+	SharesVocabulary bool `json:"shares_vocabulary,omitempty"`
 
 	Digest string `json:"digest"`
 	Stamp  string `json:"stamp,omitempty"` // as in Assignment
@@ -19,7 +24,7 @@ type Drafter struct {
 
 // Spec describes a draft model. Its pages are its own, but have the numbers of the model's.
 func (d *Drafter) Spec(pages int) arch.Spec {
-	return arch.Spec{Config: *d.Model, Quantization: d.Quantization, Layout: layout.Single(), Pages: pages}
+	return arch.Spec{Config: *d.Model, Quantization: d.Quantization, Layout: layout.Single(), Pages: pages, SharesVocabulary: d.SharesVocabulary}
 }
 
 // Bytes is the memory of its weights and of one page.

@@ -19,6 +19,8 @@ type Step struct {
 	Ulysses bool   `json:"ulysses,omitempty"`
 	Direct  bool   `json:"direct,omitempty"` // collectives use the direct links
 	Drill   *Drill `json:"drill,omitempty"`
+	// Follow has the MTP head compute the step's tokens too.
+	Follow bool `json:"follow,omitempty"`
 	// Traceparent is the step's span, in W3C form, if that is sampled.
 	Traceparent string `json:"traceparent,omitempty"`
 }
@@ -53,6 +55,8 @@ type Chunk struct {
 	Ahead int `json:"ahead,omitempty"`
 	// Unseen is the last tokens before Start, if a draft model must compute them first.
 	Unseen Int32s `json:"unseen,omitempty"`
+	// Next is the token after the chunk, which an MTP head needs if the chunk draws none.
+	Next int32 `json:"next,omitempty"`
 }
 
 // Drafted is how many of the last tokens are guesses.

@@ -45,7 +45,7 @@ type Model struct {
 	StateBytes, StateDrafts int
 	// PerPosition and PerScore are as in sched.Budget.
 	PerPosition, PerScore float64
-	HasDraftModel         bool
+	HasDraftModel, HasMTP bool
 }
 
 func (m Model) isOutsideVocabulary(id int32) bool { return id < 0 || int(id) >= m.Vocab }

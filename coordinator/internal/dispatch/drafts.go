@@ -36,6 +36,9 @@ func (d *drafter) start(q *sequence) {
 	}
 }
 
+// follows reports whether the drafter is an MTP head that is still in use.
+func (d *drafter) follows() bool { return d.model.HasMTP && d.policy.UsesNeural() }
+
 // propose gives a group's streams the guesses that its next step is to check.
 func (d *drafter) propose(r *replica) {
 	if d.policy == nil || r.isPrefill {

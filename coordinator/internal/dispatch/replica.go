@@ -62,6 +62,7 @@ func (r *replica) startEpoch(e GroupReady) {
 	s := r.settings
 	scheduler := sched.New(sched.Config{
 		MaxSequences: s.MaxSequences, Pages: e.Pages, KeepPages: e.KeepPages, PrefixCache: s.PrefixCache, Saves: s.Store != nil,
+		HasMTP: s.Model.HasMTP,
 		States: sched.States{Sequences: e.States, Checkpoints: e.Checkpoints, PerSequence: s.SequenceCheckpoints, Drafts: s.Model.StateDrafts},
 	})
 	r.tenure = tenure{epoch: e.Epoch, layout: e.Layout, direct: e.Direct, scheduler: scheduler}
@@ -80,14 +81,18 @@ func (r *replica) canTakeStep() bool {
 	return r.state == serving && len(r.inFlight) < depth
 }
 
-// launch numbers a planned step, and puts it in flight.
-func (r *replica) launch(plan *sched.Step, now time.Time) SendStep {
+// launch numbers a planned step, and puts it in flight. If follow is set, the MTP head computes it too.
+func (r *replica) launch(plan *sched.Step, follow bool, now time.Time) SendStep {
 	r.lastStep++
 	r.inFlight = append(r.inFlight, sentStep{plan, r.lastStep, now})
 	frame := &wire.Step{
 		Epoch: r.epoch, Number: r.lastStep, Chunks: plan.Chunks, Load: plan.Loads, Direct: r.direct,
-		Abandon: plan.Abandon, Copies: plan.Copies,
+		Abandon: plan.Abandon, Copies: plan.Copies, Follow: follow,
 		Ulysses: r.layout.Sequence > 1 && plan.Tokens > r.settings.ShiftThreshold,
+	}
+	if r.settings.Model.HasMTP && !follow {
+		// A head that is switched off has not written its pages.
+		plan.Saves = slices.DeleteFunc(plan.Saves, func(save sched.Save) bool { return save.Draft })
 	}
 	saves := r.admitSaves(plan.Saves, now)
 	for _, save := range saves {

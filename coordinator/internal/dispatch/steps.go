@@ -27,7 +27,7 @@ func (d *Dispatcher) sendSteps(r *replica) {
 		if plan.IsEmpty() {
 			return
 		}
-		step := r.launch(plan, d.now)
+		step := r.launch(plan, d.drafter.follows(), d.now)
 		for i, q := range plan.Sequences {
 			step.Jobs[i] = d.jobs[q.Rank().Request]
 		}

@@ -93,6 +93,9 @@ func (k *kvPages) commit(q *Sequence, from int, c *wire.Chunk) {
 		isNew := k.pool.Publish(q.pages[page], key)
 		if isNew && k.cfg.Saves && c != nil {
 			k.saves = append(k.saves, Save{wire.Page{Number: q.pages[page]}, key, page})
+			if k.cfg.HasMTP {
+				k.saves = append(k.saves, Save{wire.Page{Number: q.pages[page], Draft: true}, key, page})
+			}
 		}
 	}
 }

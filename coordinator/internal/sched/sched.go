@@ -28,6 +28,8 @@ type Config struct {
 	// Saves sends full pages and checkpoints to the stores.
 	Saves  bool
 	States States
+	// HasMTP says that the drafter computes every token with the model, so that its pages fill as the model's do.
+	HasMTP bool
 }
 
 // Scheduler holds one group's sequences for one epoch.
@@ -111,7 +113,9 @@ func (s *Scheduler) Commit(step *Step, rows []wire.Token) []Output {
 		}
 		rows = rows[c.Rows():]
 		q.planned -= rejected
-		if c.Ahead > 0 && q.isDraftPaged {
+		if s.cfg.HasMTP {
+			q.seen = q.planned
+		} else if c.Ahead > 0 && q.isDraftPaged {
 			s.drafted(q, q.planned)
 		}
 		s.computed(q, len(c.Tokens)-rejected, c)

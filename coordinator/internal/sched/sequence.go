@@ -154,6 +154,7 @@ func (q *Sequence) chunk(n int) (wire.Chunk, context) {
 	}
 	var earlier context
 	if end < q.len() {
+		c.Next = q.span(end, end+1).join()[0]
 		return c, earlier
 	}
 	// A sequence that only scores its prompt draws too, and drops the token, because rows are always a chunk's last.

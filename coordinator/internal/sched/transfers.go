@@ -104,6 +104,9 @@ func (s *Scheduler) startLookups(step *Step, budget Budget) {
 		}
 		first := q.planned / arch.PageTokens
 		end := min(r.end, first+budget.LookupPages)
+		if s.cfg.HasMTP {
+			q.seen = q.planned
+		}
 		firstDraft := q.seen / arch.PageTokens
 		r.asked = end - first
 		room -= r.asked

@@ -22,19 +22,23 @@ type Drafter struct {
 // openDrafter checks that the drafter fits the model, and completes the speculation's limits from its files.
 func (m *Model) openDrafter(ctx context.Context, s *Settings) error {
 	limits := &m.Speculation
+	if limits.Model == "" {
+		return m.openOwnMTP()
+	}
 	dir, err := s.resolve(ctx, limits.Model, limits.Revision)
 	if err != nil {
 		return err
 	}
 	if limits.Method == fromModel {
-		if limits.Method = DraftModel; checkpoint.IsSpeculator(dir) {
-			limits.Method = Speculator
-		}
+		limits.Method = methodOf(dir)
 	}
 	m.Drafter = &Drafter{Drafter: wire.Drafter{Dir: dir, Digest: wire.DummyDigest}}
-	if limits.Method == Speculator {
+	switch limits.Method {
+	case Speculator:
 		err = m.openSpeculator(s.DummyWeights)
-	} else {
+	case MTP:
+		err = m.openSeparateMTP(s.DummyWeights)
+	default:
 		err = m.openDraftModel(s.DummyWeights)
 	}
 	if err == nil && m.Drafter.files != nil {
@@ -42,6 +46,17 @@ func (m *Model) openDrafter(ctx context.Context, s *Settings) error {
 	}
 	limits.NeuralDigest = m.Drafter.Digest
 	return err
+}
+
+// methodOf tells from a drafter's files what kind it is.
+func methodOf(path string) Method {
+	switch {
+	case checkpoint.IsSpeculator(path):
+		return Speculator
+	case holdsOnlyMTP(path):
+		return MTP
+	}
+	return DraftModel
 }
 
 func (m *Model) openSpeculator(dummy bool) error {
@@ -79,19 +94,23 @@ func (m *Model) openDraftModel(dummy bool) error {
 	if config.IsRecurrent() {
 		return errors.New("the draft model has recurrent state, which only the served model can have: choose one with attention in every layer")
 	}
-	asked := limits.Quantization
-	if asked == "" && !isQuantized(config) {
-		asked = "q8_0" // its precision cannot change an answer, so by default it is the fast one
-	}
-	d.Model = &config
-	if d.Quantization, err = quantizationAtLoad(asked, d.Dir, config); err != nil {
-		return err
-	}
-	limits.NeuralContext = min(limits.NeuralContext, config.Context)
 	if config.Vocab != m.Config.Vocab {
 		return fmt.Errorf("the draft model has a vocabulary of %d and the model one of %d: choose one with the same vocab_size, padding included", config.Vocab, m.Config.Vocab)
 	}
-	return cmp.Or(d.Spec(1).Check(), sameTokens(d.Dir, m.Path))
+	return cmp.Or(m.describeDraftModel(config, limits.Quantization), sameTokens(d.Dir, m.Path))
+}
+
+func (m *Model) describeDraftModel(config arch.Config, quantization string) (err error) {
+	d, limits := m.Drafter, &m.Speculation
+	if quantization == "" && !isQuantized(config) {
+		quantization = "q8_0" // Its precision cannot change an answer, so by default it is the fast one.
+	}
+	d.Model = &config
+	if d.Quantization, err = quantizationAtLoad(quantization, cmp.Or(d.Dir, m.Path), config); err != nil {
+		return err
+	}
+	limits.NeuralContext = min(limits.NeuralContext, config.Context)
+	return d.Spec(1).Check()
 }
 
 // DraftKey is that of the draft model's page for the same tokens as a page of the model.

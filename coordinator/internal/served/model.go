@@ -83,7 +83,8 @@ func Open(ctx context.Context, settings Settings) (*Model, error) {
 	if err == nil && m.files != nil {
 		m.Digest, m.Stamp, err = identify(ctx, m.files.Files(), s.Private)
 	}
-	if err == nil && speculation.NeuralTokens > 0 {
+	m.preferMTP()
+	if err == nil && m.Speculation.NeuralTokens > 0 {
 		if err = m.openDrafter(ctx, s); err != nil {
 			err = fmt.Errorf("--speculative-config: %w", err)
 		}
@@ -143,6 +144,7 @@ func (m *Model) DrafterFor(l layout.Layout, rank int, local bool) *wire.Drafter 
 		return nil
 	}
 	d := m.Drafter.Drafter
+	d.SharesVocabulary = m.HasMTP() && l.Ranks() == 1
 	if !local {
 		d.Dir = ""
 	}

@@ -16,17 +16,19 @@ import (
 // Method is what --speculative-config asks for.
 type Method string
 
-// The methods. Speculator is an LSTM or MLP that reads the model's hidden state.
+// The methods. Speculator is an LSTM or MLP that reads the model's hidden state, and MTP is the model's own head for that.
 const (
 	NoSpeculation  Method = "none"
 	SuffixDecoding Method = "suffix"
 	DraftModel     Method = "draft_model"
 	Speculator     Method = "arctic"
-	fromModel      Method = "" // DraftModel or Speculator, as the model's files say
+	MTP            Method = "mtp"
+	fromModel      Method = "" // DraftModel, Speculator or MTP, as the model's files say
 )
 
 var methods = map[string]Method{
 	"none": NoSpeculation, "suffix": SuffixDecoding, "ngram": SuffixDecoding, "draft_model": DraftModel, "arctic": Speculator, "mlp_speculator": Speculator,
+	"mtp": MTP, "qwen3_next_mtp": MTP, "qwen3_5_mtp": MTP,
 }
 
 const (
@@ -51,6 +53,10 @@ type Speculation struct {
 	Suffix            spec.Config
 
 	Ignored []string // keys that have nothing to act on here
+	// UnusableMTP says why the model's MTP head is not among the default drafters, if it has one that is not.
+	UnusableMTP error
+	// isDefault is set if the user has named neither a method nor a model.
+	isDefault bool
 }
 
 // keys reads a JSON object key by key, and keeps the first error.
@@ -122,16 +128,20 @@ func readSpeculation(text string) (Speculation, error) {
 	if len(k.unread) > 0 {
 		return c, fmt.Errorf("unknown key %q; the keys are %s", slices.Min(slices.Collect(maps.Keys(k.unread))), strings.Join(k.known, ", "))
 	}
+	c.isDefault = method == "" && c.Model == ""
 	if c.Method = methods[method]; method == "" && (c.Model == "" || c.Model == "ngram") {
 		c.Method, c.Model = SuffixDecoding, ""
 	}
 	c.MaxStreams = min(c.MaxStreams, hardLimit-1)
+	withSuffix = withSuffix || c.Method == MTP && !suffixSaid
 	neural := c.Method != NoSpeculation && c.Method != SuffixDecoding
 	switch {
 	case k.err != nil:
 		return c, k.err
-	case neural && c.Model == "":
+	case neural && c.Model == "" && c.Method != MTP:
 		return c, fmt.Errorf(`the method %s needs a "model": a hub name or a folder`, method)
+	case c.Model == "" && c.Revision != "" && c.Method == MTP:
+		return c, errors.New(`"revision" needs a "model": leave it out to use the head in the served model's files`)
 	case !neural && (c.Model != "" || neuralKeys):
 		return c, fmt.Errorf("the method %s has no model: leave out model, revision, quantization and max_model_len", c.Method)
 	case c.Method == NoSpeculation && (withSuffix || suffixKeys || tokensGiven):

@@ -23,6 +23,8 @@ type Batch struct {
 	Chunks []Chunk
 	// Ulysses splits the tokens over the sequence shards. Otherwise all ranks of a stage are tensor-parallel.
 	Ulysses bool
+	// KeepsStates takes every token through the last layer, so that an MTP head can follow the step.
+	KeepsStates bool
 }
 
 // Chunk is a run of one sequence's tokens.

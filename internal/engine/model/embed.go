@@ -23,7 +23,7 @@ type embedding struct {
 
 // newEmbedding returns nil for a rank outside the first stage.
 func newEmbedding(spec arch.Spec, w *weights.Set) *embedding {
-	if w.Embedding == nil {
+	if spec.Owned().Layers.From > 0 {
 		return nil
 	}
 	e := &embedding{tokens: w.Embedding, positions: w.Positions, rank: spec.Rank}

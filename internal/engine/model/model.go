@@ -25,10 +25,13 @@ type Model struct {
 	weights *weights.Set
 
 	embedding       *embedding // embedding is nil except in the first stage.
+	fusion          fusion     // fusion has no weights except in an MTP head.
 	tensor, ulysses *mode
 	step            *step
 	// final is the last step's residual stream at the rows that need logits. It is empty unless that step succeeded.
 	final device.Tensor
+	// allFinal is the same at all rows, if that step had KeepsStates.
+	allFinal device.Tensor
 	// Logits and Hidden each have memory of their own, so that neither overwrites the other's result.
 	logits, hidden *device.Scratch
 }
@@ -54,6 +57,7 @@ func Load(ctx context.Context, spec arch.Spec, source checkpoint.Source, dev dev
 	return &Model{
 		pages: pages, states: states, spec: spec, dev: dev, memory: memory, weights: w,
 		embedding: newEmbedding(spec, w),
+		fusion:    fusion{Fusion: w.Fusion},
 		tensor:    newMode(spec, w, pages.cache, states.held, false),
 		ulysses:   newMode(spec, w, pages.cache, states.held, true),
 		step:      newStep(spec, dev, memory),
@@ -76,7 +80,7 @@ func (m *Model) Forward(g Group, b *Batch) error {
 	if m.memory == nil {
 		return errors.New("the model is closed")
 	}
-	m.final = device.Tensor{}
+	m.final, m.allFinal = device.Tensor{}, device.Tensor{}
 	if err := b.check(&m.spec); err != nil {
 		return err
 	}
@@ -118,6 +122,11 @@ func (m *Model) run(s *step, mode *mode) error {
 		return s.sendStage(x, early)
 	}
 	m.final, err = s.gatherHidden(x)
+	if err == nil && s.keepsStates {
+		m.allFinal = m.final
+		m.final = s.stream.Tensor(len(s.logitRows), s.hidden)
+		s.dev.Gather(m.final, m.allFinal, s.logitRows)
+	}
 	return err
 }
 
@@ -127,6 +136,9 @@ func (m *Model) input(s *step) (x, early device.Tensor, err error) {
 		return s.receiveStage(s.mode.layers[0].number > m.spec.Config.EarlyLayers())
 	}
 	x, err = m.embedding.forward(s)
+	if err == nil && m.fusion.Fusion != nil {
+		x, err = m.fusion.forward(s, x)
+	}
 	return x, device.Tensor{}, err
 }
 

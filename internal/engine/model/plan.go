@@ -17,6 +17,9 @@ type plan struct {
 	all, wanted selection
 	// wantedRows lists the rows that need logits. ownWanted has those that are this rank's, counted from its first row.
 	wantedRows, ownWanted []int32
+	// With keepsStates all rows count as wanted, and logitRows lists those that really need logits.
+	keepsStates bool
+	logitRows   []int32
 	// stateRuns has a run for each chunk, in a model with recurrent layers.
 	stateRuns []device.StateRun
 }
@@ -45,6 +48,8 @@ func (s *selection) add(run device.Run) {
 func (p *plan) fill(b *Batch, shards, shard int) {
 	p.tokens = p.tokens[:0]
 	p.positions = p.positions[:0]
+	p.keepsStates = b.KeepsStates
+	p.logitRows = p.logitRows[:0]
 	p.all.reset()
 	p.wanted.reset()
 	for i := range b.Chunks {
@@ -66,6 +71,12 @@ func (p *plan) fill(b *Batch, shards, shard int) {
 func (p *plan) addChunk(chunk *Chunk) {
 	firstRow, count := p.all.count, len(chunk.Tokens)
 	skipped := count - chunk.Logits
+	if p.keepsStates {
+		for i := skipped; i < count; i++ {
+			p.logitRows = append(p.logitRows, int32(firstRow+i))
+		}
+		skipped = 0
+	}
 	p.tokens = append(p.tokens, chunk.Tokens...)
 	for i := range count {
 		position := int32(chunk.Start + i)
@@ -80,7 +91,7 @@ func (p *plan) addChunk(chunk *Chunk) {
 		queryRow = p.wanted.count
 	}
 	p.wanted.slots = append(p.wanted.slots, p.all.slots[firstRow+skipped:]...)
-	p.wanted.add(device.Run{Pages: chunk.Pages, Position: chunk.Start + skipped, Tokens: chunk.Logits, QueryRow: queryRow})
+	p.wanted.add(device.Run{Pages: chunk.Pages, Position: chunk.Start + skipped, Tokens: count - skipped, QueryRow: queryRow})
 }
 
 // divide gives each shard a run of all rows. A row that needs logits stays with its shard.

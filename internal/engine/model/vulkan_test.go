@@ -130,3 +130,11 @@ func TestGPUsDraftsAndCheckpointsAreTheCPUs(t *testing.T) {
 		}
 	}
 }
+
+func TestGPUGivesTheCPUsLogitsForAnMTPHead(t *testing.T) {
+	dev := exactGPU(t)
+	got := mtpLogits(t, layout.Single(), false, func(spec arch.Spec, source checkpoint.Source) *Model { return loadOn(t, dev, spec, source) })
+	if !slices.EqualFunc(got, mtpLogits(t, layout.Single(), false, onCPU(t)), sameBits) {
+		t.Error("the logits are not the CPU's")
+	}
+}

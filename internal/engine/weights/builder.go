@@ -137,7 +137,10 @@ func (b *builder) set() *Set {
 		w.Positions = b.matrix(outer, hidden, part{arch.Positions, dense(first(c.Context))})
 	}
 	embeddingIsHead := firstStage && lastStage && c.TiedEmbedding
-	if firstStage && !embeddingIsHead {
+	if c.MTP {
+		w.Fusion = b.fusion()
+	}
+	if firstStage && !embeddingIsHead && !b.SharesVocabulary {
 		w.Embedding = b.matrix(outer, hidden, part{arch.Embedding, vocab})
 	}
 	if held.Layers.To > c.EarlyLayers() {
@@ -148,6 +151,10 @@ func (b *builder) set() *Set {
 		w.Layers = append(w.Layers, b.layer(arch.Tensor{Layer: number}, held))
 	}
 	if !lastStage {
+		return w
+	}
+	if b.SharesVocabulary {
+		w.FinalNorm = b.norm(outer, arch.FinalNorm)
 		return w
 	}
 	role := arch.Head

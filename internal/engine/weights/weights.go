@@ -16,6 +16,7 @@ type Set struct {
 	Layers               []Layer
 	LateNorm, FinalNorm  *device.Norm
 	Head                 device.Weights
+	Fusion               *Fusion
 
 	config arch.Config
 	held   layout.Share

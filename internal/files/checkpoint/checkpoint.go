@@ -14,6 +14,8 @@ type Checkpoint struct {
 	files  Files
 	// tensors has only the first expert where one stored tensor holds them all, one after another.
 	tensors map[arch.Tensor]placement
+	// mtp is nil if the model has no MTP head.
+	mtp *mtpHead
 }
 
 func newCheckpoint(config arch.Config) *Checkpoint {
@@ -31,7 +33,7 @@ type stored struct {
 // The model is a folder of safetensors, or the first file of a GGUF.
 func Open(model string) (*Checkpoint, error) {
 	if gguf.IsFile(model) {
-		return openGGUF(model, true)
+		return openGGUF(model, wholeModel)
 	}
 	return openFolder(model)
 }

@@ -28,6 +28,7 @@ func openFolder(dir string) (*Checkpoint, error) {
 		c.Close()
 		return nil, err
 	}
+	c.mtp = family.findMTP(dir, c.config, all)
 	return c, nil
 }
 

@@ -23,6 +23,7 @@ var ggufNames = map[arch.Role]string{
 	arch.QueryNorm: "attn_q_norm", arch.KeyNorm: "attn_k_norm",
 	arch.MLPNorm: "ffn_norm", arch.Gate: "ffn_gate", arch.Up: "ffn_up", arch.Down: "ffn_down",
 	arch.Router: "ffn_gate_inp", arch.ExpertGate: "ffn_gate_exps", arch.ExpertUp: "ffn_up_exps", arch.ExpertDown: "ffn_down_exps",
+	arch.Fusion: "nextn.eh_proj", arch.TokenNorm: "nextn.enorm", arch.StateNorm: "nextn.hnorm",
 	arch.SharedRouter: "ffn_gate_inp_shexp", arch.SharedGate: "ffn_gate_shexp", arch.SharedUp: "ffn_up_shexp", arch.SharedDown: "ffn_down_shexp",
 	arch.AttentionGate: "attn_q", arch.DeltaQuery: "attn_qkv", arch.DeltaKey: "attn_qkv", arch.DeltaValue: "attn_qkv", arch.DeltaGate: "attn_gate",
 	arch.DeltaDecay: "ssm_alpha", arch.DeltaStrength: "ssm_beta", arch.DecayRate: "ssm_a", arch.DecayBias: "ssm_dt",
@@ -76,8 +77,18 @@ type ggufModel struct {
 	narrow map[string]bool // the tensors of Q5_1 that the file has as narrowQ5
 }
 
-// openGGUF takes the path of a model's first part. Without weights, the files may end after their headers.
-func openGGUF(path string, weights bool) (*Checkpoint, error) {
+// ggufNeed is how much of a model its files must have.
+type ggufNeed int
+
+const (
+	wholeModel ggufNeed = iota
+	// With headersOnly, the files may end after their headers.
+	headersOnly
+	mtpOnly
+)
+
+// openGGUF takes the path of a model's first part.
+func openGGUF(path string, need ggufNeed) (*Checkpoint, error) {
 	parts, err := gguf.OpenParts(path)
 	if err != nil {
 		return nil, err
@@ -88,7 +99,7 @@ func openGGUF(path string, weights bool) (*Checkpoint, error) {
 		err = cmp.Or(err, statErr)
 	}
 	if err == nil {
-		err = m.open(parts, weights)
+		err = m.open(parts, need)
 	}
 	if err != nil {
 		m.Close()
@@ -99,7 +110,7 @@ func openGGUF(path string, weights bool) (*Checkpoint, error) {
 
 // readGGUFConfig leaves out RopeDivisors, which are not in the headers.
 func readGGUFConfig(path string) (arch.Config, error) {
-	c, err := openGGUF(path, false)
+	c, err := openGGUF(path, headersOnly)
 	if err != nil {
 		return arch.Config{}, err
 	}
@@ -107,7 +118,7 @@ func readGGUFConfig(path string) (arch.Config, error) {
 }
 
 // open reports what is not supported before what is missing, since a new download would not mend that.
-func (m *ggufModel) open(parts []*gguf.File, weights bool) (err error) {
+func (m *ggufModel) open(parts []*gguf.File, need ggufNeed) (err error) {
 	first := parts[0]
 	if m.keys, err = newGGUFKeys(first.Header); err == nil {
 		m.config, err = m.keys.config()
@@ -121,7 +132,11 @@ func (m *ggufModel) open(parts []*gguf.File, weights bool) (err error) {
 			return fmt.Errorf("%s %w", part.Name(), err)
 		}
 	}
-	if err := first.Explain(m.placeAll()); err != nil || !weights {
+	m.mtp = m.findMTP()
+	if need != mtpOnly {
+		err = first.Explain(m.placeAll())
+	}
+	if err != nil || need == headersOnly {
 		return err
 	}
 	for i, part := range parts {

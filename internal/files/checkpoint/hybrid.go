@@ -136,6 +136,7 @@ func hybrid(class string, kind hybridKind) architecture {
 	maps.Copy(a.names, map[arch.Role]string{
 		arch.DeltaGate: delta + "in_proj_z", arch.DeltaDecay: delta + "in_proj_a", arch.DeltaStrength: delta + "in_proj_b",
 		arch.DeltaNorm: delta + "norm", arch.DeltaOutput: delta + "out_proj", arch.DecayRate: delta + "A_log", arch.DecayBias: delta + "dt_bias",
+		arch.Fusion: "fc", arch.TokenNorm: "pre_fc_norm_embedding", arch.StateNorm: "pre_fc_norm_hidden",
 		arch.SharedRouter: shared + "_gate", arch.SharedGate: shared + ".gate_proj", arch.SharedUp: shared + ".up_proj", arch.SharedDown: shared + ".down_proj",
 	})
 	a.fusions = map[string]fusion{a.names[arch.Query]: gatedQueries, delta + "conv1d": deltaTaps, delta + "in_proj_qkv": deltaHeads}

@@ -51,6 +51,9 @@ func (c *Checkpoint) Read(ctx context.Context, region arch.Region, buf []byte) (
 	if err := ctx.Err(); err != nil {
 		return "", nil, err
 	}
+	if region.Tensor.MTP {
+		return c.readMTP(ctx, region, buf)
+	}
 	if err := c.config.CheckRegion(region); err != nil {
 		return "", nil, err
 	}

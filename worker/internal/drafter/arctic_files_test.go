@@ -195,7 +195,7 @@ func TestLoadFailsWithItsSource(t *testing.T) {
 	c := open(t, dir)
 	fails := func(ctx context.Context, config arch.Speculator, source checkpoint.Source, want string) {
 		t.Helper()
-		if _, err := loadSpeculator(ctx, config, source, cpu.NewDevice(pool), pool); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := loadSpeculator(ctx, config, source, nil, cpu.NewDevice(pool), pool); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

@@ -220,7 +220,7 @@ func TestWeightsThatAreNotNumbersAreRefused(t *testing.T) {
 				}
 				return 1
 			}}
-			if _, err := loadSpeculator(t.Context(), config, source, cpu.NewDevice(pool), pool); err == nil || !strings.Contains(err.Error(), damaged.Name) {
+			if _, err := loadSpeculator(t.Context(), config, source, nil, cpu.NewDevice(pool), pool); err == nil || !strings.Contains(err.Error(), damaged.Name) {
 				t.Errorf("%v in %s: got %v", bad, damaged.Name, err)
 			}
 		}

@@ -18,32 +18,28 @@ import (
 // Drafter guesses what follows a step. It runs one call at a time.
 type Drafter struct {
 	network network
-	asks    []ask
+	step    judgedStep
 }
 
 type network interface {
 	// guess fills the tokens of one wire.Guess for each ask.
-	guess(ctx context.Context, target *model.Model, asks []ask, into *wire.Guesses) error
+	guess(ctx context.Context, step *judgedStep, into *wire.Guesses) error
+	// pages returns the model that holds its pages, or nil if it has none.
+	pages() *model.Model
 	Close()
 }
 
-// ask is a chunk that wants guesses, after its draft was judged.
-type ask struct {
-	*wire.Chunk
-	accepted int
-	newest   int32 // the token drawn after those accepted
-	row      int   // the logit row from which it was drawn
-}
-
-// Load reads a drafter for a model with this many pages.
-func Load(ctx context.Context, d *wire.Drafter, pages int, source checkpoint.Source, dev device.Device, pool *cpu.Pool) (*Drafter, error) {
+// Load reads a drafter for a model with this many pages. It must be closed before that model.
+func Load(ctx context.Context, d *wire.Drafter, target *model.Model, pages int, source checkpoint.Source, dev device.Device, pool *cpu.Pool) (*Drafter, error) {
 	var n network
 	var err error
 	switch {
+	case d.Model != nil && d.Model.MTP:
+		n, err = loadMTP(ctx, d.Spec(pages), source, target, pool)
 	case d.Model != nil:
 		n, err = loadDraftModel(ctx, d.Spec(pages), source, dev, pool)
 	case d.Speculator != nil:
-		n, err = loadSpeculator(ctx, *d.Speculator, source, dev, pool)
+		n, err = loadSpeculator(ctx, *d.Speculator, source, target, dev, pool)
 	default:
 		err = errors.New("this worker does not know its kind")
 	}
@@ -53,36 +49,21 @@ func Load(ctx context.Context, d *wire.Drafter, pages int, source checkpoint.Sou
 	return &Drafter{network: n}, nil
 }
 
-// Model holds a draft model's pages. It is nil for a speculator, which has none.
-func (d *Drafter) Model() *model.Model {
-	if m, paged := d.network.(*draftModel); paged {
-		return m.Model
-	}
-	return nil
-}
+// Model holds the pages of a draft model or an MTP head. It is nil for a speculator, which has none.
+func (d *Drafter) Model() *model.Model { return d.network.pages() }
 
 // Close frees its memory.
 func (d *Drafter) Close() { d.network.Close() }
 
 // Guess answers the chunks that ask for guesses, given the step's tokens. A failure costs only the guesses.
-func (d *Drafter) Guess(ctx context.Context, target *model.Model, chunks []wire.Chunk, tokens []wire.Token) (guesses *wire.Guesses) {
-	guesses, d.asks = &wire.Guesses{}, d.asks[:0]
-	row := 0
-	for i := range chunks {
-		c := &chunks[i]
-		if first := row + len(c.Given); c.Ahead > 0 {
-			accepted := c.Accepted(tokens[first:])
-			d.asks = append(d.asks, ask{c, accepted, tokens[first+accepted].ID, first + accepted})
-			guesses.Tokens = append(guesses.Tokens, wire.Guess{Chunk: i})
-		}
-		row += c.Rows()
-	}
+func (d *Drafter) Guess(ctx context.Context, chunks []wire.Chunk, tokens []wire.Token) (guesses *wire.Guesses) {
+	guesses = &wire.Guesses{Tokens: d.step.fill(chunks, tokens)}
 	defer func() {
 		if cause := recover(); cause != nil {
 			guesses = &wire.Guesses{Failure: fmt.Sprint(cause)}
 		}
 	}()
-	if err := d.network.guess(ctx, target, d.asks, guesses); err != nil {
+	if err := d.network.guess(ctx, &d.step, guesses); err != nil {
 		return &wire.Guesses{Failure: err.Error()}
 	}
 	return guesses

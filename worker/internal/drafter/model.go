@@ -39,20 +39,18 @@ type alone struct{ ctx context.Context }
 func (a alone) Enter(int, fault.Phase) error                          { return a.ctx.Err() }
 func (a alone) Exchange(_ int, _ fault.Phase, _, _ [][]float32) error { return a.ctx.Err() }
 
-func (d *draftModel) guess(ctx context.Context, _ *model.Model, asks []ask, into *wire.Guesses) error {
+func (d *draftModel) pages() *model.Model { return d.Model }
+
+func (d *draftModel) guess(ctx context.Context, step *judgedStep, into *wire.Guesses) error {
+	asks := step.asks
 	next := make([]model.Chunk, len(asks))
-	params := make([]wire.Params, len(asks))
 	for i, a := range asks {
-		known := a.Tokens[:len(a.Tokens)-a.Drafted()+a.accepted]
-		next[i] = model.Chunk{Tokens: slices.Concat(a.Unseen, known, []int32{a.newest}), Start: a.Start - len(a.Unseen), Pages: a.Pages, Logits: 1}
+		next[i] = model.Chunk{Tokens: slices.Concat(a.Unseen, a.known(), []int32{a.newest}), Start: a.Start - len(a.Unseen), Pages: a.Pages, Logits: 1}
 		for c := &next[i]; len(c.Tokens) > catchUpTokens; c.Tokens, c.Start = c.Tokens[catchUpTokens:], c.Start+catchUpTokens {
 			if _, err := d.round(ctx, []model.Chunk{{Tokens: c.Tokens[:catchUpTokens], Start: c.Start, Pages: c.Pages}}, nil, into); err != nil {
 				return err
 			}
 		}
-		// With the request's seed it meets the same random numbers as the model, so that similar logits draw the same token.
-		params[i] = a.Params
-		params[i].RepetitionPenalty, params[i].FrequencyPenalty, params[i].PresencePenalty = 0, 0, 0
 	}
 	for {
 		var chunks []model.Chunk
@@ -61,7 +59,7 @@ func (d *draftModel) guess(ctx context.Context, _ *model.Model, asks []ask, into
 		for i, tokens := 0, 0; i < len(asks) && tokens < catchUpTokens; i++ {
 			if c := next[i]; len(into.Tokens[i].Tokens) < asks[i].Ahead {
 				chunks, members, tokens = append(chunks, c), append(members, i), tokens+len(c.Tokens)
-				rows = append(rows, sample.Row{Params: &params[i], Position: c.Start + len(c.Tokens), Given: sample.Draw, Logprobs: wire.NoLogprobs})
+				rows = append(rows, asks[i].guessRow(len(into.Tokens[i].Tokens)))
 			}
 		}
 		if len(chunks) == 0 {

@@ -74,7 +74,7 @@ func (s *share) loadDrafter(ctx context.Context, d *wire.Drafter) {
 	}
 	err := s.sources.readDrafter(ctx, d, func(source checkpoint.Source) (err error) {
 		s.unloadDrafter()
-		s.drafter, err = drafter.Load(ctx, d, s.spec.Pages, source, s.sources.device(), s.sources.Pool)
+		s.drafter, err = drafter.Load(ctx, d, s.model, s.spec.Pages, source, s.sources.device(), s.sources.Pool)
 		return err
 	})
 	if err != nil {

@@ -32,7 +32,11 @@ func (s sources) readModel(ctx context.Context, spec arch.Spec, a *wire.Assignme
 	}
 	// Weights are sent in the precision in which they are stored.
 	spec.Quantization = ""
-	want := wanted{a.Digest, a.Stamp, spec.WeightBytes()}
+	return s.readServed(ctx, wanted{a.Digest, a.Stamp, spec.WeightBytes()}, load)
+}
+
+// readServed reads from the weights of the served model.
+func (s sources) readServed(ctx context.Context, want wanted, load loader) error {
 	if s.Model == "" {
 		return s.fetch(want, s.CacheDir, load)
 	}
@@ -56,6 +60,13 @@ func (s sources) readDrafter(ctx context.Context, d *wire.Drafter, load loader) 
 	}
 	quantizedBytes, _ := d.Bytes()
 	want := wanted{d.Digest, d.Stamp, 2 * quantizedBytes}
+	if d.Model != nil && d.Model.MTP {
+		loadHead := load
+		load = func(source checkpoint.Source) error { return loadHead(checkpoint.MTPOf(source)) }
+	}
+	if d.InModel {
+		return s.readServed(ctx, want, load)
+	}
 	if d.Dir == "" {
 		return load(remote.New(s.Data, want.digest, s.CacheDir, want.bytes, s.Log))
 	}
@@ -68,10 +79,13 @@ func (s sources) readDrafter(ctx context.Context, d *wire.Drafter, load loader) 
 }
 
 func openDrafter(d *wire.Drafter) (checkpoint.Weights, error) {
-	if d.Model != nil {
-		return checkpoint.Open(d.Dir)
+	switch {
+	case d.Model == nil:
+		return checkpoint.OpenSpeculator(d.Dir)
+	case d.Model.MTP:
+		return checkpoint.OpenMTP(d.Dir)
 	}
-	return checkpoint.OpenSpeculator(d.Dir)
+	return checkpoint.Open(d.Dir)
 }
 
 func (s sources) readOwn(ctx context.Context, own checkpoint.Weights, want wanted, load loader) error {

@@ -132,7 +132,8 @@ func (x *executor) execute() error {
 
 // guess runs the drafter, if the step asks for that.
 func (x *executor) guess() (*wire.Guesses, error) {
-	if !slices.ContainsFunc(x.step.Chunks, func(c wire.Chunk) bool { return c.Ahead > 0 }) {
+	follows := x.step.Follow && len(x.step.Chunks) > 0
+	if !follows && !slices.ContainsFunc(x.step.Chunks, func(c wire.Chunk) bool { return c.Ahead > 0 }) {
 		return nil, nil
 	}
 	if err := x.Enter(fault.NoLayer, fault.Draft); err != nil {
@@ -141,12 +142,12 @@ func (x *executor) guess() (*wire.Guesses, error) {
 	if x.share.drafter == nil {
 		return &wire.Guesses{Failure: x.share.drafterFailure}, nil
 	}
-	return x.share.drafter.Guess(x.ctx, x.share.model, x.step.Chunks, x.tokens), x.ctx.Err()
+	return x.share.drafter.Guess(x.ctx, x.step.Chunks, x.tokens), x.ctx.Err()
 }
 
 // unpack turns the frame into the model's batch and the sampler's rows.
 func (x *executor) unpack() error {
-	x.batch = model.Batch{Chunks: x.batch.Chunks[:0], Ulysses: x.step.Ulysses}
+	x.batch = model.Batch{Chunks: x.batch.Chunks[:0], Ulysses: x.step.Ulysses, KeepsStates: x.step.Follow}
 	x.rows = x.rows[:0]
 	for i := range x.step.Chunks {
 		c := &x.step.Chunks[i]

@@ -22,6 +22,9 @@ func safeName(text string) string { return unsafeInName.ReplaceAllString(text, "
 
 func fileName(r arch.Region) string {
 	role := safeName(string(r.Tensor.Role))
+	if r.Tensor.MTP {
+		role = "mtp_" + role
+	}
 	if r.Tensor.Bias {
 		role += "_bias"
 	}

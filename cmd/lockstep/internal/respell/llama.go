@@ -63,7 +63,7 @@ func llamaHonoured() [][]Rule {
 		}),
 		same("--draft --draft-n --draft-max --spec-draft-n-max N", speculation+"num_speculative_tokens"),
 		same("-cd --ctx-size-draft N", speculation+"max_model_len", "0"),
-		custom("--spec-type TYPES", "none, draft-simple, and any ngram type, for which suffix decoding stands in", specType),
+		custom("--spec-type TYPES", "none, draft-simple, draft-mtp, and any ngram type, for which suffix decoding stands in", specType),
 
 		same("--rope-freq-base N", overrides+"rope_theta", "0"),
 		same("--rope-scale N", overrides+"rope_scaling.factor"),
@@ -224,19 +224,25 @@ func repeatPenalty(t *translation, value string) error {
 }
 
 func specType(t *translation, types string) error {
-	var draft, ngram bool
+	var draft, mtp, ngram bool
 	for name := range strings.SplitSeq(types, ",") {
 		switch {
 		case name == "draft-simple":
 			draft = true
+		case name == "draft-mtp" || name == "mtp":
+			mtp = true
 		case strings.HasPrefix(name, "ngram"):
 			ngram = true
 			t.note("%s is done by suffix decoding", name)
 		case name != "none":
-			return fmt.Errorf("%.40s is not supported: use none, draft-simple or an ngram type, or leave it out for suffix decoding", name)
+			return fmt.Errorf("%.40s is not supported: use none, draft-simple, draft-mtp or an ngram type, or leave it out for suffix decoding", name)
 		}
 	}
 	switch {
+	case mtp && draft:
+		return errors.New("draft-mtp and draft-simple cannot be used together: choose one")
+	case mtp:
+		return t.setText(speculation+"method", "mtp")
 	case ngram:
 		return t.set(speculation+"enable_suffix_decoding", "true")
 	case draft:

@@ -1,0 +1,62 @@
+package e2e
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/lockstep/lockstep/e2e/internal/rig"
+	"github.com/lockstep/lockstep/internal/modeltest"
+)
+
+const onlyMTP = ` -sc {"method":"mtp","enable_suffix_decoding":false} `
+
+// inLearnedText asks for more of the sentences that the model knows, after prompts that span several pages.
+func inLearnedText() []rig.Request {
+	requests := mix(120, 1, 1, 1, 1, 1, 1)
+	for i, r := range requests {
+		r["prompt"] = strings.Repeat("a shepherd paints blue kettles. ", i) + "the miller"
+	}
+	return requests
+}
+
+func TestMTPHeadHasDraftsAcceptedAndChangesNoBit(t *testing.T) {
+	model, _ := modeltest.TrainedMTP(t)
+	requests := inLearnedText()
+	want := reference(t, model, "", requests...)
+	for name, flags := range map[string]string{
+		"by default":      "",
+		"one worker":      onlyMTP + "--max-num-batched-tokens 24",
+		"tp 2":            onlyMTP + "-tp 2",
+		"shift":           onlyMTP + shift,
+		"pp 2":            onlyMTP + "-pp 2",
+		"preempted":       onlyMTP + "--num-gpu-blocks-override 24",
+		"llama-server's":  "--spec-type draft-mtp",
+		"in another file": speculate(`{"method":"mtp","model":%q,"enable_suffix_decoding":false}`, model),
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := rig.Serve(t, model, flags)
+			rig.Same(t, s.InTurn(requests...), want)
+			rig.Same(t, s.Together(requests...), want)
+			s.AwaitIdle()
+			d := drafter(t, s, "mtp")
+			if t.Logf("%+v", d); d.Drafted == 0 || d.Accepted < d.Drafted/2 || d.Off != "" {
+				t.Error("want most of the head's guesses accepted")
+			}
+		})
+	}
+}
+
+func TestMTPHeadsPagesComeBackFromAStore(t *testing.T) {
+	model, _ := modeltest.TrainedMTP(t)
+	request := inLearnedText()[5]
+	flags := onlyMTP + fileStore(t)
+	first := rig.Serve(t, model, flags)
+	want := first.InTurn(request)
+	stop(first)
+
+	second := rig.Serve(t, model, flags)
+	got := second.InTurn(request)
+	if rig.Same(t, got, want); got[0].Cached == 0 || got[0].Accepted == 0 {
+		t.Errorf("%d tokens were restored and %d guesses accepted, want some of both", got[0].Cached, got[0].Accepted)
+	}
+}
