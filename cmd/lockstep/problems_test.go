@@ -88,6 +88,9 @@ func TestK9VariablesAreHonoured(t *testing.T) {
 		"LLAMA_ARG_CACHE_PROMPT=disabled LLAMA_OFFLINE=1 m":                            {"DisablePrefixCache": true, "Offline": true},
 		"LLAMA_ARG_NO_CACHE_PROMPT=0 LLAMA_ARG_CHAT_TEMPLATE=chatml m":                 {"DisablePrefixCache": true, "ChatTemplate": "chatml"},
 
+		"VLLM_ENABLE_RESPONSES_API_STORE=1 m":                             {"ResponsesStore": "memory://"},
+		"VLLM_ENABLE_RESPONSES_API_STORE=1 m --responses-store file:///a": {"ResponsesStore": "file:///a"},
+
 		"LLAMA_ARG_MODEL=a LLAMA_ARG_HF_REPO=o/r LLAMA_ARG_HF_FILE=f LLAMA_ARG_MODEL_URL=u m":      {"Model": "m"},
 		"LLAMA_ARG_PORT=9 LLAMA_ARG_ALIAS=a,b m --served-model-name c" + config:                    {"Listen": "127.0.0.1:7", "ServedNames": []string{"c"}},
 		"LLAMA_ARG_CTX_SIZE=512 LLAMA_ARG_CACHE_TYPE_K=q8_0 m --kv-cache-memory-bytes 1G -ctk f16": {"KVTokens": 0},

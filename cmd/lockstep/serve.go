@@ -193,9 +193,6 @@ func (f *serveFlags) translate(flags *pflag.FlagSet, args []string) error {
 	if f.NATS.URL == "" {
 		f.NATSListen = cmp.Or(f.NATSListen, os.Getenv("LOCKSTEP_NATS_LISTEN"))
 	}
-	if isOn, _ := strconv.ParseBool(os.Getenv("VLLM_ENABLE_RESPONSES_API_STORE")); isOn {
-		f.ResponsesStore = cmp.Or(f.ResponsesStore, "memory://")
-	}
 	if flags.Changed("seed") {
 		f.Seed = &f.seed
 	}

@@ -219,3 +219,15 @@ func TestCompletionOffersWhatFits(t *testing.T) {
 		}
 	}
 }
+
+func TestK5K6FlagsOfTheProtocolsInEachSpelling(t *testing.T) {
+	for line, want := range map[string]fields{
+		"m --reasoning-format deepseek":                            {"ReasoningContent": true, "ReasoningParser": ""},
+		"m --sse-ping-interval 1":                                  {"SSEKeepAliveInterval": time.Second},
+		"m --sse-ping-interval -1":                                 {"SSEKeepAliveInterval": time.Duration(0)},
+		"m --sse-keep-alive-interval 15":                           {"SSEKeepAliveInterval": 15 * time.Second},
+		"m --responses-store file:///a --responses-store-bytes 2G": {"ResponsesStore": "file:///a", "ResponsesStoreBytes": int64(2 << 30)},
+	} {
+		expectFields(t, line, want)
+	}
+}

@@ -79,6 +79,7 @@ var prefixReasons = []struct{ prefix, why string }{
 func Variables() Table {
 	return Table{Program: "Variables", Rules: slices.Concat(
 		custom("VLLM_LOGGING_LEVEL LEVEL", "`--log-level`", vllmLogLevel),
+		custom("VLLM_ENABLE_RESPONSES_API_STORE 1", "`--responses-store memory://`", storeResponses),
 		custom("MODEL_ENDPOINT URL", "the hub's address, before `HF_ENDPOINT`", readByHub("is the address of the hub")),
 		custom("LLAMA_CACHE FOLDER", "the hub's cache, for a model that the usual one does not have", readByHub("is the cache of downloads")),
 
@@ -131,6 +132,15 @@ func vllmLogLevel(t *translation, value string) error {
 	}
 	t.note("is read as --log-level")
 	return t.set("log-level", level)
+}
+
+func storeResponses(t *translation, value string) error {
+	if isOff(value) || t.has("responses-store") {
+		t.note("has no effect: it is off, or --responses-store is given")
+		return nil
+	}
+	t.note("is read as --responses-store memory://")
+	return t.set("responses-store", "memory://")
 }
 
 // modelScope refuses only where a name would be looked up on another hub than the one that was meant.
