@@ -138,3 +138,13 @@ func TestAnEditorsLimitsEndACompletionAtALine(t *testing.T) {
 		expect(t, f.post(native, `"prompt":"a","t_max_predict_ms":1500`), "content", `"a\n    b\n"`, "stop_type", `"limit"`)
 	})
 }
+
+func TestK7TheTwoRequestsOfLlamaVim(t *testing.T) {
+	const shared = `"id_slot":0,"input_extra":[{"text":"a\n","time":[1,2],"filename":"a.c"}],"stream":false,"cache_prompt":true,"t_max_prompt_ms":500,`
+	f := setup(t, withInfill(t))
+	expect(t, f.post("/infill", shared+`"input_prefix":"","input_suffix":"","prompt":"","n_predict":0,"temperature":0.0,"samplers":[],
+		"t_max_predict_ms":1,"response_fields":[""]`), "@this", "{}")
+	expect(t, f.post("/infill", shared+`"input_prefix":"b\n","input_suffix":"\n","prompt":"  c","n_predict":128,"stop":[],"n_indent":2,"top_k":40,"top_p":0.9,
+		"samplers":["top_k","top_p","infill"],"t_max_predict_ms":250,"response_fields":["content","timings/predicted_n","truncated"]`),
+		"@this", `{"content":"Hi there","timings/predicted_n":3,"truncated":false}`)
+}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api/decode"
+	"github.com/lockstep/lockstep/coordinator/internal/api/field"
 	"github.com/lockstep/lockstep/coordinator/internal/api/generate"
 	"github.com/lockstep/lockstep/coordinator/internal/api/httpx"
 	"github.com/lockstep/lockstep/coordinator/internal/api/respond"
@@ -57,8 +58,9 @@ func readCompletion(d *decode.Decoder, prompts []generate.Source) (respond.Forma
 		model: d.Model.Names[0], bytesOf: d.Model.Generator.Bytes, hasProbs: r.Output.Logprobs != wire.NoLogprobs, hasNewLine: map[int]bool{},
 		hasTokens: body.Get("return_tokens").Bool(false) || r.Output.IsStreamed, hasTimings: body.Get("timings_per_token").Bool(false),
 	}
-	for _, item := range body.Get("response_fields").List(maxResponseFields) {
-		f.fields = append(f.fields, strings.Clone(decode.ReadLabel(item.Required())))
+	for _, path := range body.Get("response_fields").Texts(maxResponseFields) {
+		// A longer path names nothing either way.
+		f.fields = append(f.fields, strings.Clone(field.Shorten(path)))
 	}
 	r.Output.HasTokenIDs = f.hasTokens
 	r.Output.HasEcho = f.fields == nil || slices.Contains(f.fields, "prompt")

@@ -9,7 +9,11 @@ import (
 	"github.com/lockstep/lockstep/internal/wire"
 )
 
-const defaultCompletionTokens = 16
+const (
+	defaultCompletionTokens = 16
+	// Each prompt has its own copy of the suffix, and together they may be as long as a body.
+	maxSuffixBytes = 8 << 20
+)
 
 func decodeCompletion(d *decode.Decoder) (respond.Format, error) {
 	body, r := d.Body, d.Request
@@ -44,6 +48,9 @@ func readSuffix(d *decode.Decoder, prompts []generate.Source) {
 		v.Refuse("cannot come with echo")
 	}
 	infill := &generate.Infill{Field: decode.NameOf(v), Suffix: v.Text()}
+	if len(prompts)*len(infill.Suffix) > maxSuffixBytes {
+		v.Refuse("times the number of prompts is over the limit of %d MiB", maxSuffixBytes>>20)
+	}
 	for i := range prompts {
 		if !prompts[i].IsText {
 			v.Refuse("needs a prompt that is text")
