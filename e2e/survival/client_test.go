@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -19,7 +20,15 @@ const (
 	completions = "/v1/completions"
 	chat        = "/v1/chat/completions"
 	responses   = "/v1/responses"
+	messages    = "/v1/messages"
+	native      = "/completion"
+	infill      = "/infill"
 )
+
+// counting has the routes that take a generating route's body, and only render it or count its tokens.
+var counting = map[string][]string{
+	chat: {chat + "/input_tokens", "/apply-template"}, responses: {responses + "/input_tokens"}, messages: {messages + "/count_tokens"},
+}
 
 // outcome is how a request ended.
 type outcome string
@@ -51,6 +60,33 @@ func send(ctx context.Context, s *rig.Server, route, body string) (outcome, erro
 	return failed, err
 }
 
+// storedKey stands in a request's ids for those of a response that is stored just before it is sent.
+const storedKey = "KEY-OF-THE-STORED-RESPONSE"
+
+// afterStoring stores the response that a request builds on, if there is one, and returns the request's body.
+func afterStoring(ctx context.Context, s *rig.Server, r costlyRequest) (body string, result outcome, err error) {
+	if r.earlier == "" {
+		return r.body, served, nil
+	}
+	response, err := s.Post(ctx, responses, r.earlier)
+	var stored struct{ ID string }
+	if err == nil {
+		defer response.Body.Close()
+		if response.StatusCode != http.StatusOK {
+			result, err = refusal(ctx, response)
+			return "", result, err
+		}
+		err = json.NewDecoder(response.Body).Decode(&stored)
+	}
+	switch {
+	case err == nil:
+		return strings.ReplaceAll(r.body, storedKey, strings.TrimPrefix(stored.ID, "resp_")), served, nil
+	case ctx.Err() != nil:
+		return "", abandoned, err
+	}
+	return "", failed, err
+}
+
 func refusal(ctx context.Context, response *http.Response) (outcome, error) {
 	text, readErr := io.ReadAll(response.Body)
 	err := fmt.Errorf("%d %.500s", response.StatusCode, text)
@@ -77,11 +113,12 @@ func readReply(response *http.Response) error {
 	for lines.Scan() {
 		start := string(lines.Bytes()[:min(len(lines.Bytes()), 40)])
 		switch {
-		case strings.HasPrefix(start, `data: {"error"`), start == "event: response.failed":
+		case strings.HasPrefix(start, `data: {"error"`), start == "event: response.failed", start == "event: error":
 			failure := lines.Text()
 			lines.Scan()
 			return fmt.Errorf("the stream failed: %.500s %.2000s", failure, lines.Bytes())
-		case start == "data: [DONE]", start == "event: response.completed", start == "event: response.incomplete":
+		case start == "data: [DONE]", start == "event: response.completed", start == "event: response.incomplete",
+			start == "event: message_stop", strings.HasPrefix(start, `data: {"stop":true`):
 			isComplete = true
 		}
 	}

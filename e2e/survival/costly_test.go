@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -12,6 +13,9 @@ import (
 	"github.com/lockstep/lockstep/e2e/internal/rig"
 	"github.com/lockstep/lockstep/internal/report"
 )
+
+// costlyFlags turn on all that the generator's requests use.
+const costlyFlags = " --responses-store memory:// --sse-keep-alive-interval 100ms"
 
 // costlyClients is how many costly requests are open at a time.
 const costlyClients = 8
@@ -33,15 +37,23 @@ func startCostlyClients(s *rig.Server, longestPatience time.Duration) *crowd {
 func sendCostly(c *crowd, r costlyRequest) {
 	ctx, cancel := context.WithTimeout(c.present, r.patience)
 	defer cancel()
+	body, result, err := afterStoring(ctx, c.server, r)
+	if result == failed {
+		c.server.T.Errorf("storing for %s: %v", r.name, err)
+	}
+	if result != served {
+		c.note(result)
+		return
+	}
 	if r.isUnread {
-		if response, err := c.server.Post(ctx, r.route, r.body); err == nil {
+		if response, err := c.server.Post(ctx, r.route, body); err == nil {
 			<-ctx.Done()
 			response.Body.Close()
 		}
 		c.note(abandoned)
 		return
 	}
-	if c.send(ctx, r.name, r.route, r.body) == busy {
+	if c.send(ctx, r.name, r.route, body) == busy {
 		// Without a pause, making requests would take the cores that the server needs.
 		time.Sleep(100 * time.Millisecond)
 	}
@@ -56,17 +68,35 @@ func TestGeneratorFollowsItsSeed(t *testing.T) {
 	}
 }
 
+// isRepeat reports a cost that a route leaves to code which it shares with a route that is tested with that cost alone.
+// The generator still mixes it into that route's requests.
+func isRepeat(c cost, route string) bool {
+	own, sharesCode := map[string][]string{
+		messages: {"messages", "tool results", "parts", "union", "required tools"},
+		native:   {"many prompts", "logprobs", "stop strings", "union"},
+		infill:   {"files"},
+	}[route]
+	return sharesCode && !slices.Contains(own, c.name)
+}
+
 func TestEachCostAtItsLimitIsServedAlone(t *testing.T) {
-	s := rig.Serve(t, tiny(t), "--request-memory-bytes 1G")
+	s := rig.Serve(t, tiny(t), "--request-memory-bytes 1G"+costlyFlags)
 	for i, c := range costs {
 		for j, route := range c.routes {
-			t.Run(c.name+" to "+strings.Split(route, "/")[2], func(t *testing.T) {
+			if isRepeat(c, route) {
+				continue
+			}
+			t.Run(c.name+" to "+strings.Split(strings.TrimPrefix(route, "/v1"), "/")[1], func(t *testing.T) {
 				d := newDraft(rand.New(rand.NewPCG(*seed, uint64(i))), route)
 				d.isAtLimit = true
 				c.apply(d)
 				ctx, cancel := context.WithTimeout(t.Context(), 3*rig.Patience)
 				defer cancel()
-				if result, err := send(ctx, s, route, d.finish((i+j)%2 == 0)); result != served {
+				body, result, err := afterStoring(ctx, s, costlyRequest{body: d.finish((i+j)%2 == 0), earlier: d.earlier})
+				if result == served {
+					result, err = send(ctx, s, route, body)
+				}
+				if result != served {
 					t.Errorf("%s: %v", result, err)
 				}
 			})
@@ -77,7 +107,7 @@ func TestEachCostAtItsLimitIsServedAlone(t *testing.T) {
 
 func TestCostlyRequestsDisturbNobody(t *testing.T) {
 	const requests = 90
-	s := rig.Serve(t, tiny(t), "--request-memory-bytes 512M --kv-cache-memory-bytes 32M")
+	s := rig.Serve(t, tiny(t), "--request-memory-bytes 512M --kv-cache-memory-bytes 32M"+costlyFlags)
 	others := startBystanders(s)
 	costly := startCostlyClients(s, 4*time.Second)
 	others.awaitAnswers()
@@ -94,7 +124,7 @@ func TestCostlyRequestsDisturbNobody(t *testing.T) {
 // where a figure is past what the manual promises. Run it with -benchtime 1x.
 func BenchmarkCostlyRequests(b *testing.B) {
 	const capBytes = 2048 * mebibyte
-	s := serveForBenchmark(b, capMemory(b, capBytes))
+	s := serveForBenchmark(b, capMemory(b, capBytes)+costlyFlags)
 	peak := watchMemory(s)
 	others := startBystanders(s)
 	costly := startCostlyClients(s, 20*time.Second)

@@ -16,9 +16,11 @@ type cost struct {
 }
 
 var (
-	allRoutes     = []string{completions, chat, responses}
-	withChoices   = []string{completions, chat}
-	conversations = []string{chat, responses}
+	allRoutes     = []string{completions, chat, responses, messages, native, infill}
+	withChoices   = []string{completions, chat, native, infill}
+	withScores    = []string{completions, chat}
+	withPrompts   = []string{completions, native}
+	conversations = []string{chat, responses, messages}
 )
 
 // costs are applied in this order, so a prompt can take the room that the choices and the output have left.
@@ -26,25 +28,41 @@ var costs = []cost{
 	{"choices", withChoices, "", func(d *draft) { d.choices = d.near(128) }},
 	{"long output", allRoutes, "", func(d *draft) { d.outputTokens = d.near(contextTokens - 192) }},
 
-	{"long prompt", []string{completions}, "prompt", func(d *draft) {
+	{"long prompt", withPrompts, "prompt", func(d *draft) {
 		d.body["prompt"] = d.tokens(d.near(contextTokens - d.outputTokens))
 	}},
-	{"long prompts", []string{completions}, "prompt", func(d *draft) {
+	{"long prompts", withPrompts, "prompt", func(d *draft) {
 		d.body["prompt"] = list(8, func(int) []int { return d.tokens(d.near(contextTokens - d.outputTokens)) })
 	}},
-	{"many prompts", []string{completions}, "prompt", func(d *draft) {
+	{"many prompts", withPrompts, "prompt", func(d *draft) {
 		d.body["prompt"] = list(d.near(1024/d.choices), func(int) []int { return d.tokens(20) })
 	}},
 	{"megabytes of words", allRoutes, "prompt", func(d *draft) { d.say(repeatTo(d.words(2000), d.textBytes())) }},
 	{"megabytes of one letter", allRoutes, "prompt", func(d *draft) { d.say(repeatTo("a", d.textBytes())) }},
 	{"megabytes of spaces", allRoutes, "prompt", func(d *draft) { d.say(repeatTo(" ", d.textBytes())) }},
-	{"messages", conversations, "prompt", func(d *draft) {
-		d.converse(list(d.near(8192), func(i int) object {
-			return object{"role": []string{"assistant", "user"}[i%2], "content": d.words(20)}
-		}))
+	{"messages", conversations, "prompt", func(d *draft) { d.converse(d.turns(d.near(8192))) }},
+	{"previous response", []string{responses}, "prompt", func(d *draft) {
+		d.store(d.turns(d.near(8192 - 2)))
+		d.body["previous_response_id"] = "resp_" + storedKey
+	}},
+	{"references", []string{responses}, "prompt", func(d *draft) {
+		count := d.near(8192)
+		d.store(d.turns(count))
+		d.converse(list(count, func(i int) object { return object{"id": fmt.Sprintf("item_%si%d", storedKey, i)} }))
+	}},
+	{"tool results", []string{messages}, "prompt", func(d *draft) {
+		result := func(int) object { return object{"type": "tool_result", "tool_use_id": "1", "content": d.words(20)} }
+		d.converse(list(8, func(int) object { return object{"role": "user", "content": list(d.near(1024), result)} }))
+	}},
+	{"files", []string{infill}, "prompt", func(d *draft) {
+		text := repeatTo(d.words(200), d.textBytes()/1024)
+		d.body["input_extra"] = list(d.near(1024), func(int) object { return object{"filename": "a.go", "text": text} })
+	}},
+	{"suffix", []string{completions}, "prompt", func(d *draft) {
+		d.set(object{"prompt": list(d.near(8), func(int) string { return d.words(2) }), "suffix": d.words(d.near(2000))})
 	}},
 	{"parts", conversations, "prompt", func(d *draft) {
-		kind := map[string]string{chat: "text", responses: "input_text"}[d.route]
+		kind := map[string]string{chat: "text", messages: "text", responses: "input_text"}[d.route]
 		parts := list(d.near(1024), func(int) object { return object{"type": kind, "text": d.words(20)} })
 		d.converse([]object{{"role": "user", "content": parts}})
 	}},
@@ -55,9 +73,12 @@ var costs = []cost{
 			d.set(object{"logprobs": true, "top_logprobs": d.near(20)})
 		}
 	}},
-	{"prompt logprobs", withChoices, "scores", func(d *draft) { d.body["prompt_logprobs"] = d.near(20) }},
-	{"echo", []string{completions}, "scores", func(d *draft) { d.set(object{"echo": true, "logprobs": d.near(20)}) }},
-	{"token ids", withChoices, "", func(d *draft) {
+	{"prompt logprobs", withScores, "scores", func(d *draft) { d.body["prompt_logprobs"] = d.near(20) }},
+	{"echo", []string{completions}, "scores", func(d *draft) {
+		delete(d.body, "suffix")
+		d.set(object{"echo": true, "logprobs": d.near(20)})
+	}},
+	{"token ids", withScores, "", func(d *draft) {
 		d.set(object{"return_token_ids": true, "return_tokens_as_token_ids": true})
 	}},
 	{"stop strings", allRoutes, "", func(d *draft) {
@@ -123,6 +144,15 @@ var costs = []cost{
 	{"required tools", conversations, "grammar", func(d *draft) {
 		d.offerTools(d.near(250))
 		d.constrain("tool_choice", "required")
+		if d.route == messages {
+			d.constrain("tool_choice", object{"type": "any"})
+		}
+	}},
+	{"custom tools", []string{responses}, "grammar", func(d *draft) {
+		d.constrain("tools", []object{{"type": "namespace", "name": repeatTo("n", d.near(256)), "tools": list(d.near(30), func(i int) object {
+			definition := `start: (` + strings.Join(list(20, func(int) string { return "word" }), ` | "a" `) + `)+` + "\nword: /" + d.words(50) + "/"
+			return object{"type": "custom", "name": fmt.Sprint("tool", i), "format": object{"type": "grammar", "syntax": "lark", "definition": definition}}
+		})}})
 	}},
 }
 

@@ -12,6 +12,8 @@ import (
 // costlyRequest is a legal request, and what its client does with the reply.
 type costlyRequest struct {
 	name, route, body string
+	// earlier is the body of a response that must be stored first. It may be empty.
+	earlier string
 	// patience is how long the client stays.
 	patience time.Duration
 	// isUnread says that the client takes none of the reply.
@@ -38,10 +40,15 @@ func generate(seed uint64, number int, longestPatience time.Duration) costlyRequ
 			c.apply(d)
 		}
 	}
+	route := d.route
+	if others := counting[route]; others != nil && random.IntN(4) == 0 {
+		route = others[random.IntN(len(others))]
+	}
 	names := strings.Join(slices.Sorted(maps.Keys(chosen)), ", ")
 	return costlyRequest{
-		name:     fmt.Sprintf("request %d of seed %d, to %s with %s", number, seed, d.route, names),
-		route:    d.route,
+		name:     fmt.Sprintf("request %d of seed %d, to %s with %s", number, seed, route, names),
+		route:    route,
+		earlier:  d.earlier,
 		body:     d.finish(random.IntN(2) == 0),
 		patience: time.Duration(random.Int64N(int64(longestPatience))),
 		isUnread: random.IntN(8) == 0,
@@ -50,9 +57,10 @@ func generate(seed uint64, number int, longestPatience time.Duration) costlyRequ
 
 // draft is a request that is being made. It begins small.
 type draft struct {
-	random *rand.Rand
-	route  string
-	body   object
+	random  *rand.Rand
+	route   string
+	body    object
+	earlier string
 	// isAtLimit makes every size the limit itself.
 	isAtLimit bool
 
@@ -77,7 +85,7 @@ func (d *draft) finish(isStreamed bool) string {
 	if !d.isConstrained {
 		d.set(object{"ignore_eos": true, "min_tokens": d.outputTokens})
 	}
-	if isStreamed && d.route != responses {
+	if isStreamed && (d.route == completions || d.route == chat) {
 		d.body["stream_options"] = object{"include_usage": true, "continuous_usage_stats": true}
 	}
 	return encode(d.body)
@@ -123,15 +131,27 @@ func (d *draft) words(n int) string {
 
 // say makes a text the prompt.
 func (d *draft) say(text string) {
-	if d.route == completions {
+	switch d.route {
+	case completions, native:
 		d.body["prompt"] = text
-		return
+	case infill:
+		d.set(object{"input_prefix": text[:len(text)/2], "input_suffix": text[len(text)/2:]})
+	default:
+		d.converse([]object{{"role": "user", "content": text}})
 	}
-	d.converse([]object{{"role": "user", "content": text}})
 }
 
-func (d *draft) converse(messages []object) {
-	d.body[map[string]string{chat: "messages", responses: "input"}[d.route]] = messages
+func (d *draft) converse(turns []object) {
+	d.body[map[string]string{chat: "messages", messages: "messages", responses: "input"}[d.route]] = turns
+}
+
+func (d *draft) turns(n int) []object {
+	return list(n, func(i int) object { return object{"role": []string{"assistant", "user"}[i%2], "content": d.words(20)} })
+}
+
+// store has a conversation stored before the request is sent.
+func (d *draft) store(turns []object) {
+	d.earlier = encode(object{"input": turns, "max_output_tokens": 1, "truncate_prompt_tokens": 8})
 }
 
 // constrain sets a field that holds the reply to a grammar.
@@ -141,11 +161,16 @@ func (d *draft) constrain(field string, value any) {
 }
 
 func (d *draft) holdTo(schema object) {
-	if d.route == responses {
+	switch d.route {
+	case responses:
 		d.constrain("text", object{"format": object{"type": "json_schema", "name": "reply", "schema": schema}})
-		return
+	case messages:
+		d.constrain("output_config", object{"format": object{"type": "json_schema", "schema": schema}})
+	case native, infill:
+		d.constrain("json_schema", schema)
+	default:
+		d.constrain("response_format", object{"type": "json_schema", "json_schema": object{"name": "reply", "schema": schema}})
 	}
-	d.constrain("response_format", object{"type": "json_schema", "json_schema": object{"name": "reply", "schema": schema}})
 }
 
 func (d *draft) offerTools(n int) {
@@ -156,8 +181,11 @@ func (d *draft) offerTools(n int) {
 			"description": d.words(20),
 			"parameters":  object{"type": "object", "properties": properties},
 		}
-		if d.route == chat {
+		switch d.route {
+		case chat:
 			tool = object{"function": tool}
+		case messages:
+			return object{"name": tool["name"], "description": tool["description"], "input_schema": tool["parameters"]}
 		}
 		tool["type"] = "function"
 		return tool

@@ -5,6 +5,7 @@ import (
 	"flag"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -29,26 +30,36 @@ const (
 
 func TestMain(m *testing.M) { rig.Main(m) }
 
+// asCoder gives three of SmolLM2's special tokens the names of those that fill in the middle.
+var asCoder = strings.NewReplacer("<issue_start>", "<|fim_prefix|>", "<issue_comment>", "<|fim_suffix|>", "<issue_closed>", "<|fim_middle|>")
+
 // tiny is a model with next to no weights, and with SmolLM2's tokenizer, template and context. Those decide what a
 // request costs the coordinator, and fast steps leave it the least time.
 func tiny(t testing.TB) string {
 	t.Helper()
 	shape := modeltest.Shape{Layers: 1, Heads: 2, KVHeads: 1, Hidden: 32, MLP: 64, Vocab: vocabulary, Context: contextTokens}
 	dir := modeltest.Tiny(t, shape)
+	copyTokenizer(t, dir)
+	setKeys(t, filepath.Join(dir, "config.json"), object{"bos_token_id": 1, "eos_token_id": 2})
+	return dir
+}
+
+func copyTokenizer(t testing.TB, dir string) {
+	t.Helper()
 	for _, name := range []string{"tokenizer.json", "tokenizer_config.json", "generation_config.json"} {
 		content, err := os.ReadFile(filepath.Join(modeltest.SmolLM(t), name))
 		check(t, err)
-		check(t, os.WriteFile(filepath.Join(dir, name), content, 0o600))
+		check(t, os.WriteFile(filepath.Join(dir, name), []byte(asCoder.Replace(string(content))), 0o600))
 	}
-	setKeys(t, filepath.Join(dir, "config.json"), object{"bos_token_id": 1, "eos_token_id": 2})
-	return dir
 }
 
 // serveForBenchmark starts the server that the command line asks for.
 func serveForBenchmark(b *testing.B, flags string) *rig.Server {
 	b.Helper()
 	if *realModel {
-		return rig.Serve(b, modeltest.SmolLM(b), flags+" -q q8_0 "+*serveFlags)
+		dir := b.TempDir()
+		copyTokenizer(b, dir)
+		return rig.Serve(b, modeltest.SmolLM(b), flags+" -q q8_0 --tokenizer "+dir+" "+*serveFlags)
 	}
 	return rig.Serve(b, tiny(b), flags+" "+*serveFlags)
 }
