@@ -50,11 +50,12 @@ func ask(t testing.TB, s *rig.Server, route string, body, reply any) {
 
 func TestOfficialClients(t *testing.T) {
 	const key = "secret"
-	s := rig.Launch(t, modeltest.SmolLM(t), "-q q8_0 --max-model-len 1024 --api-key "+key)
+	s := rig.Launch(t, modeltest.SmolLM(t), "-q q8_0 --max-model-len 1024 --temp 0 --responses-store memory:// --sse-ping-interval 50ms --api-key "+key)
 	s.Await("ready")
 	runClient := func(t *testing.T, program string, args ...string) {
 		cmd := exec.CommandContext(t.Context(), program, args...)
-		cmd.Env = append(os.Environ(), "OPENAI_BASE_URL="+s.URL+"/v1", "OPENAI_API_KEY="+key, "LOCKSTEP_TEST_URL="+s.URL+"/v1")
+		cmd.Env = append(os.Environ(), "OPENAI_BASE_URL="+s.URL+"/v1", "OPENAI_API_KEY="+key, "LOCKSTEP_TEST_URL="+s.URL+"/v1",
+			"ANTHROPIC_BASE_URL="+s.URL, "ANTHROPIC_API_KEY="+key, "PYTHONDONTWRITEBYTECODE=1")
 		output, err := cmd.CombinedOutput()
 		if t.Logf("%s", output); err != nil {
 			t.Error(err)
@@ -63,9 +64,10 @@ func TestOfficialClients(t *testing.T) {
 	t.Run("Python", func(t *testing.T) {
 		python := os.Getenv("LOCKSTEP_TEST_PYTHON")
 		if python == "" {
-			rig.Skip(t, "set LOCKSTEP_TEST_PYTHON to a Python that has the package openai")
+			rig.Skip(t, "set LOCKSTEP_TEST_PYTHON to a Python that has the packages openai and anthropic")
 		}
 		runClient(t, python, "testdata/openai_client.py", "-v")
+		runClient(t, python, "testdata/anthropic_client.py", "-v")
 	})
 	t.Run("Go", func(t *testing.T) {
 		if os.Getenv("LOCKSTEP_TEST_ALL") == "" {

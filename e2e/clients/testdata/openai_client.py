@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import openai
 from pydantic import BaseModel, Field
+from scripted import CALL, THOUGHT, scripted
 
 client = openai.OpenAI(base_url=os.environ["OPENAI_BASE_URL"], max_retries=0, timeout=120)
 GREEDY: dict[str, Any] = {"model": "test", "temperature": 0}
@@ -74,6 +75,12 @@ class Chat(unittest.TestCase):
         second = client.chat.completions.create(**options, messages=messages, tool_choice="none", max_tokens=48)
         self.assertIn("17", second.choices[0].message.content)
 
+    def test_scripted_call(self) -> None:
+        tool = {"type": "function", "function": {"name": "weather", "parameters": Weather.model_json_schema()}}
+        reply = client.chat.completions.create(**GREEDY, messages=scripted(CALL), tools=[tool], max_tokens=64)
+        (call,) = reply.choices[0].message.tool_calls
+        self.assertEqual((call.function.name, json.loads(call.function.arguments)), ("weather", {"city": "Paris"}))
+
     def test_parsed_answer(self) -> None:
         reply = client.chat.completions.parse(**GREEDY, messages=user(FACT), response_format=Person)
         self.assertEqual(reply.choices[0].message.parsed, Person(name="Ada", age=36, city="London"))
@@ -119,10 +126,36 @@ class Responses(unittest.TestCase):
         reply = client.responses.parse(**GREEDY, input=FACT, text_format=Person)
         self.assertEqual(reply.output_parsed, Person(name="Ada", age=36, city="London"))
 
-    def test_stored_state_is_refused(self) -> None:
-        with self.assertRaises(openai.BadRequestError) as bad:
-            client.responses.create(model="test", input="Hi", previous_response_id="resp_1")
-        self.assertEqual(bad.exception.param, "previous_response_id")
+    def test_stored_conversation(self) -> None:
+        options = GREEDY | {"max_output_tokens": 64}
+        with client.responses.stream(**options, input=scripted(THOUGHT)) as stream:
+            first = stream.get_final_response()
+        self.assertEqual(
+            ([item.type for item in first.output], first.output_text), (["reasoning", "message"], "It is sunny.")
+        )
+        self.assertEqual(client.responses.retrieve(first.id).output_text, first.output_text)
+        asked = list(client.responses.input_items.list(first.id, order="asc", limit=4))
+        self.assertEqual([item.content[0].text for item in asked], [turn["content"] for turn in scripted(THOUGHT)])
+
+        second = client.responses.create(**options, previous_response_id=first.id, input="go")
+        references = [{"type": "item_reference", "id": item.id} for item in asked + first.output]
+        counted = client.responses.input_tokens.count(model="test", input=references + user("go"))
+        self.assertEqual(second.usage.input_tokens, counted.input_tokens)
+        self.assertGreater(second.usage.input_tokens, first.usage.input_tokens)
+
+        client.responses.delete(first.id)
+        with self.assertRaises(openai.NotFoundError):
+            client.responses.create(**options, previous_response_id=first.id, input="go")
+
+    def test_custom_tool_in_a_namespace(self) -> None:
+        grammar = {"type": "grammar", "syntax": "lark", "definition": 'start: "GET " city\ncity: "London" | "Paris"'}
+        custom = {"type": "custom", "name": "query", "format": grammar}
+        tool = {"type": "namespace", "name": "sky", "description": "The weather.", "tools": [custom]}
+        options = GREEDY | {"tools": [tool], "parallel_tool_calls": False, "max_output_tokens": 48}
+        with client.responses.stream(**options, input=WEATHER, tool_choice="required") as stream:
+            (call,) = stream.get_final_response().output
+        self.assertEqual((call.type, call.namespace, call.name), ("custom_tool_call", "sky", "query"))
+        self.assertIn(call.input, ["GET London", "GET Paris"])
 
 
 if __name__ == "__main__":
