@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/lockstep/lockstep/e2e/internal/rig"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/modeltest"
 )
 
@@ -56,7 +57,37 @@ func TestMTPHeadsPagesComeBackFromAStore(t *testing.T) {
 
 	second := rig.Serve(t, model, flags)
 	got := second.InTurn(request)
-	if rig.Same(t, got, want); got[0].Cached == 0 || got[0].Accepted == 0 {
-		t.Errorf("%d tokens were restored and %d guesses accepted, want some of both", got[0].Cached, got[0].Accepted)
+	rig.Same(t, got, want)
+	pages := got[0].Cached / arch.PageTokens
+	if hits := int(second.Metric("lockstep_kv_store_hits_total")); pages == 0 || hits < 2*pages {
+		t.Errorf("%d pages were restored with %d hits, want one for the model's page and one for the head's", pages, hits)
+	}
+}
+
+func TestRemoteWorkerIsSentTheMTPHead(t *testing.T) {
+	model, _ := modeltest.TrainedMTP(t)
+	s := rig.Launch(t, model, "--local-workers 0 --token secret"+onlyMTP)
+	rig.Start(t, rig.Binary, "worker", "--nats", s.Await(`nats://\S+`)[0], "--token", "secret", "--cache-dir", t.TempDir())
+	s.AwaitReady()
+	s.InTurn(inLearnedText()...)
+	if d := drafter(t, s, "mtp"); d.Accepted == 0 || d.Accepted < d.Drafted/2 {
+		t.Errorf("%+v, want most of the head's guesses accepted", d)
+	}
+}
+
+func TestMTPHeadThatStallsIsSwitchedOff(t *testing.T) {
+	model, _ := modeltest.TrainedMTP(t)
+	requests := inLearnedText()[:2]
+	s := rig.Serve(t, model, "--stall-timeout 1s --inject step=5,phase=draft,action=stall")
+	rig.Same(t, s.InTurn(requests...), reference(t, model, "", requests...))
+	if d := drafter(t, s, "mtp"); d.Off == "" {
+		t.Errorf("%+v, want it off", d)
+	}
+}
+
+func TestMethodMTPNeedsAHead(t *testing.T) {
+	s := rig.Start(t, rig.Binary, "serve", tiny(t), "--port", "0", "-sc", `{"method":"mtp"}`)
+	if s.Wait() == 0 || !strings.Contains(s.Output(), "it has no MTP head") {
+		t.Errorf("got %s", s.Output())
 	}
 }

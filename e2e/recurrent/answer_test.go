@@ -43,7 +43,7 @@ func randomFlags(seed uint64, store string) string {
 	return strings.Join([]string{
 		"LOCKSTEP_ISA=" + pick(cpu.ISAs()...), layout, limit, pick("", fault), pick("", "--threads 1", "--threads 2"),
 		pick("", "--max-num-batched-tokens 7", "--max-num-batched-tokens 45"), pick("", "--num-gpu-blocks-override 24"),
-		pick("", "--max-num-seqs 3"), pick("", "", rig.NoSpeculation), pick("", "--kv-store "+store, "--kv-store memory:// --kv-store "+store),
+		pick("", "--max-num-seqs 3"), pick("", `-sc {"method":"suffix"}`, rig.NoSpeculation), pick("", "--kv-store "+store, "--kv-store memory:// --kv-store "+store),
 	}, " ")
 }
 
@@ -67,7 +67,7 @@ func workload(t *testing.T, s *rig.Server) (requests []rig.Request, want []reply
 }
 
 func TestNoServerChangesAnAnswer(t *testing.T) {
-	model, store := modeltest.Tiny(t, modeltest.Shape{Hybrid: true, Heads: 6, KVHeads: 2, Experts: 4}), "file://"+t.TempDir()
+	model, store := modeltest.Tiny(t, modeltest.Shape{Hybrid: true, Heads: 6, KVHeads: 2, Experts: 4, MTP: true}), "file://"+t.TempDir()
 	plain := rig.Serve(t, model, "-q q8_0 "+rig.Reference)
 	requests, want := workload(t, plain)
 	plain.Kill()

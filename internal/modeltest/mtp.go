@@ -5,8 +5,10 @@ import (
 	"encoding/json"
 	"io/fs"
 	"os"
+	"strings"
 	"testing"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 )
 
@@ -39,4 +41,17 @@ func TrainedMTP(t testing.TB) (dir string, cases []MTPCase) {
 		t.Fatal(err)
 	}
 	return dir, cases
+}
+
+// addMTP adds the tensors that a head does not share with its model. They are checkpoint.Dummy's.
+func addMTP(t testing.TB, file *safetensors, head arch.Config) {
+	t.Helper()
+	for _, tensor := range head.Tensors() {
+		if tensor.Role == arch.Embedding || tensor.Role == arch.Head || !startsStoredTensor(head, tensor) {
+			continue
+		}
+		dtype, shape, elements := storedTensor(t, head, tensor, false)
+		dtype, shape, elements = asTransformersHasIt(tensor, dtype, shape, elements)
+		file.add(strings.Replace(llamaName(head, tensor), "model.", "mtp.", 1), dtype, shape, elements)
+	}
 }

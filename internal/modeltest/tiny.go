@@ -35,6 +35,7 @@ type Shape struct {
 	// Hybrid makes it Qwen3.5, with experts if it has any. Every fourth layer attends, and the others are recurrent.
 	Hybrid bool
 	Delta  arch.DeltaShape // 2 key heads and 6 value heads, all of 32, and 4 taps
+	MTP    bool            // a hybrid in one shard has an MTP head
 }
 
 func (s Shape) config() map[string]any {
@@ -92,7 +93,11 @@ func Tiny(t testing.TB, shape Shape) string {
 		return !startsStoredTensor(config, tensor)
 	})
 	if shape.Shards <= 1 {
-		weightsFile(t, config, tensors).write(t, dir, checkpoint.WeightsFile)
+		file := weightsFile(t, config, tensors)
+		if shape.MTP {
+			addMTP(t, file, config.MTPHead())
+		}
+		file.write(t, dir, checkpoint.WeightsFile)
 		return dir
 	}
 	index := map[string]string{}
@@ -118,6 +123,7 @@ func llamaName(config arch.Config, tensor arch.Tensor) string {
 		arch.Value: layer + "self_attn.v_proj", arch.Output: layer + "self_attn.o_proj",
 		arch.Gate: layer + "mlp.gate_proj", arch.Up: layer + "mlp.up_proj", arch.Down: layer + "mlp.down_proj",
 		arch.QueryNorm: layer + "self_attn.q_norm", arch.KeyNorm: layer + "self_attn.k_norm",
+		arch.Fusion: "model.fc", arch.TokenNorm: "model.pre_fc_norm_embedding", arch.StateNorm: "model.pre_fc_norm_hidden",
 		arch.LateNorm: "model.norm_swiftkv", arch.Router: layer + "mlp.gate",
 		arch.ExpertGate: expert + "gate_proj", arch.ExpertUp: expert + "up_proj", arch.ExpertDown: expert + "down_proj",
 	}[tensor.Role]
