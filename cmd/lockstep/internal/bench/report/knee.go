@@ -11,7 +11,7 @@ import (
 const kneeShare = 0.9
 
 // A level that bears on the knee is measured at least minRounds times, and at most maxRounds.
-const minRounds, maxRounds = 3, 8
+const minRounds, maxRounds = 3, 20
 
 // Conclusions are what a server's levels show together.
 type Conclusions struct {
@@ -84,6 +84,9 @@ func (s *Server) Undecided() (loads []float64) {
 	}
 	c := newCurveOfLoad(s.Levels)
 	low, _, high := c.bounds()
+	// A range that takes in the last level has no upper end, unless it is sure that the knee is not below that level.
+	last := len(s.Levels) - 1
+	isTight := low == last || high < last && high-low <= 1
 	for i := range s.Levels {
 		l := &s.Levels[i]
 		rounds, clean := len(l.rounds()), l.soundRounds()
@@ -94,9 +97,9 @@ func (s *Server) Undecided() (loads []float64) {
 			isWanted = true
 		case c.doubt() != "":
 		case c.noise.freedom == 0:
-			isWanted = rate(l) >= rate(c.peak)/2 || i == len(s.Levels)-2
+			isWanted = rate(l) >= rate(c.peak)/2 || i == last-1
 		default:
-			isWanted = i >= low && (clean < minRounds || high-low > 1)
+			isWanted = i >= low && (clean < minRounds || !isTight)
 		}
 		if isWanted {
 			loads = append(loads, l.Load)

@@ -113,7 +113,7 @@ func (r *Report) timeGrid(s *Server) grid {
 			_, _, total := largest(func(other limit) float64 { return other.time(l) })
 			return 100 * lim.time(l) / total, total > 0
 		}
-		if slices.ContainsFunc(timed, func(l Level) bool { percent, ok := share(&l); return ok && percent >= 1 }) {
+		if slices.ContainsFunc(timed, func(l Level) bool { percent, ok := share(&l); return ok && percent >= 3 }) {
 			columns = append(columns, figureColumn("% of a request's time", lim.name, share))
 		}
 	}

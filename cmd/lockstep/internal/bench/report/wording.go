@@ -167,6 +167,7 @@ func kneeFact(s *Server, axis Axis) fact {
 		detail += "; the rounds agree"
 	case bounds.High == nil:
 		value += fmt.Sprintf(", range %s or above", formatLoad(bounds.Low))
+		detail += "; a higher load or more rounds would close the range"
 	default:
 		value += fmt.Sprintf(", range %s to %s", formatLoad(bounds.Low), formatLoad(*bounds.High))
 	}
