@@ -31,6 +31,12 @@ type Config struct {
 	Quantization string
 	// DummyWeights is --load-format dummy, which serves seeded random weights.
 	DummyWeights bool
+	// Runner is generate or pooling, which gives embeddings or a reranker's scores. Default: as the model's files say.
+	Runner string
+	// Convert is embed, to pool the states of any model, or classify, to insist on a reranker.
+	Convert string
+	// PoolerConfig is a JSON object with pooling_type, normalize, use_activation or dimensions. Default: as the model's files say.
+	PoolerConfig string
 	// ServedNames is --served-model-name. Default: Model.
 	ServedNames []string
 

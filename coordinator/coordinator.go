@@ -63,6 +63,9 @@ func run(ctx context.Context, cfg *Config) error {
 	if err := cfg.splitLayers(m.Config.Layers); err != nil {
 		return err
 	}
+	if err := cfg.fitPooling(m); err != nil {
+		return err
+	}
 	kv, err := deploy.PlanKV(cfg.topology(), cfg.memory(m))
 	if err != nil {
 		return err
@@ -98,6 +101,7 @@ func run(ctx context.Context, cfg *Config) error {
 		Names: cfg.ServedNames, Root: cfg.Model, MaxModelLen: kv.Context, Vocab: m.Config.Vocab,
 		Longest:   func() int { return int(w.longest.Load()) },
 		Responses: responses, Slots: cfg.MaxSequences * cfg.DataParallel, Busy: e.running,
+		Model: m.Config, Embedder: m.Embedder,
 		APIKeys: cfg.APIKeys, AllowedOrigins: cfg.AllowedOrigins, Version: host.Version(), Log: cfg.Log,
 		Ledgers: observer.Ledgers(), Metrics: observer.Metrics(), Page: statuspage.Handler(),
 		Debug: observer.DebugRoutes(e.onLoop, func() report.Status { return describe(e.loop, cfg) }),

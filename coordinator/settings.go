@@ -3,6 +3,7 @@ package coordinator
 import (
 	"cmp"
 	"crypto/rand"
+	"fmt"
 	"maps"
 	"os"
 	"slices"
@@ -35,6 +36,7 @@ func (c *Config) modelSettings() served.Settings {
 		Model: c.Model, Revision: c.Revision, Hub: c.hubOptions(), Overrides: c.ModelOverrides,
 		Quantization: c.Quantization, DummyWeights: c.DummyWeights, Speculation: c.Speculation,
 		Layout: c.layout(), Private: c.isPrivate(),
+		Task: served.Task{Runner: c.Runner, Convert: c.Convert, PoolerConfig: c.PoolerConfig},
 	}
 	if c.PrefillReplicas > 0 {
 		settings.PrefillLayout = &c.topology().Layouts[c.DataParallel]
@@ -96,7 +98,7 @@ func (c *Config) memory(m *served.Model) deploy.Memory {
 	memory := deploy.Memory{
 		MaxModelLen: c.MaxModelLen, KVTokens: c.KVTokens, KVBytes: c.KVBytes, PrefixCacheBytes: c.PrefixCacheBytes,
 		RequestBytes: c.RequestMemoryBytes, Utilization: c.MemoryUtilization,
-		ModelContext: m.Config.Context, RankBytes: m.Bytes, StateBytes: m.StateBytes, FreeBytes: host.FreeBytes(), Log: c.Log,
+		ModelContext: c.modelContext(m), RankBytes: m.Bytes, StateBytes: m.StateBytes, FreeBytes: host.FreeBytes(), Log: c.Log,
 		MaxSequences: c.MaxSequences, CheckpointBytes: c.CheckpointBytes, SequenceCheckpoints: c.SequenceCheckpoints,
 	}
 	if c.DisablePrefixCache {
@@ -127,6 +129,9 @@ func (c *Config) drill(m *served.Model) (*drill.Drill, error) {
 	d, err := drill.Parse(c.Inject, groups, c.layout(), c.ShiftParallel, m.Config.Shape())
 	if err != nil {
 		return nil, err
+	}
+	if m.Config.Pools() && d.NeedsDraws() {
+		return nil, fmt.Errorf("--inject: this model draws no tokens, so it has no phase %s", d.Phase)
 	}
 	return d, d.Fits(m.Config.Vocab, m.Drafter != nil)
 }

@@ -93,6 +93,9 @@ func (f *serveFlags) addModelFlags(flags *pflag.FlagSet) {
 	flags.StringVarP(&f.Quantization, "quantization", "q", "", "q8_0, q4_0 or fp8, applied at load to weights that are not yet quantized")
 	flags.StringVar(&f.loadFormat, "load-format", "auto", "auto, safetensors, gguf, or dummy for seeded random weights")
 	flags.Var((*jsonObject)(&f.ModelOverrides), "hf-overrides", "new values for rope_scaling, rope_theta and max_position_embeddings")
+	flags.StringVar(&f.Runner, "runner", "auto", "generate, or pooling for embeddings and reranking; auto follows the model's files")
+	flags.StringVar(&f.Convert, "convert", "auto", "embed pools the states of any model, and classify insists on a reranker; or auto or none")
+	flags.Var((*jsonObject)(&f.PoolerConfig), "pooler-config", "pooling_type, normalize, use_activation and dimensions, in place of the model's own")
 	flags.Var((*jsonObject)(&f.Speculation), "speculative-config", "(-sc) drafters and their limits, with vLLM's keys; {\"method\":\"none\"} turns speculation off")
 }
 

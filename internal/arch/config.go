@@ -58,6 +58,15 @@ type Config struct {
 	// MTP marks the description of a head for multi-token prediction, which MTPHead gives.
 	MTP bool `json:"mtp,omitempty"`
 
+	// In an Encoder every token sees its whole input, and each norm's result replaces the residual stream. So BERT's
+	// norm after a part is held as the norm before the next part, and the last of them as the final norm.
+	Encoder    bool `json:"encoder,omitempty"`
+	TokenTypes int  `json:"token_types,omitempty"` // rows of a table that tells the two texts of a pair apart
+	ExactGELU  bool `json:"exact_gelu,omitempty"`  // an MLP without a gate uses the erf form
+	// A model with Pooling has no head. With Labels, a classifier turns its vector into that many scores.
+	Pooling Pooling `json:"pooling,omitempty"`
+	Labels  int     `json:"labels,omitempty"`
+
 	// RopeTheta is zero where positions are a learned table. Rotation pairs dimension i with i + Rotated()/2.
 	RopeTheta   float64     `json:"rope_theta"`
 	RopeScaling RopeScaling `json:"rope_scaling"`

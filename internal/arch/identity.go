@@ -66,6 +66,11 @@ func (c Config) textV1() string {
 	o.addIfSet("delta", json.RawMessage(c.Delta.textV1()))
 	o.addIfSet("shared_mlp", c.SharedMLP)
 	o.addIfSet("rotary_dim", c.RotaryDim)
+	o.addIfSet("encoder", c.Encoder)
+	o.addIfSet("token_types", c.TokenTypes)
+	o.addIfSet("exact_gelu", c.ExactGELU)
+	o.addIfSet("pooling", c.Pooling)
+	o.addIfSet("labels", c.Labels)
 	return o.String()
 }
 
@@ -100,7 +105,7 @@ func (o *object) add(key string, value any) { *o = append(*o, encode(key)+":"+en
 
 func (o *object) addIfSet(key string, value any) {
 	switch encode(value) {
-	case "false", "0", "null", "[]", "{}":
+	case "false", "0", "null", "[]", "{}", `""`:
 	default:
 		o.add(key, value)
 	}

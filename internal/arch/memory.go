@@ -50,13 +50,13 @@ func (s Spec) WeightBytes() (bytes int64) {
 	isFirst, isLast := held.Layers.From == 0, held.Layers.To == c.Layers
 	var outer []Role
 	if isFirst {
-		outer = append(outer, Positions, Embedding)
+		outer = append(outer, Positions, TokenTypes, Embedding)
 	}
 	if held.Layers.To > c.EarlyLayers() {
 		outer = append(outer, LateNorm)
 	}
 	if isLast {
-		outer = append(outer, FinalNorm)
+		outer = append(outer, FinalNorm, Pooler, Classifier)
 	}
 	headIsEmbedding := isFirst && c.TiedEmbedding
 	if isLast && !headIsEmbedding {

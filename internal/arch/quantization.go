@@ -10,6 +10,9 @@ const FP8 DType = "FP8"
 
 var quantizedTypes = map[string]DType{"q8_0": Q8_0, "q4_0": Q4_0, "fp8": FP8}
 
+// These matrices are small, and an error in them reaches every result.
+var unquantizedRoles = []Role{Positions, TokenTypes, Pooler, Classifier}
+
 // Quantizations lists the values of Spec.Quantization.
 func Quantizations() []string { return slices.Sorted(maps.Keys(quantizedTypes)) }
 
@@ -38,7 +41,7 @@ func (s Spec) HeldType(t Tensor) DType {
 	switch {
 	case stored.Quantized() && (t.Role == Output && c.HeadDim%Block != 0 || t.Role == DeltaOutput && c.Delta.ValueDim%Block != 0):
 		return F32 // Padding the heads cuts the stored blocks.
-	case stored.Quantized() || s.Quantization == "" || t.Role == Positions || t.Role.Steers():
+	case stored.Quantized() || s.Quantization == "" || slices.Contains(unquantizedRoles, t.Role) || t.Role.Steers():
 		return stored
 	case t.Role != Embedding && t.Role != Head:
 		return quantizedTypes[s.Quantization]

@@ -32,7 +32,7 @@ func (s Spec) Check() error {
 		return fmt.Errorf("unknown quantization %q: set --quantization to one of %s, or leave it out",
 			s.Quantization, strings.Join(Quantizations(), ", "))
 	}
-	if err := checkConfig(s.Config); err != nil {
+	if err := cmp.Or(checkConfig(s.Config), checkPooling(s.Config)); err != nil {
 		return fmt.Errorf("%w: check the model's config.json", err)
 	}
 	if err := s.Layout.Check(s.Config.Shape()); err != nil {

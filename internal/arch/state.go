@@ -51,7 +51,12 @@ func (c Config) Pieces(layers layout.Span) layout.Span {
 }
 
 // AttentionLayers counts the layers of a run that keep keys and values.
-func (c Config) AttentionLayers(layers layout.Span) int { return layers.Len() - c.Pieces(layers).Len() }
+func (c Config) AttentionLayers(layers layout.Span) int {
+	if c.Encoder {
+		return 0
+	}
+	return layers.Len() - c.Pieces(layers).Len()
+}
 
 // StateShape is one recurrent layer's part of a slot, for some heads. Its sizes count float32 values, padding included.
 //

@@ -58,6 +58,10 @@ const (
 	QueryTaps Role = "query_taps"
 	KeyTaps   Role = "key_taps"
 	ValueTaps Role = "value_taps"
+
+	TokenTypes Role = "token_types" // [TokenTypes, Hidden]
+	Pooler     Role = "pooler"      // [Hidden, Hidden], between an encoder's pooled state and its classifier
+	Classifier Role = "classifier"  // [Labels, Hidden]
 )
 
 // Tensor names one tensor. Layer is zero for those outside the layers, and Expert for all but an expert's.
@@ -78,7 +82,7 @@ type Region struct {
 }
 
 var (
-	outerRoles     = []Role{Embedding, Positions, TokenNorm, StateNorm, Fusion, LateNorm, FinalNorm, Head}
+	outerRoles     = []Role{Embedding, Positions, TokenNorm, StateNorm, Fusion, LateNorm, FinalNorm, Head, TokenTypes, Pooler, Classifier}
 	attentionRoles = []Role{Query, AttentionGate, Key, Value, QueryNorm, KeyNorm, Output}
 	deltaVectors   = []Role{DecayRate, DecayBias, QueryTaps, KeyTaps, ValueTaps, DeltaNorm}
 	deltaRoles     = slices.Concat([]Role{DeltaGate, DeltaQuery, DeltaKey, DeltaValue, DeltaDecay, DeltaStrength, DeltaOutput}, deltaVectors)
@@ -177,6 +181,12 @@ func (c Config) has(r Role, layer int) bool {
 		return c.MTP
 	case Positions:
 		return c.RopeTheta == 0
+	case Head:
+		return !c.Pools()
+	case TokenTypes:
+		return c.TokenTypes > 0
+	case Pooler, Classifier:
+		return c.Labels > 0 && (r == Classifier || c.Encoder)
 	case LateNorm:
 		return c.LateLayers > 0
 	case QueryNorm, KeyNorm:
@@ -195,6 +205,12 @@ func (c Config) size(r Role) (rows, cols int, biased bool) {
 		return c.Vocab, c.Hidden, false
 	case Positions:
 		return c.Context, c.Hidden, false
+	case TokenTypes:
+		return c.TokenTypes, c.Hidden, false
+	case Pooler:
+		return c.Hidden, c.Hidden, true
+	case Classifier:
+		return c.Labels, c.Hidden, c.Encoder
 	case AttentionNorm, MLPNorm, FinalNorm, LateNorm:
 		return c.Hidden, 1, c.LayerNorm
 	case TokenNorm, StateNorm:

@@ -28,6 +28,19 @@ func GPT2(t testing.TB) string {
 	return resolve(t, GPT2Name)
 }
 
+// The hub names of real BERT models: two that embed, and a reranker.
+const (
+	MiniLMName   = "sentence-transformers/all-MiniLM-L6-v2"
+	E5Name       = "intfloat/e5-small-v2"
+	RerankerName = "cross-encoder/ms-marco-MiniLM-L6-v2"
+)
+
+// FromHub is the folder of any real model. It is downloaded once per machine.
+func FromHub(t testing.TB, name string) string {
+	t.Helper()
+	return resolve(t, name)
+}
+
 // resolved maps a name to its folder, so that a process asks the hub once.
 var resolved sync.Map
 

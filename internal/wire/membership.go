@@ -48,11 +48,14 @@ type Hello struct {
 	Capabilities []string `json:"capabilities,omitempty"`
 }
 
+// Pooling is the capability to compute encoders, and to give vectors and a classifier's scores.
+const Pooling = "pooling"
+
 // RecurrentState is the capability to compute Qwen3.5's layers, and to keep and move their state.
 const RecurrentState = "recurrent state"
 
 // Capabilities lists those of this build.
-func Capabilities() []string { return []string{RecurrentState} }
+func Capabilities() []string { return []string{RecurrentState, Pooling} }
 
 // The roles.
 const (

@@ -57,6 +57,11 @@ type Chunk struct {
 	Unseen Int32s `json:"unseen,omitempty"`
 	// Next is the token after the chunk, which an MTP head needs if the chunk draws none.
 	Next int32 `json:"next,omitempty"`
+
+	// With Pool, the chunk yields a vector of the Result and no token.
+	Pool *Pool `json:"pool,omitempty"`
+	// PairStart is the position at which the second text of a pair starts, for a model with token types.
+	PairStart int `json:"pair_start,omitempty"`
 }
 
 // Drafted is how many of the last tokens are guesses.
@@ -94,6 +99,8 @@ type Result struct {
 	Number  uint64   `json:"step"`
 	Tokens  []Token  `json:"tokens"`
 	Guesses *Guesses `json:"guesses,omitempty"`
+	// Vectors has one for each chunk with a Pool.
+	Vectors []Float32s `json:"vectors,omitempty"`
 }
 
 // Drill makes one rank fail on purpose at one place of a step.

@@ -23,6 +23,7 @@ import (
 	"github.com/lockstep/lockstep/coordinator/internal/budget"
 	"github.com/lockstep/lockstep/coordinator/internal/ledger"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/text/chat"
 	"github.com/lockstep/lockstep/internal/text/tokenizer"
@@ -48,6 +49,9 @@ type Config struct {
 	Vocab      int
 	Generation checkpoint.Generation
 	Defaults   Defaults
+	// Embedder is nil unless the Model pools.
+	Embedder *checkpoint.Embedder
+	Model    arch.Config
 
 	// Responses is nil unless responses are stored.
 	Responses *store.Store
@@ -85,7 +89,8 @@ func New(cfg Config) http.Handler {
 		defaults.MaxNewTokens = *cfg.Generation.MaxNewTokens
 	}
 	generator := generate.New(generate.Config{
-		Engine: cfg.Engine, Cores: cfg.Cores, Tokenizer: cfg.Tokenizer, Template: cfg.Template, Log: cfg.Log,
+		Refusal: generatingRefusal(&cfg),
+		Engine:  cfg.Engine, Cores: cfg.Cores, Tokenizer: cfg.Tokenizer, Template: cfg.Template, Log: cfg.Log,
 		Vocab: cfg.Vocab, MaxModelLen: cfg.MaxModelLen, Longest: cfg.Longest, EndTokens: cfg.Generation.EOS,
 		MaxNewTokens: defaults.MaxNewTokens, Seed: options.Seed, Variables: cfg.Defaults.variables,
 		ToolCallParser: options.ToolCallParser, ReasoningParser: options.ReasoningParser,
@@ -101,6 +106,7 @@ func New(cfg Config) http.Handler {
 	addLlamaRoutes(r, openAI, llama.New(llama.Config{
 		Model: model, Tokenizer: cfg.Tokenizer, Template: cfg.Template, Version: cfg.Version, Slots: cfg.Slots, Busy: cfg.Busy,
 	}))
+	r.add(openAI, embeddingRoutes(&cfg, model))
 	// The server's own routes take their key and report their errors as OpenAI's do.
 	r.add(openAI, []route{
 		{"/health", get, open, health(cfg.Engine)},

@@ -113,6 +113,7 @@ func mounted(handler http.Handler) func(*httpx.Exchange) error {
 
 func unknownRoute(x *httpx.Exchange) error {
 	return httpx.Errorf(http.StatusNotFound,
-		"there is no route %s; text comes from /v1/chat/completions, /v1/completions, /v1/responses and /v1/messages",
+		"there is no route %s; text comes from /v1/chat/completions, /v1/completions, /v1/responses and /v1/messages, "+
+			"and vectors and scores from /v1/embeddings, /v1/rerank and /score",
 		field.Shorten(x.Request.URL.Path))
 }

@@ -54,7 +54,7 @@ func TestSmallRoutes(t *testing.T) {
 	expect(t, get("/v1/models/other", 404), "error.param", `"model"`)
 	expect(t, get("/version", 200), "version", `"1.2.3"`)
 	expect(t, get("/ping", 200), "status", `"ok"`)
-	expect(t, get("/v1/embeddings", 404), "error.type", `"NotFoundError"`)
+	expect(t, get("/v1/images/generations", 404), "error.type", `"NotFoundError"`)
 	expect(t, get("/metrics", 404), "error.code", "404")
 	expect(t, expectStatus(t, f.do(http.MethodGet, chats, ""), 405, "Allow", "POST"), "error.code", "405")
 	expect(t, expectStatus(t, f.do(http.MethodPost, chats, `{"model":"other"}`), 404), "error.param", `"model"`)

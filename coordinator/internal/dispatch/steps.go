@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/lockstep/lockstep/coordinator/internal/sched"
 	"github.com/lockstep/lockstep/internal/wire"
 )
 
@@ -49,10 +50,15 @@ func (d *Dispatcher) commit(result *wire.Result) {
 			result.Number, plan.Rows, len(result.Tokens))})
 		return
 	}
+	if !plan.OwesVectors(result.Vectors) {
+		d.out.emit(ResultDropped{fmt.Errorf("damaged frame: the result of step %d has other vectors than it is owed", result.Number)})
+		return
+	}
 	took := r.land(d.now)
 	d.fleet.stepsInFlight--
 	d.fleet.markChanged(r)
-	outputs := r.scheduler.Commit(plan, result.Tokens)
+	pooled := sched.FinishPooled(plan, result.Vectors)
+	outputs := append(r.scheduler.Commit(plan, result.Tokens), pooled...)
 	d.out.emit(StepDone{r.group, plan.CachedTokens})
 	for _, scheduled := range plan.Sequences {
 		if q := d.jobs.find(scheduled); q != nil && q.Computed() > q.furthest {

@@ -53,7 +53,7 @@ func (d *Drill) happensIn(step *wire.Step) bool {
 	case fault.AttentionAllReduce, fault.MLPAllReduce:
 		return !d.spoilsFrames() || d.layout.Tensor > 1 || !step.Ulysses
 	case fault.Logits, fault.LogitsGather, fault.Sample:
-		return slices.ContainsFunc(step.Chunks, func(c wire.Chunk) bool { return c.Rows() > 0 })
+		return slices.ContainsFunc(step.Chunks, func(c wire.Chunk) bool { return c.Rows() > 0 || c.Pool != nil })
 	}
 	return true
 }
@@ -133,6 +133,11 @@ func (d *Drill) Fits(vocab int, neuralDrafter bool) error {
 		return errors.New("--inject: the phase draft needs a draft model or a speculator in --speculative-config")
 	}
 	return nil
+}
+
+// NeedsDraws reports whether the drill's phase occurs only in a model that generates.
+func (d *Drill) NeedsDraws() bool {
+	return d != nil && (d.Phase == fault.LogitsGather || d.Phase == fault.Sample)
 }
 
 func sends(phase fault.Phase, l layout.Layout, shifts bool, rank int) bool {

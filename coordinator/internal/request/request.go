@@ -44,6 +44,15 @@ type Sequence struct {
 
 	Logprobs       int // likeliest tokens to report per generated token, or wire.NoLogprobs
 	PromptLogprobs int // the same per prompt token after the first
+
+	Pooled *Pooled // set if the sequence gives a vector and no token
+}
+
+// Pooled says how a prompt becomes a vector.
+type Pooled struct {
+	wire.Pool
+	PairStart int  // as in wire.Chunk
+	IsWhole   bool // the prompt must be computed in one step, with nothing taken from a cache
 }
 
 // Stream delivers a request's output. One goroutine uses it; the engine never waits for that goroutine.
@@ -62,6 +71,7 @@ type Event struct {
 	Index  int          // into Request.Sequences
 	Prompt []wire.Token // in the sequence's first event, if asked for: a score per prompt token after the first
 	Tokens []wire.Token // generated; a stop token is included
+	Vector []float32    // of a pooled sequence, in its only event
 	Finish Finish
 
 	// Totals so far.

@@ -153,10 +153,13 @@ func (q *Sequence) drawBytes() int {
 // addChunk adds up to n tokens of a running sequence to the step, and reports whether there was room for any.
 func (p *planner) addChunk(q *Sequence, n int) bool {
 	n = q.suspicion.longestChunk(q.planned, min(n, p.left.Tokens))
+	if q.isWhole() {
+		n = q.gap()
+	}
 	if q.planned+n == q.len() && q.drawBytes() > 0 && p.drawBytes >= maxDrawBytes {
 		n--
 	}
-	if n <= 0 || !p.reserve(q, q.planned+n) {
+	if n <= 0 || !p.fits(q) || !p.reserve(q, q.planned+n) {
 		return false
 	}
 	chunk, earlier := q.chunk(n)
@@ -166,7 +169,7 @@ func (p *planner) addChunk(q *Sequence, n int) bool {
 	p.step.Tokens += n
 	p.step.Rows += chunk.Rows()
 	p.step.scores += len(chunk.Given)
-	p.left.Tokens -= n
+	p.left.Tokens = max(0, p.left.Tokens-n)
 	p.drawBytes += chunk.Draws * q.drawBytes()
 	p.kv.expect(q, n)
 	q.planned += n

@@ -103,7 +103,7 @@ func (p *planner) planExtras(queue []*share) {
 		q := turn.waiting[turn.skipped]
 		if p.awaitsTwin(q) {
 			turn.skipped++
-		} else if p.admit(q) {
+		} else if p.fits(q) && p.admit(q) {
 			p.advance(q, len(turns) > 0)
 		} else {
 			continue
@@ -114,7 +114,7 @@ func (p *planner) planExtras(queue []*share) {
 
 // advance adds a chunk of a prompt to the step if there is room. A long prompt leaves some to others that want it.
 func (p *planner) advance(q *Sequence, othersWant bool) {
-	if !p.hasRoom() {
+	if !p.hasRoom() || !p.fits(q) {
 		return
 	}
 	if !q.isRunning() && (!p.mayAdmit() || p.awaitsTwin(q) || !p.admit(q)) {

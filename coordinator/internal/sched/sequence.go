@@ -138,6 +138,9 @@ func (q *Sequence) unscored() (position int, ok bool) {
 
 // reusablePages is how many leading pages may come from the cache: all that hold no position whose logits are needed.
 func (q *Sequence) reusablePages() int {
+	if q.isWhole() {
+		return 0
+	}
 	if position, ok := q.unscored(); ok {
 		return position / arch.PageTokens
 	}
@@ -155,6 +158,10 @@ func (q *Sequence) chunk(n int) (wire.Chunk, context) {
 	var earlier context
 	if end < q.len() {
 		c.Next = q.span(end, end+1).join()[0]
+		return c, earlier
+	}
+	if pooled := q.spec.Pooled; pooled != nil {
+		c.Pool, c.PairStart = &pooled.Pool, pooled.PairStart
 		return c, earlier
 	}
 	// A sequence that only scores its prompt draws too, and drops the token, because rows are always a chunk's last.

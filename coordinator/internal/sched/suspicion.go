@@ -55,7 +55,14 @@ func (s *suspicion) longestChunk(position, limit int) int {
 
 // Strike notes that the group failed in a way that a sequence can provoke, while this one had tokens in flight.
 // It must come before Drain.
-func (q *Sequence) Strike() { q.suspicion.strike(q.computed, min(q.planned, q.len())) }
+func (q *Sequence) Strike() {
+	if q.isWhole() {
+		// It cannot be narrowed down, so its first token stands for all.
+		q.suspicion.strike(0, 1)
+		return
+	}
+	q.suspicion.strike(q.computed, min(q.planned, q.len()))
+}
 
 // Strikes counts the failed steps that the suspected tokens were in.
 func (q *Sequence) Strikes() int { return q.suspicion.strikes }

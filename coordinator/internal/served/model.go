@@ -24,6 +24,7 @@ type Settings struct {
 	Quantization string
 	DummyWeights bool
 	Speculation  string // The JSON object of --speculative-config.
+	Task         Task
 
 	// The model must fit the layout of the groups that decode, and that of the prefill groups if there are any.
 	Layout        layout.Layout
@@ -52,6 +53,7 @@ type Model struct {
 	Digest, Stamp  string // They are as in wire.Assignment.
 	WholePageBytes int
 
+	Embedder    *checkpoint.Embedder // It is nil for a model that generates.
 	Speculation Speculation
 	Drafter     *Drafter // It is nil without a neural drafter.
 
@@ -69,7 +71,7 @@ func Open(ctx context.Context, settings Settings) (*Model, error) {
 	s := &settings
 	// A mistyped flag is refused before gigabytes are downloaded for it.
 	speculation, err := parseSpeculation(s.Speculation)
-	if err := cmp.Or(err, checkQuantization(s.Quantization)); err != nil {
+	if err := cmp.Or(err, checkQuantization(s.Quantization), s.Task.Check()); err != nil {
 		return nil, err
 	}
 	path, err := s.resolve(ctx, s.Model, s.Revision)
@@ -99,6 +101,9 @@ func Open(ctx context.Context, settings Settings) (*Model, error) {
 func (m *Model) check(s *Settings) (err error) {
 	if m.Config, err = checkpoint.Override(m.Config, s.Overrides); err != nil {
 		return fmt.Errorf("--hf-overrides: %w", err)
+	}
+	if err := cmp.Or(m.chooseTask(s.Task), m.dropSpeculation(s)); err != nil {
+		return err
 	}
 	if m.Quantization, err = quantizationAtLoad(s.Quantization, m.Path, m.Config); err != nil {
 		return err

@@ -33,5 +33,8 @@ func (m *Model) MissingCapabilities(known []string) (missing []string) {
 	if c.IsRecurrent() || c.GatedAttention || c.RotaryDim != 0 || c.SharedMLP != 0 {
 		missing = append(missing, wire.RecurrentState)
 	}
+	if c.Pools() {
+		missing = append(missing, wire.Pooling)
+	}
 	return slices.DeleteFunc(missing, func(name string) bool { return slices.Contains(known, name) })
 }

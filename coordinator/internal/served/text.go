@@ -70,6 +70,9 @@ func (m *Model) loadText(ctx context.Context, s TextSettings) (t Text, err error
 	if t.Tokenizer, err = tokenizer.Load(path); err != nil {
 		return t, err
 	}
+	if m.Config.Labels > 0 && t.Tokenizer.Framing().Pair == nil {
+		return t, errors.New("the tokenizer does not say how a query and a document are joined: give the reranker's original to --tokenizer")
+	}
 	if t.Tokenizer.GuessesSplits() {
 		s.Log.Warn("the GGUF file names no pre-tokenizer, so words may be cut wrongly: give the original model to --tokenizer")
 	}

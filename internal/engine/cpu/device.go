@@ -15,6 +15,7 @@ type Device struct {
 	*rotary
 	*attention
 	*recurrence
+	*fullAttention
 	*speculatorOperations
 }
 
@@ -49,6 +50,7 @@ func NewDevice(pool *Pool) *Device {
 		rotary:               newRotary(pool, threads),
 		attention:            newAttention(pool, threads),
 		recurrence:           newRecurrence(pool),
+		fullAttention:        newFullAttention(pool, threads),
 		speculatorOperations: newSpeculatorOperations(pool),
 	}
 }

@@ -27,7 +27,7 @@ type isa struct {
 	weigh                func(dst, x, weight []float32, c float32)
 	blend                func(dst, x []float32, a, b float32)
 	rotate               func(low, high, cos, sin []float32)
-	gelu                 func(x []float32)
+	gelu, exactGELU      func(x []float32)
 	narrow               func(dst []uint16, x []float32)
 	widenF16, widenBF16  func(dst []float32, data []byte)
 
@@ -67,7 +67,7 @@ func generic() *isa {
 		name: "generic",
 		max:  maxGo, sum: sumGo, sumSquares: sumSquaresGo, expSum: expSumGo, sumAtLeast: sumAtLeastGo, find: findGo,
 		add: addGo, swiglu: swigluGo, subtract: subtractGo, scale: scaleGo, weigh: weighGo, blend: blendGo,
-		rotate: rotateGo, gelu: geluGo, narrow: narrowGo,
+		rotate: rotateGo, gelu: geluGo, exactGELU: exactGELUGo, narrow: narrowGo,
 		widenF16: widenF16Go, widenBF16: widenBF16Go, quantize: quantizeGo, quantizeBounded: quantizeBoundedGo, sweeps: oneSweep,
 		score: scoreGo, mix: mixGo, segmentRows: maxTileTokens,
 		gate: gateGo, convolve: convolveGo, advance: advanceGo,

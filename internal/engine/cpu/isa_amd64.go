@@ -54,7 +54,7 @@ func avx2() *isa {
 		name: "avx2",
 		max:  maxAVX2, sum: sumAVX2, sumSquares: sumSquaresAVX2, expSum: expSumAVX2, sumAtLeast: sumAtLeastAVX2, find: findAVX2,
 		add: addAVX2, swiglu: swigluAVX2, subtract: subtractAVX2, scale: scaleAVX2, weigh: weighAVX2, blend: blendAVX2,
-		rotate: rotateAVX2, gelu: geluAVX2, narrow: narrowAVX2,
+		rotate: rotateAVX2, gelu: geluAVX2, exactGELU: exactGELUAVX2, narrow: narrowAVX2,
 		widenF16: widenF16AVX2, widenBF16: widenBF16AVX2, quantize: quantizeAVX2, quantizeBounded: quantizeBoundedAVX2,
 		pack: [formCount]packer{
 			F16: packF16AVX2, BF16: packBF16AVX2, Q8: packQ8AVX2, Q4: packQ4AVX2, FP8: packFP8AVX2,
@@ -91,7 +91,7 @@ func avx512() *isa {
 		name: "avx512",
 		max:  maxAVX512, sum: sumAVX512, sumSquares: sumSquaresAVX512, expSum: expSumAVX512, sumAtLeast: sumAtLeastAVX512, find: findAVX512,
 		add: addAVX512, swiglu: swigluAVX512, subtract: subtractAVX512, scale: scaleAVX512, weigh: weighAVX512, blend: blendAVX512,
-		rotate: rotateAVX512, gelu: geluAVX512, narrow: narrowAVX512,
+		rotate: rotateAVX512, gelu: geluAVX512, exactGELU: exactGELUAVX512, narrow: narrowAVX512,
 		widenF16: widenF16AVX512, widenBF16: widenBF16AVX512, quantize: quantizeAVX512, quantizeBounded: quantizeBoundedAVX512,
 		pack: avx2().pack,
 		products: [formCount]products{

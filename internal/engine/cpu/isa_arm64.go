@@ -13,7 +13,7 @@ func accelerated() []*isa {
 		name: "neon",
 		max:  maxNEON, sum: sumNEON, sumSquares: sumSquaresNEON, expSum: expSumNEON, sumAtLeast: sumAtLeastNEON, find: findNEON,
 		add: addNEON, swiglu: swigluNEON, subtract: subtractNEON, scale: scaleNEON, weigh: weighNEON, blend: blendNEON,
-		rotate: rotateNEON, gelu: geluNEON, narrow: narrowNEON,
+		rotate: rotateNEON, gelu: geluNEON, exactGELU: exactGELUNEON, narrow: narrowNEON,
 		widenF16: widenF16NEON, widenBF16: widenBF16NEON, quantize: quantizeNEON, quantizeBounded: quantizeBoundedNEON,
 		sweeps: func(*form, int) int { return 2 },
 		score:  scoreNEON, mix: mixNEON, segmentRows: 6,

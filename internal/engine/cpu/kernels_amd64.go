@@ -30,6 +30,8 @@ func swigluAVX2(gate []float32, up []float32)
 
 func geluAVX2(x []float32)
 
+func exactGELUAVX2(x []float32)
+
 func rotateAVX2(low []float32, high []float32, cos []float32, sin []float32)
 
 func narrowAVX2(dst []uint16, x []float32)
@@ -149,6 +151,8 @@ func blendAVX512(dst []float32, x []float32, a float32, b float32)
 func swigluAVX512(gate []float32, up []float32)
 
 func geluAVX512(x []float32)
+
+func exactGELUAVX512(x []float32)
 
 func rotateAVX512(low []float32, high []float32, cos []float32, sin []float32)
 

@@ -32,6 +32,8 @@ func swigluNEON(gate, up []float32)
 
 func geluNEON(x []float32)
 
+func exactGELUNEON(x []float32)
+
 func narrowNEON(halves []uint16, x []float32)
 
 func widenF16NEON(dst []float32, data []byte)

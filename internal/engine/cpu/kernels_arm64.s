@@ -809,6 +809,225 @@ label1:
 label2:
 	RET
 
+TEXT ·exactGELUNEON(SB), NOSPLIT, $0-24
+	MOVW $0xc2b00000, R26
+	VDUP R26, V16.S4
+	MOVW $0x42b0999a, R26
+	VDUP R26, V17.S4
+	MOVW $0x4b40007f, R26
+	VDUP R26, V18.S4
+	MOVW $0x3fb8aa3b, R26
+	VDUP R26, V19.S4
+	MOVW $0xbf318000, R26
+	VDUP R26, V20.S4
+	MOVW $0x395e8083, R26
+	VDUP R26, V21.S4
+	MOVW $0x3f800000, R26
+	VDUP R26, V22.S4
+	MOVW $0x3ab60b61, R26
+	VDUP R26, V23.S4
+	MOVW $0x3c088889, R26
+	VDUP R26, V24.S4
+	MOVW $0x3d2aaaab, R26
+	VDUP R26, V25.S4
+	MOVW $0x3e2aaaab, R26
+	VDUP R26, V26.S4
+	MOVW $0x3f000000, R26
+	VDUP R26, V27.S4
+	MOVD x_base+0(FP), R0
+	MOVD x_len+8(FP), R8
+	CBZ R8, label2
+
+label1:
+	VLD1 (R0), [V12.S4, V13.S4, V14.S4, V15.S4]
+	WORD $0x6e2cdd84 // fmul [V4 V12 V12]
+	MOVW $0xb1782980, R26
+	VDUP R26, V0.S4
+	MOVW $0x348f497a, R26
+	VDUP R26, V8.S4
+	WORD $0x4e24cc08 // fmla [V8 V0 V4]
+	MOVW $0xb7052e65, R26
+	VDUP R26, V0.S4
+	WORD $0x4e24cd00 // fmla [V0 V8 V4]
+	MOVW $0x38e7b1ac, R26
+	VDUP R26, V8.S4
+	WORD $0x4e24cc08 // fmla [V8 V0 V4]
+	MOVW $0x388af50d, R26
+	VDUP R26, V0.S4
+	WORD $0x4e24cd00 // fmla [V0 V8 V4]
+	MOVW $0xbd94d342, R26
+	VDUP R26, V8.S4
+	WORD $0x4e24cc08 // fmla [V8 V0 V4]
+	MOVW $0xbfcc4224, R26
+	VDUP R26, V0.S4
+	WORD $0x4e24cd00 // fmla [V0 V8 V4]
+	WORD $0x6e2cdc00 // fmul [V0 V0 V12]
+	WORD $0x6e2ddda5 // fmul [V5 V13 V13]
+	MOVW $0xb1782980, R26
+	VDUP R26, V1.S4
+	MOVW $0x348f497a, R26
+	VDUP R26, V9.S4
+	WORD $0x4e25cc29 // fmla [V9 V1 V5]
+	MOVW $0xb7052e65, R26
+	VDUP R26, V1.S4
+	WORD $0x4e25cd21 // fmla [V1 V9 V5]
+	MOVW $0x38e7b1ac, R26
+	VDUP R26, V9.S4
+	WORD $0x4e25cc29 // fmla [V9 V1 V5]
+	MOVW $0x388af50d, R26
+	VDUP R26, V1.S4
+	WORD $0x4e25cd21 // fmla [V1 V9 V5]
+	MOVW $0xbd94d342, R26
+	VDUP R26, V9.S4
+	WORD $0x4e25cc29 // fmla [V9 V1 V5]
+	MOVW $0xbfcc4224, R26
+	VDUP R26, V1.S4
+	WORD $0x4e25cd21 // fmla [V1 V9 V5]
+	WORD $0x6e2ddc21 // fmul [V1 V1 V13]
+	WORD $0x6e2eddc6 // fmul [V6 V14 V14]
+	MOVW $0xb1782980, R26
+	VDUP R26, V2.S4
+	MOVW $0x348f497a, R26
+	VDUP R26, V10.S4
+	WORD $0x4e26cc4a // fmla [V10 V2 V6]
+	MOVW $0xb7052e65, R26
+	VDUP R26, V2.S4
+	WORD $0x4e26cd42 // fmla [V2 V10 V6]
+	MOVW $0x38e7b1ac, R26
+	VDUP R26, V10.S4
+	WORD $0x4e26cc4a // fmla [V10 V2 V6]
+	MOVW $0x388af50d, R26
+	VDUP R26, V2.S4
+	WORD $0x4e26cd42 // fmla [V2 V10 V6]
+	MOVW $0xbd94d342, R26
+	VDUP R26, V10.S4
+	WORD $0x4e26cc4a // fmla [V10 V2 V6]
+	MOVW $0xbfcc4224, R26
+	VDUP R26, V2.S4
+	WORD $0x4e26cd42 // fmla [V2 V10 V6]
+	WORD $0x6e2edc42 // fmul [V2 V2 V14]
+	WORD $0x6e2fdde7 // fmul [V7 V15 V15]
+	MOVW $0xb1782980, R26
+	VDUP R26, V3.S4
+	MOVW $0x348f497a, R26
+	VDUP R26, V11.S4
+	WORD $0x4e27cc6b // fmla [V11 V3 V7]
+	MOVW $0xb7052e65, R26
+	VDUP R26, V3.S4
+	WORD $0x4e27cd63 // fmla [V3 V11 V7]
+	MOVW $0x38e7b1ac, R26
+	VDUP R26, V11.S4
+	WORD $0x4e27cc6b // fmla [V11 V3 V7]
+	MOVW $0x388af50d, R26
+	VDUP R26, V3.S4
+	WORD $0x4e27cd63 // fmla [V3 V11 V7]
+	MOVW $0xbd94d342, R26
+	VDUP R26, V11.S4
+	WORD $0x4e27cc6b // fmla [V11 V3 V7]
+	MOVW $0xbfcc4224, R26
+	VDUP R26, V3.S4
+	WORD $0x4e27cd63 // fmla [V3 V11 V7]
+	WORD $0x6e2fdc63 // fmul [V3 V3 V15]
+	WORD $0x4e30c400 // fmaxnm [V0 V0 V16]
+	WORD $0x4eb1f400 // fmin [V0 V0 V17]
+	VMOV V18.B16, V4.B16
+	WORD $0x4e33cc04 // fmla [V4 V0 V19]
+	WORD $0x4eb2d488 // fsub [V8 V4 V18]
+	WORD $0x4e34cd00 // fmla [V0 V8 V20]
+	WORD $0x4e35cd00 // fmla [V0 V8 V21]
+	VMOV V24.B16, V28.B16
+	WORD $0x4e20cefc // fmla [V28 V23 V0]
+	VMOV V25.B16, V8.B16
+	WORD $0x4e20cf88 // fmla [V8 V28 V0]
+	VMOV V26.B16, V28.B16
+	WORD $0x4e20cd1c // fmla [V28 V8 V0]
+	VMOV V27.B16, V8.B16
+	WORD $0x4e20cf88 // fmla [V8 V28 V0]
+	VMOV V22.B16, V28.B16
+	WORD $0x4e20cd1c // fmla [V28 V8 V0]
+	VMOV V22.B16, V8.B16
+	WORD $0x4e20cf88 // fmla [V8 V28 V0]
+	VSHL $23, V4.S4, V4.S4
+	WORD $0x6e24dd00 // fmul [V0 V8 V4]
+	WORD $0x4e30c421 // fmaxnm [V1 V1 V16]
+	WORD $0x4eb1f421 // fmin [V1 V1 V17]
+	VMOV V18.B16, V5.B16
+	WORD $0x4e33cc25 // fmla [V5 V1 V19]
+	WORD $0x4eb2d4a9 // fsub [V9 V5 V18]
+	WORD $0x4e34cd21 // fmla [V1 V9 V20]
+	WORD $0x4e35cd21 // fmla [V1 V9 V21]
+	VMOV V24.B16, V28.B16
+	WORD $0x4e21cefc // fmla [V28 V23 V1]
+	VMOV V25.B16, V9.B16
+	WORD $0x4e21cf89 // fmla [V9 V28 V1]
+	VMOV V26.B16, V28.B16
+	WORD $0x4e21cd3c // fmla [V28 V9 V1]
+	VMOV V27.B16, V9.B16
+	WORD $0x4e21cf89 // fmla [V9 V28 V1]
+	VMOV V22.B16, V28.B16
+	WORD $0x4e21cd3c // fmla [V28 V9 V1]
+	VMOV V22.B16, V9.B16
+	WORD $0x4e21cf89 // fmla [V9 V28 V1]
+	VSHL $23, V5.S4, V5.S4
+	WORD $0x6e25dd21 // fmul [V1 V9 V5]
+	WORD $0x4e30c442 // fmaxnm [V2 V2 V16]
+	WORD $0x4eb1f442 // fmin [V2 V2 V17]
+	VMOV V18.B16, V6.B16
+	WORD $0x4e33cc46 // fmla [V6 V2 V19]
+	WORD $0x4eb2d4ca // fsub [V10 V6 V18]
+	WORD $0x4e34cd42 // fmla [V2 V10 V20]
+	WORD $0x4e35cd42 // fmla [V2 V10 V21]
+	VMOV V24.B16, V28.B16
+	WORD $0x4e22cefc // fmla [V28 V23 V2]
+	VMOV V25.B16, V10.B16
+	WORD $0x4e22cf8a // fmla [V10 V28 V2]
+	VMOV V26.B16, V28.B16
+	WORD $0x4e22cd5c // fmla [V28 V10 V2]
+	VMOV V27.B16, V10.B16
+	WORD $0x4e22cf8a // fmla [V10 V28 V2]
+	VMOV V22.B16, V28.B16
+	WORD $0x4e22cd5c // fmla [V28 V10 V2]
+	VMOV V22.B16, V10.B16
+	WORD $0x4e22cf8a // fmla [V10 V28 V2]
+	VSHL $23, V6.S4, V6.S4
+	WORD $0x6e26dd42 // fmul [V2 V10 V6]
+	WORD $0x4e30c463 // fmaxnm [V3 V3 V16]
+	WORD $0x4eb1f463 // fmin [V3 V3 V17]
+	VMOV V18.B16, V7.B16
+	WORD $0x4e33cc67 // fmla [V7 V3 V19]
+	WORD $0x4eb2d4eb // fsub [V11 V7 V18]
+	WORD $0x4e34cd63 // fmla [V3 V11 V20]
+	WORD $0x4e35cd63 // fmla [V3 V11 V21]
+	VMOV V24.B16, V28.B16
+	WORD $0x4e23cefc // fmla [V28 V23 V3]
+	VMOV V25.B16, V11.B16
+	WORD $0x4e23cf8b // fmla [V11 V28 V3]
+	VMOV V26.B16, V28.B16
+	WORD $0x4e23cd7c // fmla [V28 V11 V3]
+	VMOV V27.B16, V11.B16
+	WORD $0x4e23cf8b // fmla [V11 V28 V3]
+	VMOV V22.B16, V28.B16
+	WORD $0x4e23cd7c // fmla [V28 V11 V3]
+	VMOV V22.B16, V11.B16
+	WORD $0x4e23cf8b // fmla [V11 V28 V3]
+	VSHL $23, V7.S4, V7.S4
+	WORD $0x6e27dd63 // fmul [V3 V11 V7]
+	WORD $0x4e36d400 // fadd [V0 V0 V22]
+	WORD $0x6e20fd80 // fdiv [V0 V12 V0]
+	WORD $0x4e36d421 // fadd [V1 V1 V22]
+	WORD $0x6e21fda1 // fdiv [V1 V13 V1]
+	WORD $0x4e36d442 // fadd [V2 V2 V22]
+	WORD $0x6e22fdc2 // fdiv [V2 V14 V2]
+	WORD $0x4e36d463 // fadd [V3 V3 V22]
+	WORD $0x6e23fde3 // fdiv [V3 V15 V3]
+	VST1 [V0.S4, V1.S4, V2.S4, V3.S4], (R0)
+	ADD $64, R0
+	SUBS $16, R8
+	BGT label1
+
+label2:
+	RET
+
 TEXT ·narrowNEON(SB), NOSPLIT, $0-48
 	MOVD halves_base+0(FP), R0
 	MOVD x_base+24(FP), R1

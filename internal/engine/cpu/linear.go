@@ -148,8 +148,7 @@ func (l *linear) Activate(in device.Input, mlp *device.MLP) device.Input {
 func (l *linear) queueActivation(out, in *operand, mlp *device.MLP) {
 	views := mlp.Up.(*weights).views
 	if mlp.Activation != device.SplitSwiGLU {
-		gated := mlp.Activation == device.InterleavedSwiGLU
-		l.multiplier.activate(&out.inputs[0], &views[0], &in.inputs[0], valuesOf(mlp.Biases[0]), gated)
+		l.multiplier.activate(&out.inputs[0], &views[0], &in.inputs[0], valuesOf(mlp.Biases[0]), mlp.Activation)
 		return
 	}
 	l.gateAndUp.reset(in.tokens, mlp.Up.Width())

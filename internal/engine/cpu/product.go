@@ -1,6 +1,10 @@
 package cpu
 
-import "sort"
+import (
+	"sort"
+
+	"github.com/lockstep/lockstep/internal/engine/device"
+)
 
 const (
 	// groupTokens is how many tokens meet a panel while it is in cache, and while they are.
@@ -26,9 +30,9 @@ type product struct {
 	stride int
 
 	// activate writes to out.
-	out   *Input
-	bias  []float32
-	gated bool
+	out        *Input
+	bias       []float32
+	activation device.Activation
 }
 
 // multiplier queues products, and runs them in one loop of a pool, so that small ones do not each make the threads wait.
@@ -55,11 +59,11 @@ func (m *multiplier) multiply(dst []float32, stride int, v *View, in *Input) {
 	m.queue(product{view: v, in: in, perGroup: len(v.panels), dst: dst[:(in.tokens-1)*stride+v.Width()], stride: stride})
 }
 
-// activate queues a product that sets out to GELU of itself plus bias, which may be nil. If gated, the view's panels
+// activate queues a product that sets out to the activation of itself plus bias, which may be nil. With a gate, the view's panels
 // are gate and up by turns, and out is SiLU(gate)·up. out must have been Reset for as many tokens.
-func (m *multiplier) activate(out *Input, v *View, in *Input, bias []float32, gated bool) {
-	p := product{view: v, in: in, perGroup: len(v.panels), out: out, bias: bias, gated: gated}
-	if gated {
+func (m *multiplier) activate(out *Input, v *View, in *Input, bias []float32, activation device.Activation) {
+	p := product{view: v, in: in, perGroup: len(v.panels), out: out, bias: bias, activation: activation}
+	if activation == device.InterleavedSwiGLU {
 		p.perGroup /= 2
 	}
 	if out.blocks != p.perGroup || out.tokens != in.tokens {
@@ -110,11 +114,15 @@ func (p *product) activatePanel(s *scratch, task int) {
 	block := task % p.perGroup
 	first, count := p.tokens(task)
 	x := s.gate[:count*Block]
-	if p.gated {
+	switch p.activation {
+	case device.InterleavedSwiGLU:
 		p.biased(s, x, 2*block, first)
 		p.biased(s, s.up[:len(x)], 2*block+1, first)
 		active.swiglu(x, s.up[:len(x)])
-	} else {
+	case device.ExactGELU:
+		p.biased(s, x, block, first)
+		active.exactGELU(x)
+	default:
 		p.biased(s, x, block, first)
 		active.gelu(x)
 	}

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/lockstep/lockstep/internal/engine/cpu/compact"
+	"github.com/lockstep/lockstep/internal/engine/device"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
@@ -282,7 +283,8 @@ func TestActivationsFeedTheNextProductWithTheSameBits(t *testing.T) {
 					out, got := &Input{}, make([]float32, n*Block)
 					out.Reset(down, n)
 					out.data = fenced(t, out.data)
-					d.multiplier.activate(out, up, newInput(t, up, tokens[:n]), bias, gated)
+					activation := map[bool]device.Activation{false: device.GELU, true: device.InterleavedSwiGLU}[gated]
+					d.multiplier.activate(out, up, newInput(t, up, tokens[:n]), bias, activation)
 					d.multiplier.run()
 					d.multiplier.multiply(got, down.Width(), down, out)
 					d.multiplier.run()

@@ -224,6 +224,20 @@ func geluGo(x []float32) {
 	}
 }
 
+// exactGELUSeries is a polynomial in x², highest power first. With it, x/(1 + Exp(x·series)) is within 1e-6 of x·Φ(x).
+// The generators and the shader have the same constants.
+var exactGELUSeries = [...]float32{-3.611234e-9, 2.6689287e-7, -7.93822e-6, 1.1048032e-4, 6.625997e-5, -7.266857e-2, -1.5957685}
+
+func exactGELUGo(x []float32) {
+	for i, v := range x {
+		square, p := float32(v*v), exactGELUSeries[0]
+		for _, c := range exactGELUSeries[1:] {
+			p = fma(p, square, c)
+		}
+		x[i] = v / (1 + Exp(v*p))
+	}
+}
+
 func narrowGo(dst []uint16, x []float32) {
 	for i, v := range x {
 		dst[i] = toHalf(v)

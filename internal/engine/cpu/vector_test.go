@@ -29,6 +29,7 @@ var laneCases = map[string]func(x, y, z []float32) float32{
 	"blend":      func(x, y, _ []float32) float32 { active.blend(x, y, 0.7, 0.1); return 0 },
 	"swiglu":     func(x, y, _ []float32) float32 { scaleGo(x, x, 40); active.swiglu(x, y); return 0 },
 	"gate":       func(x, y, _ []float32) float32 { scaleGo(y, y, 40); active.gate(x, y); return 0 },
+	"exactGELU":  func(x, _, _ []float32) float32 { scaleGo(x, x, 5); active.exactGELU(x); return 0 },
 	"gelu":       func(x, _, _ []float32) float32 { scaleGo(x, x, 5); active.gelu(x); return 0 },
 	"narrow":     func(x, y, _ []float32) float32 { active.narrow(cast[uint16](x)[len(x):], y); return 0 },
 }

@@ -76,6 +76,9 @@ type AttentionOperations interface {
 	// Attend computes causal attention over keys and values that are already cached. Each row of queries starts with
 	// its query heads, and their gates if it has any.
 	Attend(dst, queries Tensor, a *Attention, runs []Run)
+	// AttendToAll computes an encoder's attention, in which a token sees all of its input. It uses no cache: a row of
+	// heads has its queries, keys and values, and a run's input is the Length rows from its QueryRow on.
+	AttendToAll(dst, heads Tensor, a *FullAttention, runs []Run)
 }
 
 // RecurrenceOperations are the steps of a Gated DeltaNet between its two projections.

@@ -30,6 +30,8 @@ const (
 	InterleavedSwiGLU
 	// SplitSwiGLU has two views, the gate's and the up projection's, because the two are of different types.
 	SplitSwiGLU
+	// ExactGELU has no gate. It is the erf form, where GELU is the tanh form.
+	ExactGELU
 )
 
 // MLP is down(activation(up(x) + bias)) over a run of an MLP's inner dimensions.
@@ -99,6 +101,14 @@ type Attention struct {
 	Gated bool
 }
 
+// FullAttention describes one layer's attention in an encoder, on one rank. Each head has keys and values of its own.
+type FullAttention struct {
+	Heads   int
+	HeadDim int // HeadDim does not count the padding.
+	// Bias is added to a row's queries, keys and values.
+	Bias Tensor
+}
+
 // Run is consecutive tokens of one sequence that attend.
 type Run struct {
 	// Pages lists the sequence's pages from position 0.
@@ -106,6 +116,8 @@ type Run struct {
 	Position, Tokens int
 	// QueryRow and OutRow are the first token's rows among the queries and in the result.
 	QueryRow, OutRow int
+	// Length counts the tokens of the whole input, for AttendToAll.
+	Length int
 }
 
 // SpeculatorNorm is an RMSNorm that also adds a bias. Unlike LayerNorm it removes no mean. Its vectors have no padding.

@@ -34,8 +34,10 @@ type Chunk struct {
 	Start int
 	// Pages lists the sequence's pages from position 0, at least up to the last token's.
 	Pages []int32
-	// Logits is how many of the last tokens need logits.
+	// Logits is how many of the last tokens need logits, or are pooled. An encoder counts from the first token.
 	Logits int
+	// PairStart is the position from which tokens have the second type, or zero if none has.
+	PairStart int
 
 	// State is the sequence's slot, in a model with recurrent layers. At Start 0 the state begins from zeros. Any other
 	// Start must lie between the slot's position and the end of the drafts that it has logged, and accepts those before it.
@@ -64,6 +66,8 @@ func (b *Batch) check(spec *arch.Spec) error {
 			return fmt.Errorf("chunk %d has %d tokens from position %d, outside the context of %d", i, n, chunk.Start, c.Context)
 		case chunk.Logits < 0 || chunk.Logits > n:
 			return fmt.Errorf("chunk %d asks for logits of %d of its %d tokens", i, chunk.Logits, n)
+		case c.Encoder && chunk.Start != 0 || chunk.PairStart != 0 && c.TokenTypes < 2:
+			return fmt.Errorf("chunk %d is not a whole input with the model's token types", i)
 		case chunk.Start+n > len(chunk.Pages)*arch.PageTokens:
 			return fmt.Errorf("chunk %d has %d pages, too few for %d positions", i, len(chunk.Pages), chunk.Start+n)
 		}

@@ -13,9 +13,9 @@ import (
 // embedding turns tokens into the residual stream. Each rank of the first stage holds a run of the vocabulary, looks up
 // the tokens in it, and sends them to the ranks that need them. Those ranks are numbered from 0.
 type embedding struct {
-	tokens, positions device.Matrix
-	rank              int
-	vocabs            []layout.Span // vocabs has each rank's run of the vocabulary.
+	tokens, positions, types device.Matrix
+	rank                     int
+	vocabs                   []layout.Span // vocabs has each rank's run of the vocabulary.
 
 	// These lists are kept from step to step only for their memory.
 	ids, order []int32
@@ -26,7 +26,7 @@ func newEmbedding(spec arch.Spec, w *weights.Set) *embedding {
 	if spec.Owned().Layers.From > 0 {
 		return nil
 	}
-	e := &embedding{tokens: w.Embedding, positions: w.Positions, rank: spec.Rank}
+	e := &embedding{tokens: w.Embedding, positions: w.Positions, types: w.TokenTypes, rank: spec.Rank}
 	for rank := range spec.Layout.StageRanks(0).Len() {
 		share := spec.Layout.Owned(spec.Config.Shape(), rank)
 		e.vocabs = append(e.vocabs, spec.Config.VocabRun(share.VocabSlices))
@@ -55,6 +55,9 @@ func (e *embedding) forward(s *step) (device.Tensor, error) {
 
 	x := s.stream.Tensor(own.Len(), s.hidden)
 	s.dev.Gather(x, found, e.locate(s.tokens, own))
+	if e.types != nil {
+		s.dev.AddEmbedding(x, e.types, s.types[own.From:own.To])
+	}
 	if e.positions != nil {
 		s.dev.AddEmbedding(x, e.positions, s.positions[own.From:own.To])
 	}

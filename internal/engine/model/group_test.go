@@ -158,6 +158,12 @@ func newCluster(t testing.TB, spec arch.Spec, threads int) *cluster {
 // step runs a batch on every rank, and returns whole rows of logits.
 func (c *cluster) step(b *Batch) [][]float32 {
 	c.t.Helper()
+	c.forward(b)
+	return c.logits(b)
+}
+
+func (c *cluster) forward(b *Batch) {
+	c.t.Helper()
 	ctx, fail := context.WithCancelCause(c.t.Context())
 	defer fail(nil)
 	wires := make([][]chan message, len(c.ranks))
@@ -188,7 +194,6 @@ func (c *cluster) step(b *Batch) [][]float32 {
 			}
 		}
 	}
-	return c.logits(b)
 }
 
 func (c *cluster) logits(b *Batch) (rows [][]float32) {

@@ -13,6 +13,8 @@ type layer struct {
 	// Only the rows that need logits go through a late layer. The last layer takes all rows for their keys and values,
 	// and puts out only those.
 	wantedIn, wantedOut bool
+	// In an encoder, these replace the residual stream before the mixer and before the feed-forward part.
+	streamNorms [2]*device.Norm
 }
 
 // mixer is the part of a layer through which a token sees the tokens before it.
@@ -51,6 +53,7 @@ func (l *layer) forward(s *step, x device.Tensor, in shared) (device.Tensor, err
 	}
 
 	s.scratch.Reset()
+	x = s.renormalize(x, l.streamNorms[0])
 	mixed, err := l.mixer.forward(s, x, in, rows)
 	if err != nil {
 		return x, err
@@ -66,5 +69,6 @@ func (l *layer) forward(s *step, x device.Tensor, in shared) (device.Tensor, err
 	if err := s.group.Enter(l.number, fault.MLP); err != nil {
 		return x, err
 	}
+	x = s.renormalize(x, l.streamNorms[1])
 	return x, s.allReduce(l.number, fault.MLPAllReduce, x, l.feedForward.forward(s, x), rows)
 }

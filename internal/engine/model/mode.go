@@ -74,6 +74,9 @@ type layerBuilder struct {
 func (b *layerBuilder) layer(number int) layer {
 	described := b.config.Layer(number)
 	w := b.weights.Layers[number-b.owned.Layers.From]
+	if b.config.Encoder {
+		return b.encoderLayer(number, w)
+	}
 	late := described.Mixer == arch.LateAttention
 	return layer{
 		number:      number,

@@ -118,7 +118,7 @@ func (m *Model) run(s *step, mode *mode) error {
 			return err
 		}
 	}
-	if m.weights.Head == nil {
+	if m.weights.FinalNorm == nil {
 		return s.sendStage(x, early)
 	}
 	m.final, err = s.gatherHidden(x)

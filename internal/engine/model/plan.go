@@ -10,9 +10,11 @@ import (
 type plan struct {
 	layout layout.Layout
 	// late is set if the model has late layers.
-	late bool
+	late    bool
+	encoder bool
 
-	tokens, positions []int32
+	// Only an encoder's tokens have types.
+	tokens, positions, types []int32
 	// wanted is the rows that need logits, numbered from 0 again.
 	all, wanted selection
 	// wantedRows lists the rows that need logits. ownWanted has those that are this rank's, counted from its first row.
@@ -50,10 +52,15 @@ func (p *plan) fill(b *Batch, shards, shard int) {
 	p.positions = p.positions[:0]
 	p.keepsStates = b.KeepsStates
 	p.logitRows = p.logitRows[:0]
+	p.types = p.types[:0]
 	p.all.reset()
 	p.wanted.reset()
 	for i := range b.Chunks {
-		p.addChunk(&b.Chunks[i])
+		if p.encoder {
+			p.addInput(&b.Chunks[i])
+		} else {
+			p.addChunk(&b.Chunks[i])
+		}
 	}
 	p.divide(shards)
 	p.all.own = p.all.shards[shard]

@@ -124,6 +124,10 @@ func (r *recorder) Gather(dst, src device.Tensor, rows []int32) {
 	r.record(func() { r.Device.Gather(inner(dst), inner(src), rows) })
 }
 
+func (r *recorder) Normalize(dst, x device.Tensor, norm *device.Norm) {
+	r.record(func() { r.Device.Normalize(inner(dst), inner(x), innerNorm(norm)) })
+}
+
 func (r *recorder) AddSum(x device.Tensor, parts []device.Tensor, tree *device.Tree, bias device.Tensor) {
 	parts = innerList(parts)
 	r.record(func() { r.Device.AddSum(inner(x), parts, tree, inner(bias)) })
@@ -182,6 +186,13 @@ func (r *recorder) Recur(dst, x device.Tensor, described *device.Recurrence, run
 		runs[i].Saves = slices.Clone(runs[i].Saves)
 	}
 	r.record(func() { r.Device.Recur(inner(dst), inner(x), &d, runs) })
+}
+
+func (r *recorder) AttendToAll(dst, heads device.Tensor, a *device.FullAttention, runs []device.Run) {
+	full := *a
+	full.Bias = inner(full.Bias)
+	runs = slices.Clone(runs)
+	r.record(func() { r.Device.AttendToAll(inner(dst), inner(heads), &full, runs) })
 }
 
 func loadRecorded(t *testing.T, spec arch.Spec) (*Model, *recorder) {

@@ -22,12 +22,14 @@ type step struct {
 	// A tensor from stream lasts until the next step. One from scratch lasts until the next mixer or feed-forward part.
 	stream, scratch *device.Scratch
 	tensors         []device.Tensor
+	// spare is memory from stream that an encoder's residual stream has left.
+	spare device.Tensor
 }
 
 func newStep(spec arch.Spec, dev device.Device, memory device.Memory) *step {
 	stageRanks := spec.Layout.StageRanks(0).Len()
 	return &step{
-		plan:    plan{layout: spec.Layout, late: spec.Config.LateLayers > 0},
+		plan:    plan{layout: spec.Layout, late: spec.Config.LateLayers > 0, encoder: spec.Config.Encoder},
 		dev:     dev,
 		mailbox: newMailbox(dev, spec.Layout.Ranks(), spec.Rank),
 		rank:    spec.Rank, stageRanks: stageRanks,
@@ -42,6 +44,7 @@ func (s *step) begin(g Group, m *mode, b *Batch) {
 	s.mode = m
 	s.fill(b, len(m.shards), m.shard)
 	s.stream.Reset()
+	s.spare = device.Tensor{}
 	s.scratch.Reset()
 }
 

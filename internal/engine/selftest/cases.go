@@ -67,6 +67,7 @@ func activations(b *bench) {
 	}{
 		{"SwiGLU", device.MLP{Up: b.memory.Weights(b.identity(2*size, size)), Activation: device.InterleavedSwiGLU}},
 		{"GELU", device.MLP{Up: down, Activation: device.GELU, Biases: [2]device.Tensor{bias}}},
+		{"exact GELU", device.MLP{Up: down, Activation: device.ExactGELU, Biases: [2]device.Tensor{bias}}},
 		{"SwiGLU of two matrices", device.MLP{
 			Up: b.memory.Weights(b.identity(size, size), b.identity(size, size)), Activation: device.SplitSwiGLU,
 			Biases: [2]device.Tensor{bias, b.tensor(1, size, 1)},
@@ -126,6 +127,17 @@ func attention(b *bench) {
 	b.RotateAndCache(gated, &heads, angles, slots[run.Position:][:run.Tokens])
 	b.Attend(attended, gated, &device.Attention{Cache: cache, Layer: 1, HeadDim: dim, Groups: []layout.Span{span(0, queries)}, Gated: true}, []device.Run{run})
 	b.record("gated attention", attended)
+}
+
+// fullAttention has an input that a workgroup takes in two turns, of which only some tokens attend, and a short one.
+func fullAttention(b *bench) {
+	const heads, dim, long, short, queries = 2, 32, 150, 5, 3
+	x := b.tensor(long+short, 3*heads*dim, map[Inputs]float64{Ordinary: 1, Crafted: 6}[b.inputs])
+	attended := b.empty(queries+short, heads*dim)
+	b.AttendToAll(attended, x, &device.FullAttention{Heads: heads, HeadDim: dim, Bias: b.tensor(1, x.Width(), 1)}, []device.Run{
+		{Tokens: queries, Length: long}, {Tokens: short, Length: short, QueryRow: long, OutRow: queries},
+	})
+	b.record("the attended heads", attended)
 }
 
 // experts owns most of 19 experts. With crafted inputs, whole rows of scores are ties.

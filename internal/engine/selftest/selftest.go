@@ -34,6 +34,7 @@ type Case struct {
 func Cases() []Case {
 	cases := []Case{
 		{"activation functions", activations}, {"norms", norms}, {"attention", attention},
+		{"an encoder's attention", fullAttention},
 		{"sums over ranks", sums}, {"experts", experts}, {"recurrence", recurrence},
 	}
 	for _, dtype := range append(arch.DTypes(), arch.FP8) {

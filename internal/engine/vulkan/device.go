@@ -98,6 +98,7 @@ type Device struct {
 	*mixture
 	*attention
 	*recurrence
+	*fullAttention
 	*speculatorOperations
 
 	adapter Adapter
@@ -144,6 +145,7 @@ func (a Adapter) Open(options Options) (*Device, error) {
 		},
 		recurrence:           &recurrence{queue: q, kernels: k, prepared: scratch, drafted: scratch},
 		attention:            &attention{queue: q, kernels: k, partials: scratch},
+		fullAttention:        &fullAttention{queue: q, kernels: k},
 		speculatorOperations: &speculatorOperations{queue: q, kernels: k, best: scratch},
 		adapter:              a, queue: q, kernels: k, own: own, bridge: &bridge{q, own.take(bridgeBytes, onHost)},
 	}

@@ -29,7 +29,7 @@ type kernels struct {
 	gather, addSum, prepare, activate   vk.Pipeline
 	rotate, attend, join                vk.Pipeline
 	route, sortExperts, mixExperts      vk.Pipeline
-	speculator                          vk.Pipeline
+	speculator, attendToAll             vk.Pipeline
 	prepareDelta, finishDelta, moveRows vk.Pipeline
 	// advanceDelta is filled as states are made. It has a kernel for each size of key.
 	advanceDelta map[int]vk.Pipeline
@@ -49,7 +49,7 @@ func newKernels(q *queue, arithmetic Arithmetic, cooperative vk.Shape) *kernels 
 	k := &kernels{queue: q, arithmetic: arithmetic, cooperative: cooperative, byType: map[arch.DType]*typeKernels{}, advanceDelta: map[int]vk.Pipeline{}}
 	for name, pipeline := range map[string]*vk.Pipeline{
 		"gather": &k.gather, "add_sum": &k.addSum, "prepare": &k.prepare, "activate": &k.activate,
-		"rotate": &k.rotate, "attend": &k.attend, "join": &k.join,
+		"rotate": &k.rotate, "attend": &k.attend, "join": &k.join, "attend_to_all": &k.attendToAll,
 		"route": &k.route, "sort_experts": &k.sortExperts, "mix_experts": &k.mixExperts, "speculator": &k.speculator,
 		"delta_prepare": &k.prepareDelta, "delta_finish": &k.finishDelta, "move_rows": &k.moveRows,
 	} {

@@ -136,7 +136,10 @@ func (b *builder) set() *Set {
 	if firstStage && c.RopeTheta == 0 {
 		w.Positions = b.matrix(outer, hidden, part{arch.Positions, dense(first(c.Context))})
 	}
-	embeddingIsHead := firstStage && lastStage && c.TiedEmbedding
+	if firstStage && c.TokenTypes > 0 {
+		w.TokenTypes = b.matrix(outer, hidden, part{arch.TokenTypes, dense(first(c.TokenTypes))})
+	}
+	embeddingIsHead := firstStage && lastStage && c.TiedEmbedding && !c.Pools()
 	if c.MTP {
 		w.Fusion = b.fusion()
 	}
@@ -153,8 +156,8 @@ func (b *builder) set() *Set {
 	if !lastStage {
 		return w
 	}
-	if b.SharesVocabulary {
-		w.FinalNorm = b.norm(outer, arch.FinalNorm)
+	if c.Pools() || b.SharesVocabulary {
+		w.FinalNorm, w.Pooler, w.Classifier = b.norm(outer, arch.FinalNorm), b.linear(arch.Pooler), b.linear(arch.Classifier)
 		return w
 	}
 	role := arch.Head
@@ -251,6 +254,9 @@ func (b *builder) mlp(at arch.Tensor, inner layout.Span, gate, up, down arch.Rol
 		m.ups = append(m.ups, b.matrix(at, hidden, parts...))
 	}
 	switch {
+	case !c.GatedMLP && c.ExactGELU:
+		m.activation = device.ExactGELU
+		addUp(part{up, dense(inner)})
 	case !c.GatedMLP:
 		m.activation = device.GELU
 		addUp(part{up, dense(inner)})

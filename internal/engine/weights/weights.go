@@ -17,6 +17,9 @@ type Set struct {
 	LateNorm, FinalNorm  *device.Norm
 	Head                 device.Weights
 	Fusion               *Fusion
+	// A model that pools has no Head.
+	TokenTypes         device.Matrix
+	Pooler, Classifier *Linear
 
 	config arch.Config
 	held   layout.Share

@@ -39,7 +39,7 @@ type architecture struct {
 
 // name is that of the stored tensor that holds t, without the prefix.
 func (a architecture) name(c arch.Config, t arch.Tensor) string {
-	t = c.Untie(t)
+	t = movedNorm(c, c.Untie(t))
 	name := strings.NewReplacer("%d", strconv.Itoa(t.Layer), "%e", strconv.Itoa(t.Expert)).Replace(a.names[t.Role])
 	if t.Layer >= c.EarlyLayers() && (t.Role == arch.Query || t.Role == arch.Key || t.Role == arch.Value) {
 		name += "_swiftkv"
@@ -73,6 +73,7 @@ var architectures = map[string]architecture{
 	"llama_swiftkv": likeLlama("LlamaSwiftKVForCausalLM", func() settings {
 		return &swiftKVSettings{llamaSettings: llamaDefaults(2048), Group: 1}
 	}),
+	"bert": bertArchitecture,
 	"gpt2": {
 		class: "GPT2LMHeadModel", prefix: "transformer.", conv1D: true,
 		settings: func() settings {
@@ -82,7 +83,7 @@ var architectures = map[string]architecture{
 			}
 		},
 		names: map[arch.Role]string{
-			arch.Embedding: "wte", arch.Positions: "wpe", arch.FinalNorm: "ln_f", arch.Head: "lm_head",
+			arch.Embedding: "wte", arch.Positions: "wpe", arch.FinalNorm: "ln_f", arch.Head: "lm_head", arch.Classifier: "score",
 			arch.AttentionNorm: "h.%d.ln_1", arch.MLPNorm: "h.%d.ln_2",
 			arch.Query: "h.%d.attn.c_attn", arch.Key: "h.%d.attn.c_attn", arch.Value: "h.%d.attn.c_attn", arch.Output: "h.%d.attn.c_proj",
 			arch.Up: "h.%d.mlp.c_fc", arch.Down: "h.%d.mlp.c_proj",
@@ -92,7 +93,7 @@ var architectures = map[string]architecture{
 
 func likeLlama(class string, defaults func() settings) architecture {
 	return architecture{class: class, prefix: "model.", settings: defaults, names: map[arch.Role]string{
-		arch.Embedding: "embed_tokens", arch.LateNorm: "norm_swiftkv", arch.FinalNorm: "norm", arch.Head: "lm_head",
+		arch.Embedding: "embed_tokens", arch.LateNorm: "norm_swiftkv", arch.FinalNorm: "norm", arch.Head: "lm_head", arch.Classifier: "score",
 		arch.AttentionNorm: "layers.%d.input_layernorm", arch.MLPNorm: "layers.%d.post_attention_layernorm",
 		arch.Query: "layers.%d.self_attn.q_proj", arch.Key: "layers.%d.self_attn.k_proj",
 		arch.Value: "layers.%d.self_attn.v_proj", arch.Output: "layers.%d.self_attn.o_proj",
@@ -113,6 +114,7 @@ type identity struct {
 	Text         struct {
 		DType string `json:"dtype"`
 	} `json:"text_config"`
+	labels
 }
 
 // ReadConfig reads a GGUF model's headers or a folder's config.json, and refuses a model that the decoder would not
@@ -133,6 +135,7 @@ func readConfig(dir string) (arch.Config, architecture, error) {
 	} else if err != nil {
 		return arch.Config{}, architecture{}, err
 	}
+	top := id.takeHead()
 	family, err := id.architecture()
 	if err != nil {
 		return arch.Config{}, family, fmt.Errorf("%s: %w", path, err)
@@ -142,6 +145,9 @@ func readConfig(dir string) (arch.Config, architecture, error) {
 		return arch.Config{}, family, err
 	}
 	config, err := settings.config()
+	if err == nil {
+		err = top.apply(&config, id.labels)
+	}
 	if err != nil {
 		return arch.Config{}, family, fmt.Errorf("%s: %w", path, err)
 	}

@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -55,7 +56,7 @@ func (c *Checkpoint) openFiles(dir string, family architecture) (map[string]stor
 			return nil, fmt.Errorf("%s %w", file.Name(), err)
 		}
 		for name, e := range entries {
-			key := strings.TrimPrefix(strings.TrimPrefix(name, family.prefix), family.innerPrefix)
+			key := oldNormNames.Replace(strings.TrimPrefix(strings.TrimPrefix(name, family.prefix), family.innerPrefix))
 			if first, twice := all[key]; twice {
 				return nil, fmt.Errorf("%.100q is in both %s and %s: download the model again, into an empty folder", name, first.file.Name(), file.Name())
 			}
@@ -68,6 +69,10 @@ func (c *Checkpoint) openFiles(dir string, family architecture) (map[string]stor
 func (c *Checkpoint) placeAll(dir string, family architecture, all map[string]stored) error {
 	if c.config.TiedEmbedding {
 		c.config.TiedEmbedding = tie(all, family.names[arch.Embedding]+".weight", family.names[arch.Head]+".weight")
+	}
+	// sentence-transformers saves a decoder under its generating class, but without its head.
+	if _, hasHead := all[family.names[arch.Head]+".weight"]; !hasHead && !c.config.TiedEmbedding && len(EmbedderFiles(dir)) > 0 {
+		c.config.Pooling = cmp.Or(c.config.Pooling, arch.PoolLast)
 	}
 	if err := family.unfuseExperts(c.config, all); err != nil {
 		return err

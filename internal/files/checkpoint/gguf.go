@@ -50,10 +50,12 @@ var ggufFusions = []struct {
 const ggufDivisorsName = "rope_freqs.weight"
 
 // GGUFName is the name of the tensor that holds t in a GGUF file. One holds a matrix of all of a layer's experts.
-func GGUFName(t arch.Tensor) string { return ggufName(ggufNames[t.Role], t) }
+func GGUFName(t arch.Tensor) string {
+	return ggufName(cmp.Or(ggufNames[t.Role], ggufPoolingNames[t.Role]), t)
+}
 
 func ggufName(name string, t arch.Tensor) string {
-	if t.Role.InLayer() {
+	if t.Role.InLayer() && t.Role != embeddingNorm {
 		name = "blk." + strconv.Itoa(t.Layer) + "." + name
 	}
 	switch {
@@ -206,7 +208,7 @@ func (m *ggufModel) find(t arch.Tensor) (string, fusion) {
 			return name, f.fusion
 		}
 	}
-	return GGUFName(t), stacked(t.Role)
+	return GGUFName(movedNorm(m.config, t)), stacked(t.Role)
 }
 
 // isDrafters reports whether a tensor is in one of the blocks after the decoder's, which predict further tokens.
@@ -221,6 +223,11 @@ func (m *ggufModel) placeAll() error {
 	c.TiedEmbedding = !m.has(arch.Tensor{Role: arch.Head})
 	c.QKVBias, c.OutputBias = m.has(arch.Tensor{Role: arch.Query, Bias: true}), m.has(arch.Tensor{Role: arch.Output, Bias: true})
 	c.MLPBias = m.has(arch.Tensor{Role: arch.Up, Bias: true})
+	if c.Encoder {
+		if err := m.findEncoderTensors(); err != nil {
+			return err
+		}
+	}
 	embedding, ok := m.stored[GGUFName(arch.Tensor{Role: arch.Embedding})]
 	if !ok {
 		return errors.New("it has no token embedding: give a model's file, not one with a vocabulary alone")
@@ -267,6 +274,8 @@ func (m *ggufModel) place(t arch.Tensor) (placement, error) {
 		return p, fmt.Errorf("the vector %q has the type %s, not F32, F16 or BF16: %s", name, s.DType, reconvert)
 	case t.IsVector():
 		want = want[:1]
+	case want[0] == 1 && len(s.Shape) == 1: // a file can leave out a dimension of 1
+		want = want[1:]
 	case t.Role.OfExpert():
 		want = slices.Insert(want, 0, int64(c.Experts))
 	}

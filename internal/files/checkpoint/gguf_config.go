@@ -18,6 +18,7 @@ type ggufArchitecture struct {
 	interleaved bool // each head's rows of Q and K are stored in the order 0, D/2, 1, D/2 + 1, …
 	headNorm    bool
 	gpt2        bool
+	encoder     bool
 	hybrid      bool // most layers are recurrent, and attention is gated
 	tiled       bool // value heads are stored in the order of arch.DeltaShape.Tiled
 }
@@ -31,6 +32,7 @@ var ggufArchitectures = map[string]ggufArchitecture{
 	"qwen35":    {class: "Qwen3_5ForCausalLM", headNorm: true, hybrid: true, tiled: true},
 	"qwen35moe": {class: "Qwen3_5MoeForCausalLM", headNorm: true, hybrid: true, tiled: true},
 	"gpt2":      {class: "GPT2LMHeadModel", gpt2: true},
+	"bert":      {class: "BertModel", encoder: true},
 }
 
 // ggufKeys reads the keys of one architecture, and keeps the first that is wrong.
@@ -95,6 +97,9 @@ func (k *ggufKeys) config() (arch.Config, error) {
 	k.require(c.Heads%c.KVHeads == 0, "attention.head_count_kv", c.KVHeads, "a number that divides that of the heads")
 	valueDim := k.Int(k.prefix+"attention.value_length", c.HeadDim)
 	k.require(valueDim == c.HeadDim, "attention.value_length", valueDim, "values as long as its keys")
+	if k.encoder {
+		return k.encoderConfig(c)
+	}
 	k.require(k.Bool(k.prefix+"attention.causal", true), "attention.causal", false, "causal attention")
 	if k.gpt2 {
 		c.NormEpsilon = float32(k.positive("attention.layer_norm_epsilon", 0))

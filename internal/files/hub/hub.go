@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -35,6 +36,7 @@ const tokenizerFile = "tokenizer.json"
 // optionalFiles change how a model behaves where it has them.
 var optionalFiles = []string{
 	checkpoint.GenerationFile, "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja", "chat_template.json",
+	checkpoint.ModulesFile,
 }
 
 const (
@@ -189,18 +191,10 @@ func (f *fetcher) fetchSnapshot(ctx context.Context, config remoteFile) error {
 	if _, err := checkpoint.ReadConfig(f.cache.snapshot(config.commit)); err != nil {
 		return unfit{err}
 	}
-	err := inParallel(ctx, optionalFiles, func(ctx context.Context, name string) error {
-		if f.cache.knows(config.commit, name) {
-			return nil
-		}
-		err := f.fetch(ctx, config.commit, name)
-		if errors.Is(err, errNoFile) {
-			f.cache.markAbsent(config.commit, name)
-			return nil
-		}
+	if err := f.fetchOptional(ctx, config.commit, optionalFiles); err != nil {
 		return err
-	})
-	if err != nil {
+	}
+	if err := f.fetchOptional(ctx, config.commit, checkpoint.EmbedderFiles(f.cache.snapshot(config.commit))); err != nil {
 		return err
 	}
 	if err := f.fetch(ctx, config.commit, tokenizerFile); errors.Is(err, errNoFile) {
@@ -210,6 +204,20 @@ func (f *fetcher) fetchSnapshot(ctx context.Context, config remoteFile) error {
 		return err
 	}
 	return f.fetchWeights(ctx, config.commit)
+}
+
+func (f *fetcher) fetchOptional(ctx context.Context, commit string, names []string) error {
+	return inParallel(ctx, names, func(ctx context.Context, name string) error {
+		if f.cache.knows(commit, name) {
+			return nil
+		}
+		err := f.fetch(ctx, commit, name)
+		if errors.Is(err, errNoFile) {
+			f.cache.markAbsent(commit, name)
+			return nil
+		}
+		return err
+	})
 }
 
 func (f *fetcher) fetchWeights(ctx context.Context, commit string) error {
@@ -277,7 +285,7 @@ func (f *fetcher) usable(commit string) bool {
 
 // complete reports whether the hub has nothing to add to a snapshot. Opening it finds a blob that was cut short.
 func (f *fetcher) complete(commit string) bool {
-	for _, name := range optionalFiles {
+	for _, name := range slices.Concat(optionalFiles, checkpoint.EmbedderFiles(f.cache.snapshot(commit))) {
 		if !f.cache.knows(commit, name) {
 			return false
 		}

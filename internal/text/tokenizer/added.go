@@ -128,4 +128,4 @@ func (t *Tokenizer) Plain() *Tokenizer {
 }
 
 // Prefix returns the tokens that the model wants before every text, such as BOS. The caller must not change them.
-func (t *Tokenizer) Prefix() []int32 { return t.prefix }
+func (t *Tokenizer) Prefix() []int32 { return t.framing.before }

@@ -22,6 +22,11 @@ type config struct {
 	AddPrefixSpace *bool                `json:"add_prefix_space"`
 	AddedTokens    map[int32]addedToken `json:"added_tokens_decoder"`
 
+	// These are BERT's.
+	Lowercase    *bool `json:"do_lower_case"`
+	SpacesHan    *bool `json:"tokenize_chinese_chars"`
+	StripAccents *bool `json:"strip_accents"`
+
 	modelType string
 	named     map[string]addedToken // by role, such as "eos_token"
 	extra     []addedToken          // special, with no role
@@ -31,6 +36,7 @@ var roles = []string{"bos_token", "eos_token", "unk_token", "sep_token", "pad_to
 
 // defaultRoles are the tokens that a tokenizer class has when its config does not mention them.
 var defaultRoles = map[string]map[string]string{
+	"BertTokenizer":    {"unk_token": "[UNK]", "sep_token": "[SEP]", "pad_token": "[PAD]", "cls_token": "[CLS]", "mask_token": "[MASK]"},
 	"GPT2Tokenizer":    {"bos_token": "<|endoftext|>", "eos_token": "<|endoftext|>", "unk_token": "<|endoftext|>"},
 	"LlamaTokenizer":   {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"},
 	"Qwen3_5Tokenizer": {"eos_token": "<|endoftext|>", "unk_token": "<|endoftext|>", "pad_token": "<|endoftext|>"},
@@ -39,7 +45,7 @@ var defaultRoles = map[string]map[string]string{
 
 var defaultClasses = map[string]string{
 	"gpt2": "GPT2Tokenizer", "qwen2": "Qwen2Tokenizer", "qwen3": "Qwen2Tokenizer",
-	"qwen3_moe": "Qwen2Tokenizer",
+	"qwen3_moe": "Qwen2Tokenizer", "bert": "BertTokenizer",
 }
 
 // Specials is what a chat template needs of a tokenizer.
@@ -124,6 +130,11 @@ func (c *config) specials() []addedToken {
 // override replaces stages as transformers 5 does. For these model types it takes only the vocabulary and the merges
 // from the file, and the rest from the tokenizer class.
 func (c *config) override(f *file) {
+	if c.Class == "BertTokenizer" && f.Model.isWordPiece() {
+		f.Normalizer = &stage{Type: "BertNormalizer", Lowercase: c.Lowercase, HandleChineseChars: c.SpacesHan, StripAccents: c.StripAccents}
+		f.PreTokenizer = &stage{Type: "BertPreTokenizer"}
+		f.Decoder = &stage{Type: "WordPiece", Prefix: bertContinuation, Cleanup: true}
+	}
 	if c.modelType != "llama" && c.modelType != "gpt2" && c.modelType != "" {
 		return
 	}

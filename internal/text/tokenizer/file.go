@@ -29,6 +29,7 @@ type modelFile struct {
 	IgnoreMerges     bool            `json:"ignore_merges"`
 	ContinuingPrefix string          `json:"continuing_subword_prefix"`
 	EndOfWordSuffix  string          `json:"end_of_word_suffix"`
+	LongestWord      int             `json:"max_input_chars_per_word"`
 	Vocab            json.RawMessage `json:"vocab"`
 	Merges           json.RawMessage `json:"merges"`
 }
@@ -55,9 +56,19 @@ type stage struct {
 	Split            *bool                          `json:"split"`
 	Start            int                            `json:"start"`
 	Stop             int                            `json:"stop"`
+	Prefix           string                         `json:"prefix"`
+	Cleanup          bool                           `json:"cleanup"`
 
-	Single        []struct{ SpecialToken, Sequence *struct{ ID string } } `json:"single"`
-	SpecialTokens map[string]struct{ IDs []int32 }                        `json:"special_tokens"`
+	CleanText          *bool `json:"clean_text"`
+	HandleChineseChars *bool `json:"handle_chinese_chars"`
+	StripAccents       *bool `json:"strip_accents"`
+	Lowercase          *bool `json:"lowercase"`
+
+	Single        []templateItem                   `json:"single"`
+	Pair          []templateItem                   `json:"pair"`
+	SpecialTokens map[string]struct{ IDs []int32 } `json:"special_tokens"`
+	CLS           *numberedToken                   `json:"cls"`
+	SEP           *numberedToken                   `json:"sep"`
 }
 
 func (s *stage) flatten() []*stage {
@@ -90,7 +101,7 @@ func (s *stage) prependScheme() string {
 }
 
 func unsupported(what, name string) error {
-	return fmt.Errorf("%s %q is not supported: use a model with a byte-level or SentencePiece BPE tokenizer", what, name)
+	return fmt.Errorf("%s %q is not supported: use a model with a WordPiece tokenizer, or a byte-level or SentencePiece BPE one", what, name)
 }
 
 // The vocabulary and the merges are nearly all of the file, and encoding/json is several times slower on them than

@@ -18,6 +18,7 @@ const (
 	ggufKey       = "tokenizer.ggml."
 	byteLevelName = "gpt2"
 	piecesName    = "llama" // SentencePiece BPE
+	wordPieceName = "bert"
 
 	// maxPieceBytes bounds the work on one token, which is quadratic. SentencePiece's own limit is 512 characters.
 	maxPieceBytes = 2048
@@ -38,6 +39,14 @@ const (
 //nolint:misspell // as the format spells it
 var ggufRoles = map[string]string{
 	"bos_token": "bos", "eos_token": "eos", "unk_token": "unknown", "sep_token": "seperator", "pad_token": "padding",
+}
+
+// ggufDefaultIDs gives, by tokenizer and by key, the tokens of a file that does not name them.
+//
+//nolint:misspell // as the format spells it
+var ggufDefaultIDs = map[string]map[string]int{
+	piecesName:    {"unknown": 0, "bos": 1, "eos": 2},
+	wordPieceName: {"unknown": 100, "bos": 101, "seperator": 102},
 }
 
 // endPieces end a turn or a text. A file names one EOS token at most, where the model's folder had a list.
@@ -65,17 +74,17 @@ func newGGUFVocabulary(h *gguf.Header) (*ggufVocabulary, error) {
 		v.pre, err = findPre(cmp.Or(h.Text(ggufKey+"pre"), "default"))
 	case v.model == piecesName:
 		v.pre.addBOS = true
-	default:
-		err = fmt.Errorf("the tokenizer %.40q is not supported, only %s and %s: give the original model's name or folder to --tokenizer",
-			v.model, byteLevelName, piecesName)
+	case v.model != wordPieceName:
+		err = fmt.Errorf("the tokenizer %.40q is not supported, only %s, %s and %s: give the original model's name or folder to --tokenizer",
+			v.model, byteLevelName, piecesName, wordPieceName)
 	}
 	return v, err
 }
 
 // id is that of a role's token, or noToken.
 func (v *ggufVocabulary) id(role string) int32 {
-	fallback, ok := map[string]int{"unknown": 0, "bos": 1, "eos": 2}[role]
-	if !ok || v.model != piecesName {
+	fallback, ok := ggufDefaultIDs[v.model][role]
+	if !ok {
 		fallback = noToken
 	}
 	if id := v.Int(ggufKey+role+"_token_id", fallback); id >= 0 && id < v.size {
@@ -120,8 +129,7 @@ func loadGGUF(h *gguf.Header) (*Tokenizer, error) {
 		return nil, err
 	}
 	t := &Tokenizer{
-		model:  &bpe{byteLevel: v.model == byteLevelName, ignoreMerges: v.pre.ignoreMerges},
-		prefix: v.added("bos", v.pre.addBOS), suffix: v.added("eos", false), eos: v.id("eos"),
+		framing: Framing{before: v.added("bos", v.pre.addBOS), after: v.added("eos", false)}, eos: v.id("eos"),
 		guessesSplits: v.model == byteLevelName && h.Text(ggufKey+"pre") == "",
 	}
 	kinds, err := v.perToken("token_type", normalToken)
@@ -129,11 +137,16 @@ func loadGGUF(h *gguf.Header) (*Tokenizer, error) {
 		return nil, err
 	}
 	v.setTokens(t, kinds)
-	t.model.setFallbacks(t.Piece(v.id("unknown")), true)
-	if t.model.byteLevel {
-		return t, v.setByteLevel(t)
+	if v.model == wordPieceName {
+		return t, v.setWordPiece(t)
 	}
-	return t, v.setSentencePiece(t, kinds)
+	b := &bpe{vocab: t.vocab, byteLevel: v.model == byteLevelName, ignoreMerges: v.pre.ignoreMerges}
+	b.setFallbacks(t.Piece(v.id("unknown")), true)
+	t.model = b
+	if b.byteLevel {
+		return t, v.setByteLevel(t, b)
+	}
+	return t, v.setSentencePiece(t, b, kinds)
 }
 
 // perToken reads a list with a number for each token, which a file can leave out.
@@ -159,8 +172,11 @@ func (v *ggufVocabulary) setTokens(t *Tokenizer, kinds []float32) {
 		}
 	}
 	spell, id := fromByteLevel, int32(-1)
-	if !t.model.byteLevel {
+	switch v.model {
+	case piecesName:
 		spell = replacer(metaspaceMark, " ")
+	case wordPieceName:
+		spell = fromWordPiece(bertContinuation, true)
 	}
 	for piece := range v.Texts(ggufKey + "tokens") {
 		if id++; int(id) == v.size {
@@ -178,15 +194,18 @@ func (v *ggufVocabulary) setTokens(t *Tokenizer, kinds []float32) {
 		case byteToken:
 			text = fromFallback(piece)
 		default:
+			if v.model == wordPieceName {
+				piece = asWordPiece(piece)
+			}
 			text = spell(piece)
 		}
 		t.tokens[id] = token{piece, slices.Clip([]byte(text)), kind == controlToken || kind == unknownToken}
 		vocab = append(vocab, vocabEntry{piece, id})
 	}
-	t.model.vocab = newTable(vocab)
+	t.vocab = newTable(vocab)
 }
 
-func (v *ggufVocabulary) setByteLevel(t *Tokenizer) (err error) {
+func (v *ggufVocabulary) setByteLevel(t *Tokenizer, b *bpe) (err error) {
 	count := v.Len(ggufKey + "merges")
 	if count == 0 || count > maxTokens {
 		return fmt.Errorf("its tokenizer has %d merges: use another conversion of the model, or give the original to --tokenizer", count)
@@ -198,25 +217,25 @@ func (v *ggufVocabulary) setByteLevel(t *Tokenizer) (err error) {
 	for pair := range v.Texts(ggufKey + "merges") {
 		left, right, _ := strings.Cut(pair, " ")
 		// The converter respells added tokens, which leaves some merges without a result.
-		if id, ok := t.model.vocab.get(left + right); ok {
-			merges = t.model.appendMerge(merges, left, right, merge{rank, id})
+		if id, ok := b.vocab.get(left + right); ok {
+			merges = b.appendMerge(merges, left, right, merge{rank, id})
 		}
 		rank++
 	}
-	t.model.merges = newTable(merges)
+	b.merges = newTable(merges)
 	t.splitters, err = v.pre.splitters()
 	return err
 }
 
 // setSentencePiece makes a merge of every way to cut a piece in two. The highest score goes first.
-func (v *ggufVocabulary) setSentencePiece(t *Tokenizer, kinds []float32) error {
+func (v *ggufVocabulary) setSentencePiece(t *Tokenizer, b *bpe, kinds []float32) error {
 	scores, err := v.perToken("scores", 0)
 	if err != nil {
 		return err
 	}
 	levels := slices.Compact(slices.Sorted(slices.Values(scores)))
 	merges := make([]mergeEntry, 0, 2*v.size)
-	for _, e := range t.model.vocab.entries {
+	for _, e := range b.vocab.entries {
 		piece, id := e.key, e.value
 		if kinds[id] != normalToken {
 			continue
@@ -225,14 +244,35 @@ func (v *ggufVocabulary) setSentencePiece(t *Tokenizer, kinds []float32) error {
 		}
 		level, _ := slices.BinarySearch(levels, scores[id])
 		for cut := range piece {
-			merges = t.model.appendMerge(merges, piece[:cut], piece[cut:], merge{int32(len(levels) - level), id})
+			merges = b.appendMerge(merges, piece[:cut], piece[cut:], merge{int32(len(levels) - level), id})
 		}
 	}
-	t.model.merges = newTable(merges)
+	b.merges = newTable(merges)
 	var start string
 	if t.stripLeadingSpace = v.Bool(ggufKey+"add_space_prefix", true); t.stripLeadingSpace {
 		start = metaspaceMark
 	}
 	t.normalizers = []normalizer{func(text string) string { return start + strings.ReplaceAll(text, " ", metaspaceMark) }}
 	return nil
+}
+
+// asWordPiece undoes the converter's spelling, which marks the pieces that start a word instead of the others.
+func asWordPiece(piece string) string {
+	if rest, startsWord := strings.CutPrefix(piece, metaspaceMark); startsWord {
+		return rest
+	}
+	return bertContinuation + piece
+}
+
+func (v *ggufVocabulary) setWordPiece(t *Tokenizer) (err error) {
+	cls, sep := v.id("bos"), v.id(ggufRoles["sep_token"])
+	if cls == noToken || sep == noToken {
+		return errors.New("its tokenizer lacks [CLS] or [SEP]: use another conversion of the model, or give the original to --tokenizer")
+	}
+	lowers := v.Bool(ggufKey+"normalizer.lowercase", true)
+	bert := bertNormalizer{cleans: true, spacesHan: true, lowers: lowers, stripsAccents: v.Bool(ggufKey+"normalizer.strip_accents", lowers)}
+	t.normalizers, t.splitters = []normalizer{bert.normalize}, []splitter{splitBert}
+	t.framing, t.stripLeadingSpace = bertFraming(cls, sep), true
+	t.model, err = newWordPiece(t.vocab, bertContinuation, t.Piece(v.id("unknown")), bertLongestWord)
+	return err
 }

@@ -109,7 +109,7 @@ func TestAGGUFHasTheTokenizerOfItsFolder(t *testing.T) {
 
 func TestAGGUFTokenizerIsRefusedByName(t *testing.T) {
 	for want, more := range map[string]keys{
-		`tokenizer "bert" is not supported`:      {"model": "bert"},
+		`tokenizer "rwkv" is not supported`:      {"model": "rwkv"},
 		`pre-tokenizer "other" is not supported`: {"pre": "other"},
 		"no vocabulary":                          {"tokens": nil},
 		"0 merges":                               {"merges": nil},

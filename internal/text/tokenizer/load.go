@@ -62,7 +62,15 @@ func build(f *file, c *config) (t *Tokenizer, err error) {
 	if err := t.setStages(f); err != nil {
 		return nil, err
 	}
-	if t.model, err = newBPE(&f.Model, f.PreTokenizer.has("ByteLevel")); err != nil {
+	if t.vocab, err = parseVocab(f.Model.Vocab); err != nil {
+		return nil, err
+	}
+	if m := &f.Model; m.isWordPiece() {
+		t.model, err = newWordPiece(t.vocab, m.ContinuingPrefix, m.Unknown, m.LongestWord)
+	} else {
+		t.model, err = newBPE(m, t.vocab, f.PreTokenizer.has("ByteLevel"))
+	}
+	if err != nil {
 		return nil, err
 	}
 	spell, err := newSpelling(f.Decoder)
@@ -82,11 +90,18 @@ func build(f *file, c *config) (t *Tokenizer, err error) {
 	if eos, ok := c.named["eos_token"]; ok {
 		t.eos, _ = t.ID(eos.Content)
 	}
-	return t, t.setTemplate(f.PostProcessor)
+	t.framing, err = newFraming(f.PostProcessor, t.Size())
+	return t, err
+}
+
+// isWordPiece also knows the oldest files, which name no type.
+func (m *modelFile) isWordPiece() bool {
+	return m.Type == "WordPiece" || m.Type == "" && m.LongestWord > 0
 }
 
 func (m *modelFile) check() error {
 	switch {
+	case m.isWordPiece():
 	case m.Type != "BPE" && m.Type != "":
 		return unsupported("model type", m.Type)
 	case m.Dropout != 0:
@@ -99,11 +114,8 @@ func (m *modelFile) check() error {
 	return nil
 }
 
-func newBPE(m *modelFile, byteLevel bool) (b *bpe, err error) {
-	b = &bpe{byteLevel: byteLevel, fuseUnknown: m.FuseUnknown, ignoreMerges: m.IgnoreMerges}
-	if b.vocab, err = parseVocab(m.Vocab); err != nil {
-		return nil, err
-	}
+func newBPE(m *modelFile, vocab *vocabTable, byteLevel bool) (b *bpe, err error) {
+	b = &bpe{vocab: vocab, byteLevel: byteLevel, fuseUnknown: m.FuseUnknown, ignoreMerges: m.IgnoreMerges}
 	if b.merges, err = parseMerges(m.Merges, b.vocab); err != nil {
 		return nil, err
 	}
@@ -160,8 +172,8 @@ func (t *Tokenizer) setStages(f *file) error {
 // setTokens numbers the model's tokens, the file's added ones, and those that only the config names.
 func (t *Tokenizer) setTokens(f *file, c *config) error {
 	t.addedIDs = map[string]int32{}
-	t.tokens = make([]token, 0, len(t.model.vocab.entries)+len(f.AddedTokens))
-	for _, e := range t.model.vocab.entries {
+	t.tokens = make([]token, 0, len(t.vocab.entries)+len(f.AddedTokens))
+	for _, e := range t.vocab.entries {
 		piece, id := e.key, e.value
 		if other := t.Piece(id); other != "" {
 			return fmt.Errorf("model.vocab gives id %d to both %q and %q", id, min(piece, other), max(piece, other))
@@ -211,30 +223,4 @@ func (t *Tokenizer) setToken(id int32, tok token) {
 		t.tokens = append(t.tokens, make([]token, missing)...)
 	}
 	t.tokens[id] = tok
-}
-
-func (t *Tokenizer) setTemplate(postProcessor *stage) error {
-	for _, s := range postProcessor.flatten() {
-		if s.Type == "ByteLevel" { // it changes offsets only
-			continue
-		}
-		if s.Type != "TemplateProcessing" {
-			return unsupported("post_processor", s.Type)
-		}
-		var before, after []int32
-		side := &before
-		for _, item := range s.Single {
-			if item.SpecialToken == nil {
-				side = &after
-				continue
-			}
-			ids := s.SpecialTokens[item.SpecialToken.ID].IDs
-			if len(ids) == 0 || slices.Min(ids) < 0 || int(slices.Max(ids)) >= t.Size() {
-				return fmt.Errorf("post_processor adds %q, which is not in the vocabulary", item.SpecialToken.ID)
-			}
-			*side = append(*side, ids...)
-		}
-		t.prefix, t.suffix = append(before, t.prefix...), append(t.suffix, after...)
-	}
-	return nil
 }

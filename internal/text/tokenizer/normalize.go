@@ -17,6 +17,8 @@ func newNormalizer(s *stage) (normalizer, error) {
 		return func(text string) string { return toNormalForm(form, text) }, nil
 	}
 	switch {
+	case s.Type == "BertNormalizer":
+		return newBertNormalizer(s).normalize, nil
 	case s.Type == "Prepend":
 		return func(text string) string { return s.Prepend + text }, nil
 	case s.Type == "Replace" && s.Pattern.String != "":

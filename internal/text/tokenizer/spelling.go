@@ -78,6 +78,9 @@ func newSpelling(decoder *stage) (spelling, error) {
 			return s, unsupported("decoder after Fuse", d.Type)
 		case d.Type == "ByteLevel":
 			s.steps = append(s.steps, fromByteLevel)
+		case d.Type == "WordPiece":
+			s.steps = append(s.steps, fromWordPiece(d.Prefix, d.Cleanup))
+			s.stripLeadingSpace = true
 		case d.Type == "ByteFallback":
 			s.steps = append(s.steps, fromFallback)
 		case d.Type == "Replace" && d.Pattern.String != "":

@@ -23,6 +23,8 @@ func newSplitter(s *stage) (splitter, error) {
 		return newByteLevel(s)
 	case "Metaspace":
 		return newMetaspace(s)
+	case "BertPreTokenizer":
+		return splitBert, nil
 	case "Digits":
 		if s.IndividualDigits {
 			return splitAt(findDigits, "Isolated")

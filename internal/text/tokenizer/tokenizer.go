@@ -1,7 +1,7 @@
 // Package tokenizer turns text into token ids and back, as a model's tokenizer.json or GGUF file says.
 //
-// Encoding cuts out the added tokens, normalizes what lies between them, splits that into words, and merges
-// each word's characters by BPE. Decoding joins each token's bytes.
+// Encoding cuts out the added tokens, normalizes what lies between them, splits that into words, and cuts
+// each word into tokens by BPE or WordPiece. Decoding joins each token's bytes.
 package tokenizer
 
 import "strings"
@@ -13,8 +13,9 @@ type Tokenizer struct {
 	normalizers     []normalizer
 	splitters       []splitter
 	spaceGrowth     int // The splitters add so many bytes for each space.
-	model           *bpe
-	prefix, suffix  []int32 // what the post-processor puts around a text
+	vocab           *vocabTable
+	model           model
+	framing         Framing
 
 	tokens            []token // by id
 	addedIDs          map[string]int32
@@ -23,6 +24,12 @@ type Tokenizer struct {
 	ends              []int32
 
 	guessesSplits bool
+}
+
+// A model cuts words into tokens.
+type model interface {
+	// encode appends the tokens of a word to out.
+	encode(out []int32, word string, scratch *merger) []int32
 }
 
 type token struct {
@@ -36,19 +43,22 @@ const noToken = -1
 // Encode returns the ids of text. With addSpecial it also adds the tokens that the model wants around every
 // text, such as BOS. Special tokens spelled out in text are always recognized. Invalid UTF-8 counts as U+FFFD.
 func (t *Tokenizer) Encode(text string, addSpecial bool) []int32 {
-	e := encoding{Tokenizer: t, out: make([]int32, 0, len(text)/4+len(t.prefix)+len(t.suffix))}
+	e := encoding{Tokenizer: t, out: make([]int32, 0, len(text)/4+t.framing.Size())}
 	if addSpecial {
-		e.out = append(e.out, t.prefix...)
+		e.out = append(e.out, t.framing.before...)
 	}
 	t.rawAdded.split(span{strings.ToValidUTF8(text, "\uFFFD"), true}, e.emit, func(s span) {
 		s.text = t.normalize(s.text)
 		t.normalizedAdded.split(s, e.emit, func(s span) { e.splitWords(s, t.splitters) })
 	})
 	if addSpecial {
-		e.out = append(e.out, t.suffix...)
+		e.out = append(e.out, t.framing.after...)
 	}
 	return e.out
 }
+
+// Framing is what Encode adds with addSpecial, for a caller that must first shorten a text or join two.
+func (t *Tokenizer) Framing() *Framing { return &t.framing }
 
 // These bound the memory of Encode. All but the first are for each byte of the normalized text.
 const (
@@ -124,7 +134,7 @@ func (t *Tokenizer) ID(piece string) (int32, bool) {
 	if id, ok := t.addedIDs[piece]; ok {
 		return id, true
 	}
-	id, ok := t.model.vocab.get(piece)
+	id, ok := t.vocab.get(piece)
 	return id, ok
 }
 

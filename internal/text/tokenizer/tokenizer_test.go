@@ -84,7 +84,7 @@ func TestLoadNamesWhatItRefuses(t *testing.T) {
 		{`"pre_tokenizer": null`, `"pre_tokenizer": {"type": "Whitespace"}`, `pre_tokenizer "Whitespace"`},
 		{`"pre_tokenizer": null`, `"pre_tokenizer": {"type": "Split", "pattern": {"Regex": "("}}`, `pattern "("`},
 		{`"post_processor": null`, `"post_processor": {"type": "BertProcessing"}`, `post_processor "BertProcessing"`},
-		{`"Fuse"`, `"WordPiece"`, `decoder "WordPiece"`},
+		{`"Fuse"`, `"CTC"`, `decoder "CTC"`},
 		{`"a b"`, `"b a"`, "model.merges"},
 		{`"ab": 2`, `"ab": 2000000000`, `the id of "ab"`},
 		{`"ab": 2`, `"ab": 1`, "gives id 1 to both"},

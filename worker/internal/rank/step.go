@@ -127,6 +127,9 @@ func (x *executor) execute() error {
 		return err
 	}
 	result := wire.Result{Epoch: x.Epoch, Number: x.step.Number, Tokens: x.tokens, Guesses: guesses}
+	if result.Vectors, err = pooledVectors(x.share.model, x, &x.batch, x.step.Chunks); err != nil {
+		return err
+	}
 	return collective.Publish(x.ctx, x.Data, wire.ResultSubject, wire.Encode(&result))
 }
 
@@ -151,10 +154,13 @@ func (x *executor) unpack() error {
 	x.rows = x.rows[:0]
 	for i := range x.step.Chunks {
 		c := &x.step.Chunks[i]
-		if !rowsFit(c) {
+		if !rowsFit(c) || !poolFits(c, &x.Config) {
 			return fmt.Errorf("chunk %d of the step is damaged: its rows do not fit its tokens", i)
 		}
 		chunk := model.Chunk{Tokens: c.Tokens, Start: c.Start, Pages: c.Pages, Logits: c.Rows(), State: c.State, Drafts: c.Drafted()}
+		if c.Pool != nil {
+			chunk.Logits, chunk.PairStart = x.Config.PooledRows(len(c.Tokens)), c.PairStart
+		}
 		for _, checkpoint := range c.Checkpoints {
 			chunk.Saves = append(chunk.Saves, model.Save{Position: checkpoint.Position, State: checkpoint.Slot})
 		}

@@ -70,7 +70,7 @@ func vllmRules() [][]Rule {
 		only("--kv-cache-dtype TYPE", halfKV, "auto", "float16", "bfloat16"),
 		only("--tokenizer-mode NAME", "the tokenizer is always the one that the model's files describe", "auto", "hf", "slow"),
 		only("--config-format NAME", "the model's own config is read", "auto", "hf"),
-		only("--task NAME, --runner NAME, --convert NAME", "models only generate text", "auto", "generate", "none"),
+		vllmPoolingRules(),
 		only("--logprobs-mode NAME", "logprobs are always those of the raw logits", "raw_logprobs"),
 		only("--chat-template-content-format NAME", "a template always gets content as a string", "auto", "string"),
 		only("--response-role NAME", "replies always come from the assistant", "assistant"),

@@ -42,7 +42,7 @@ func (d *Decoder) readShared() {
 	body, r := d.Body, d.Request
 	r.Choices = body.Get("n_cmpl").Or(body.Get("n")).Int(1, 1, maxChoices)
 	r.Priority = body.Get("priority").Int(0, math.MinInt32, math.MaxInt32)
-	r.CacheSalt = readSalt(body.Get("cache_salt"))
+	r.CacheSalt = ReadSalt(body.Get("cache_salt"))
 	r.Output.HasTokenIDs = body.Get("return_token_ids").Bool(false)
 	r.Output.PromptLogprobs = d.ReadLogprobs(body.Get("prompt_logprobs"))
 	d.TokensAsIDs = readDefaultable(body, r, d.Model.Defaults.tokensAsIDs)
@@ -147,7 +147,8 @@ func ReadLabel(v field.Value) string {
 	return text
 }
 
-func readSalt(v field.Value) string {
+// ReadSalt reads a cache_salt.
+func ReadSalt(v field.Value) string {
 	salt := v.Text()
 	if v.Present() && (salt == "" || utf8.RuneCountInString(salt) > maxSaltRunes) {
 		v.Refuse("must be 1 to %d characters long", maxSaltRunes)

@@ -30,6 +30,8 @@ type Config struct {
 	// Without a Template, conversations are refused.
 	Template *chat.Template
 	Log      *slog.Logger
+	// Refusal is the answer to every request to generate, unless it is nil.
+	Refusal error
 
 	Vocab, MaxModelLen int
 	// Longest returns how many tokens of a sequence the memory holds.
@@ -67,6 +69,9 @@ func New(cfg Config) *Generator {
 
 // Prepare does all of a request's work that comes before the engine's. The job keeps none of the request's strings.
 func (g *Generator) Prepare(ctx context.Context, account *budget.Account, r *Request) (*Job, error) {
+	if g.config.Refusal != nil {
+		return nil, g.config.Refusal
+	}
 	// This comes first, so that a refusal under overload costs little.
 	if err := g.config.Engine.Admit(); err != nil {
 		return nil, err

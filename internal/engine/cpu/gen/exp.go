@@ -6,6 +6,8 @@ import (
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
+
+	"github.com/lockstep/lockstep/internal/engine/cpu/gen/form"
 )
 
 // The constants of Exp and of GELU.
@@ -206,6 +208,47 @@ func (t target) gelu() {
 			VMOVUPS(x[0], v)
 			VMULPS(v, v, e)
 			VFMADD213PS(float(geluLinear), cubic, e)
+			VMULPS(v, e, e)
+			exp(e)
+			VADDPS(float(1), e, e)
+			VDIVPS(e, v, v)
+		}
+	})
+}
+
+func (t target) exactGELU() {
+	const signature = "func(x []float32)"
+	params := []string{"x"}
+	if t == avx2 {
+		t.function("exactGELU", signature)
+		t.bank().sweepChains(params, func(c chains, x []Mem) {
+			c.each(func(v chain) {
+				VMOVUPS(x[0].Offset(v.offset), v.p)
+				VMULPS(v.p, v.p, v.shifted)
+				VMOVUPS(float(form.ExactGELU[0]), v.x)
+			})
+			for _, coefficient := range form.ExactGELU[1:] {
+				c.with(float(coefficient), func(v chain) { VFMADD213PS(c.constant, v.shifted, v.x) })
+			}
+			c.each(func(v chain) { VMULPS(v.p, v.x, v.x) })
+			c.sigmoid(x[0])
+		})
+		finish()
+		return
+	}
+	t.mapping("exactGELU", signature, params, func(b *bank, v reg.VecPhysical) func([]Mem) {
+		e, square, exp := b.next(), b.next(), b.exp()
+		var series vectors
+		for _, coefficient := range form.ExactGELU {
+			series = append(series, b.hold(float(coefficient)))
+		}
+		return func(x []Mem) {
+			VMOVUPS(x[0], v)
+			VMULPS(v, v, square)
+			VMOVAPS(series[0], e)
+			for _, coefficient := range series[1:] {
+				VFMADD213PS(coefficient, square, e)
+			}
 			VMULPS(v, e, e)
 			exp(e)
 			VADDPS(float(1), e, e)

@@ -179,6 +179,7 @@ func (t target) elementwise() {
 	})
 	t.swiglu()
 	t.gelu()
+	t.exactGELU()
 	t.rotate()
 	t.conversions()
 }

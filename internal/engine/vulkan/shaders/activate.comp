@@ -9,7 +9,10 @@
 layout(local_size_x = ENCODE_THREADS) in;
 
 // These are the values of device.Activation.
-const uint GELU = 0, INTERLEAVED_SWIGLU = 1, SPLIT_SWIGLU = 2;
+const uint GELU = 0, INTERLEAVED_SWIGLU = 1, SPLIT_SWIGLU = 2, EXACT_GELU = 3;
+
+// This is exactGELUSeries of package cpu.
+const float EXACT_GELU_SERIES[] = float[](-3.611234e-9, 2.6689287e-7, -7.93822e-6, 1.1048032e-4, 6.625997e-5, -7.266857e-2, -1.5957685);
 
 layout(push_constant) uniform Arguments {
     Beacon beacon;
@@ -31,6 +34,13 @@ float activated(uint block, uint i) {
         const float LINEAR = -1.5957691216057308, CUBIC = -0.07135481627260025;
         float x = projectedAt(block, i);
         return divide(x, add(1.0, exponential(mul(x, fused(mul(x, x), CUBIC, LINEAR)))));
+    }
+    if (args.activation == EXACT_GELU) {
+        float x = projectedAt(block, i), square = mul(x, x), series = EXACT_GELU_SERIES[0];
+        for (int k = 1; k < EXACT_GELU_SERIES.length(); k++) {
+            series = fused(series, square, EXACT_GELU_SERIES[k]);
+        }
+        return divide(x, add(1.0, exponential(mul(x, series))));
     }
     bool isInterleaved = args.activation == INTERLEAVED_SWIGLU;
     float gate = projectedAt(isInterleaved ? 2u * block : block, i);

@@ -3,6 +3,8 @@ package main
 import (
 	"fmt"
 	"math"
+
+	"github.com/lockstep/lockstep/internal/engine/cpu/gen/form"
 )
 
 // The registers of the vector kernels. Those from 16 on hold constants.
@@ -219,6 +221,20 @@ func exponentials() {
 			move(x+i, linear)
 			fmla.on(x+i, y+i, cubic)
 			fmul.on(x+i, x+i, w+i)
+		}
+	})
+	// There are too few registers to hold the series, so each coefficient is loaded where it is used.
+	sigmoid("exactGELUNEON", "(x []float32)", []string{"x"}, func(*constants) func(vector) {
+		return func(i vector) {
+			fmul.on(y+i, w+i, w+i)
+			sum, next := x+i, z+i
+			splat(sum, float(form.ExactGELU[0]))
+			for _, coefficient := range form.ExactGELU[1:] {
+				splat(next, float(coefficient))
+				fmla.on(next, sum, y+i)
+				sum, next = next, sum
+			}
+			fmul.on(x+i, sum, w+i)
 		}
 	})
 }
