@@ -71,7 +71,10 @@ func TestVLLMsLineServesSwiftKVInFP8WithASpeculator(t *testing.T) {
 }
 
 func TestLlamaServersLineServesAGGUFWithTwoJoinedWorkers(t *testing.T) {
-	file := modeltest.TinyGGUF(t, modeltest.Shape{}, modeltest.GGUF{Architecture: "qwen3moe", Types: []arch.DType{arch.IQ4_NL}})
+	// The sizes are whole blocks of every type, and the first stage has no layer of attention.
+	shape := modeltest.Shape{Layers: 8, Hidden: 256, Heads: 8, KVHeads: 2, Delta: arch.DeltaShape{KeyHeads: 2, ValueHeads: 6, ValueDim: 128}}
+	types := []arch.DType{arch.IQ4_NL, arch.IQ3_S, arch.Q8_0, arch.Q6_K, arch.IQ4_XS}
+	file := modeltest.TinyGGUF(t, shape, modeltest.GGUF{Architecture: "qwen35moe", Types: types})
 	t.Chdir(filepath.Dir(file))
 	if err := os.Rename(file, "model-IQ4_NL.gguf"); err != nil {
 		t.Fatal(err)
@@ -85,16 +88,17 @@ func TestLlamaServersLineServesAGGUFWithTwoJoinedWorkers(t *testing.T) {
 	s.AwaitReady()
 
 	var bare, spelledOut []rig.Request
-	for i, length := range []int{5, 40, 17} {
+	for i, length := range []int{5, 70, 17} {
 		bare = append(bare, rig.Request{"model": "NAME", "prompt": rig.Tokens(i, length), "seed": i, "max_tokens": 24, "ignore_eos": true})
 		spelledOut = append(spelledOut, bare[i].With(rig.Request{"model": rig.ModelName, "temperature": 0.6, "top_p": 0.95, "top_k": 20, "min_p": 0.01}))
 	}
 	rig.Same(t, s.Together(bare...), reference(t, "model-IQ4_NL.gguf", "", spelledOut...))
+	wantCached(t, "the same prompt again", s.InTurn(bare[1])[0], 64)
 	expectCard(t, s, `"id":"NAME"`, `"max_model_len":4096`)
-	if g := s.Status().Groups[0]; g.Layout != "pp 3" || g.Ranks[0].Threads > runtime.NumCPU() {
-		t.Errorf("want three stages, and no more threads than cores: %+v", g)
+	if g := s.Status().Groups[0]; g.Layout != "pp 3" || g.States != 2 || g.Checkpoints < 128 || g.Ranks[0].Threads > runtime.NumCPU() {
+		t.Errorf("want three stages, two states, 128 checkpoints, and no more threads than cores: %+v", g)
 	}
-	for _, flag := range []string{"--no-mmap", "--kv-unified", "--flash-attn", "--ctx-checkpoints", "--n-gpu-layers", "--jinja"} {
+	for _, flag := range []string{"--no-mmap", "--kv-unified", "--flash-attn", "--n-gpu-layers", "--jinja"} {
 		if lines := strings.Count(s.Output(), flag+" has no effect"); lines != 1 {
 			t.Errorf("%d lines of the log are about %s", lines, flag)
 		}

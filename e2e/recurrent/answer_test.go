@@ -39,9 +39,11 @@ func randomFlags(seed uint64, store string) string {
 	if strings.Contains(layout, "prefill") {
 		limit = ""
 	}
+	// The Go kernels are slow, and the engine's own tests compare them with the others.
+	isas := slices.DeleteFunc(cpu.ISAs(), func(isa string) bool { return isa == "generic" && len(cpu.ISAs()) > 1 })
 	fault := fmt.Sprintf("--stall-timeout 1s --inject step=%d,action=%s", 5+random.IntN(30), pick("crash", "crash", "stall"))
 	return strings.Join([]string{
-		"LOCKSTEP_ISA=" + pick(cpu.ISAs()...), layout, limit, pick("", fault), pick("", "--threads 1", "--threads 2"),
+		"LOCKSTEP_ISA=" + pick(isas...), layout, limit, pick("", fault), pick("", "--threads 1", "--threads 2"),
 		pick("", "--max-num-batched-tokens 7", "--max-num-batched-tokens 45"), pick("", "--num-gpu-blocks-override 24"),
 		pick("", "--max-num-seqs 3"), pick("", `-sc {"method":"suffix"}`, rig.NoSpeculation), pick("", "--kv-store "+store, "--kv-store memory:// --kv-store "+store),
 	}, " ")

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/lockstep/lockstep/e2e/internal/rig"
 	"github.com/lockstep/lockstep/internal/arch"
@@ -156,4 +157,30 @@ func TestCheckpointOf186MiBMovesWhileAStreamGoesOn(t *testing.T) {
 		t.Errorf("the stream got %d tokens while %d checkpoints were loaded", meanwhile, checkpoints(s, "loaded"))
 	}
 	s.NoStall()
+}
+
+// BenchmarkLargeCheckpoint reports the longest gap between a stream's tokens beside a request whose checkpoint is loaded
+// from a file store, and beside one that finds it in memory. It also reports the longest turn of the step loop.
+func BenchmarkLargeCheckpoint(b *testing.B) {
+	model, r := modeltest.TinyConfig(b, largest), request(1, 49).With(rig.Request{"max_tokens": 1})
+	flags := "--load-format dummy -q q8_0 --ctx-checkpoints 2 --kv-store file://" + b.TempDir() + " " + rig.NoSpeculation
+	s := rig.Serve(b, model, flags)
+	s.InTurn(r)
+	stop(s)
+	for b.Loop() {
+		s = rig.Serve(b, model, flags)
+		// This touches the memory of two live states.
+		s.Together(request(3, 1), request(4, 1))
+		for _, name := range []string{"loaded", "in-memory"} {
+			flowing, answers := s.Background(request(2, 1).With(rig.Request{"max_tokens": 60}))
+			flowing()
+			began := time.Now()
+			took := s.InTurn(r)[0].Ended.Sub(began)
+			b.ReportMetric(float64(took.Milliseconds()), name+"-ms")
+			b.ReportMetric(float64(answers()[0].LongestGap.Milliseconds()), name+"-gap-ms")
+		}
+		b.ReportMetric(1000*s.Metric("lockstep_loop_longest_turn_seconds"), "turn-ms")
+		s.Kill()
+	}
+	b.ReportMetric(0, "ns/op")
 }

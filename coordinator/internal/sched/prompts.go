@@ -140,26 +140,35 @@ func (p *planner) hasPlace() bool { return len(p.running) < p.cfg.MaxSequences }
 
 func (p *planner) mayAdmit() bool { return p.hasPlace() && p.lookups > 0 && !p.isShortOfPages }
 
-// awaitsTwin reports whether another sequence is computing the next page or a checkpoint that q needs, as the choices
-// of one request do.
+// awaitsTwin reports whether another sequence is computing what q needs next, as the choices of one request do.
 func (p *planner) awaitsTwin(q *Sequence) bool {
 	p.lookups--
-	hasPromises := p.states != nil && len(p.states.promised) > 0
-	if len(p.kv.coming) == 0 && !hasPromises || q.reusablePages() == 0 {
+	if len(p.kv.coming) == 0 && !p.hasPromises() || q.reusablePages() == 0 {
 		return false
 	}
 	if q.prompt == p.twinned && q.Generated() == 0 {
 		return true
 	}
 	p.lookups -= 16
-	next := p.kv.estimate(q)
-	isComing := hasPromises && p.states.isPromised(q, next)
-	if !isComing && next < q.reusablePages() {
-		_, isComing = p.kv.coming[q.key(next)]
-	}
+	isComing := p.isPrefixComing(q)
 	if isComing && q.Generated() == 0 {
 		p.twinned = q.prompt
 	}
+	return isComing
+}
+
+func (s *Scheduler) hasPromises() bool { return s.states != nil && len(s.states.promised) > 0 }
+
+// isPrefixComing reports whether a waiting sequence's next page, or a checkpoint that it needs, is on its way.
+func (s *Scheduler) isPrefixComing(q *Sequence) bool {
+	next := s.kv.estimate(q)
+	if s.hasPromises() && s.states.isPromised(q, next) {
+		return true
+	}
+	if next == q.reusablePages() {
+		return false
+	}
+	_, isComing := s.kv.coming[q.key(next)]
 	return isComing
 }
 

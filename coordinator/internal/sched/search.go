@@ -6,6 +6,7 @@ import (
 
 	"github.com/lockstep/lockstep/coordinator/internal/pages"
 	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/layout"
 )
 
 // restoreStage is how far a sequence with recurrent state has come in restoring. Stored pages are of use to it only up to
@@ -57,15 +58,15 @@ func (s *Scheduler) considerSearch(q *Sequence, h hit, step *Step, budget Budget
 	r := &q.restore
 	r.resumed, r.reach = h.resume, h.reach
 	r.end = q.reusablePages()
-	if q.storedEnd != nil {
-		r.end = min(r.end, *q.storedEnd)
-		q.storedEnd = nil
-	}
 	gain := min(max(1, budget.MinRestore), r.end+1)
 	if q.isHandedOver {
 		gain = arch.PagesFor(nearTokens)
 	}
 	r.least = h.resume + gain
+	if again := q.searchAgain; again != nil {
+		r.least, r.end = max(again.From, h.resume+1), min(again.To, r.end)
+		q.searchAgain = nil
+	}
 	if budget.Loads > 0 && s.cfg.States.Checkpoints > 0 {
 		s.search(q, step)
 	}
@@ -165,10 +166,10 @@ func (s *Scheduler) finishRestores(step *Step) {
 		if present == r.end {
 			s.resumeRestored(q, step)
 		} else if !q.InFlight() {
+			q.searchAgain = &layout.Span{From: r.least, To: present}
+			q.falseStarts++
 			s.release(q)
 			s.addWaiting(q)
-			q.storedEnd = &present
-			q.falseStarts++
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/lockstep/lockstep/coordinator/internal/pages"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
 	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/layout"
 	"github.com/lockstep/lockstep/internal/wire"
 )
 
@@ -22,10 +23,10 @@ type Sequence struct {
 	isHandedOver bool
 	// handedKey is that of the last checkpoint that it had there.
 	handedKey pages.Key
-	// storedEnd, if it is not nil, counts the pages that the stores have just turned out to have.
-	storedEnd  *int
-	isFinished bool
-	suspicion  suspicion
+	// searchAgain, if it is not nil, has the least and the greatest depth of a checkpoint that the stores may still have.
+	searchAgain *layout.Span
+	isFinished  bool
+	suspicion   suspicion
 
 	// scores are those of the prompt, from its second token.
 	scores []wire.Token

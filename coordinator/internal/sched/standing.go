@@ -14,19 +14,10 @@ func (s *Scheduler) Limit() report.Cause {
 		return report.QueueSeqs
 	case s.starved != nil:
 		return report.QueueKV
-	case len(s.queue) > 0 && s.isNextPageComing(s.queue[0].waiting[0]):
+	case len(s.queue) > 0 && s.isPrefixComing(s.queue[0].waiting[0]):
 		return report.QueuePrefix
 	}
 	return report.QueueCompute
-}
-
-func (s *Scheduler) isNextPageComing(q *Sequence) bool {
-	next := s.CachedTokens(q) / arch.PageTokens
-	if len(s.kv.coming) == 0 || next >= q.reusablePages() {
-		return false
-	}
-	_, isComing := s.kv.coming[q.key(next)]
-	return isComing
 }
 
 // Standing says what a sequence waits for or computes. Some group has computed it as far as furthest before.
