@@ -1,6 +1,7 @@
 package api_test
 
 import (
+	"net/http"
 	"strings"
 	"testing"
 )
@@ -84,6 +85,17 @@ func TestK4AChoiceOfToolsBecomesAGrammar(t *testing.T) {
 	f.post(chats, hello+`,"tools":[`+countTool+`,{"function":{"name":"rest"}}],
 		"tool_choice":{"type":"allowed_tools","allowed_tools":{"mode":"auto","tools":[{"type":"function","function":{"name":"rest"}}]}}`)
 	f.expectGrammar(rest, countCall)
+}
+
+func TestASearchOfOnlySavedPagesIsNotOfferedToTheModel(t *testing.T) {
+	f := setup(t)
+	f.post(responses, `"input":"Go"`)
+	want := f.prompt()
+	const search = `"input":"Go","tools":[{"type":"web_search","external_web_access":false}]`
+	f.post(responses, search)
+	f.expectPrompt(want)
+	expectStatus(t, f.do(http.MethodPost, responses, "{"+search+`,"tool_choice":{"type":"web_search"}}`), 400)
+	expectStatus(t, f.do(http.MethodPost, responses, "{"+strings.Replace(search, "false", "true", 1)+"}"), 400)
 }
 
 func TestAnUnfinishedLastItemIsContinued(t *testing.T) {

@@ -75,6 +75,8 @@ func (r *toolReader) readList(list field.Value) {
 			r.readNamespace(o)
 		case isClientTool:
 			r.add(o.Get("type"), tool{kind: kind, name: kind}, readClientTool(o, kind))
+		case kind == "web_search" && !o.Get("external_web_access").Bool(true):
+			// Codex always offers this search of only the pages that a server has saved. There are none here to find.
 		default:
 			o.Get("type").Refuse("is %q, but this server runs no tools itself; turn that tool off in the client", field.Shorten(kind))
 		}
