@@ -6,8 +6,8 @@
     lockstep serve HuggingFaceTB/SmolLM2-1.7B-Instruct -q q8_0 --temp 0 --responses-store memory:// &
     python tools/agent_clients.py --node-prefix /tmp/node
 
-A client passes if the model calls the tool about Paris by itself, and its last answer has the tool's temperature.
-The exit code is 1 if any fails.
+A client passes if the model calls the tool about Paris by itself, and its last answer has the tool's temperature
+and no tags. The exit code is 1 if any fails.
 """
 
 import argparse
@@ -115,6 +115,7 @@ def langchain(task: Task, protocol: str) -> str:
 def lite_llm(task: Task, provider: str) -> str:
     import litellm
 
+    litellm.suppress_debug_info = True
     base = task.url if provider == "anthropic" else f"{task.url}/v1"
     create = partial(litellm.completion, model=f"{provider}/{task.model}", api_base=base, api_key=task.key)
     try:
@@ -208,15 +209,15 @@ def main() -> int:
     names = [name for name in CLIENTS if name.startswith(tuple(args.clients or [""]))]
     if not names:
         parser.error(f"no client's name begins with {' or '.join(args.clients)}")
-    # Otherwise LiteLLM downloads its list of prices.
-    os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+    # Otherwise LiteLLM downloads these lists.
+    os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS="True")
     model = served_model(args.url, args.api_key)
     passed = 0
     for name in names:
         task = Task(args.url, args.api_key, model, args.node_prefix)
         try:
             answer = CLIENTS[name](task)
-            is_good = any("Paris" in city for city in task.cities) and TEMPERATURE in answer
+            is_good = any("Paris" in city for city in task.cities) and TEMPERATURE in answer and "<" not in answer
         except Exception as error:  # Each client has its own errors.
             answer, is_good = f"{type(error).__name__}: {error}", False
         passed += is_good

@@ -57,6 +57,18 @@ class Messages(unittest.TestCase):
         second = client.messages.create(**SHORT, messages=messages, tools=[WEATHER], tool_choice={"type": "none"})
         self.assertIn("17", second.content[0].text)
 
+    def test_tool_runner_goes_on_without_a_thread(self) -> None:
+        cities = []
+
+        def weather(city: str) -> str:
+            """Get the weather in a city."""
+            cities.append(city)
+            return "It is sunny."
+
+        tools = [anthropic.beta_tool(weather)]
+        client.beta.messages.tool_runner(**SHORT, messages=scripted(CALL), tools=tools, max_iterations=2).until_done()
+        self.assertEqual(cities[:1], ["Paris"])
+
     def test_prefill_and_stop_sequence(self) -> None:
         messages = [*user("Count to ten."), {"role": "assistant", "content": "1, 2, 3,"}]
         reply = self.both_ways(messages=messages, stop_sequences=["6"])

@@ -49,13 +49,19 @@ var errorTypes = map[int]string{
 }
 
 type failure struct {
-	Type    string       `json:"type"`
-	Message string       `json:"message"`
-	Fault   *fault.Error `json:"fault,omitempty"`
+	Type    string         `json:"type"`
+	Message string         `json:"message"`
+	Details map[string]any `json:"details,omitempty"`
+	Fault   *fault.Error   `json:"fault,omitempty"`
 }
 
 func errorBody(e *httpx.Error) httpx.Object {
-	return typed("error").With("error", failure{cmp.Or(errorTypes[e.Status], "invalid_request_error"), e.Message, e.Fault})
+	f := failure{Type: cmp.Or(errorTypes[e.Status], "invalid_request_error"), Message: e.Message, Fault: e.Fault}
+	if e.Field == "thread" {
+		// The SDK's tool runner asks for a thread by default. This code makes it go on without one.
+		f.Details = map[string]any{"error_code": "thread_unsupported_request", "unsupported": []string{e.Field}}
+	}
+	return typed("error").With("error", f)
 }
 
 // typed starts an object in the way that all of this protocol's start.
