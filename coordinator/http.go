@@ -16,6 +16,7 @@ import (
 	"github.com/lockstep/lockstep/coordinator/internal/awake"
 	"github.com/lockstep/lockstep/coordinator/internal/budget"
 	"github.com/lockstep/lockstep/coordinator/internal/dispatch"
+	"github.com/lockstep/lockstep/coordinator/internal/ledger"
 	"github.com/lockstep/lockstep/internal/host"
 )
 
@@ -80,7 +81,7 @@ func (p *httpPort) serve(ctx context.Context, routes http.Handler, memory *budge
 	})
 	server := &http.Server{
 		Handler: p.uptime.Handler(counted), ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
-		ErrorLog: slog.NewLogLogger(p.log.Handler(), slog.LevelDebug), ConnState: budget.ConnState,
+		ErrorLog: slog.NewLogLogger(p.log.Handler(), slog.LevelDebug), ConnState: budget.ConnState, ConnContext: ledger.ConnContext,
 	}
 	var serving sync.WaitGroup
 	defer serving.Wait()

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -262,10 +263,14 @@ func TestPausesAndAStraggler(t *testing.T) {
 	paused := stream(t, s, "paused", generating(2, 4, 10))
 	<-paused.flowing
 	rig.Signal(t, s.PID, syscall.SIGSTOP)
+	unread := stream(t, s, "unread", generating(5, 4, 1))
 	time.Sleep(1100 * time.Millisecond)
 	rig.Signal(t, s.PID, syscall.SIGCONT)
 	if l := paused.blames(report.CoordinatorPaused, ""); slices.ContainsFunc(l.Holdups, func(h report.Holdup) bool { return !h.IsStraggler }) {
 		t.Errorf("the pause is held against %+v", l.Holdups)
+	}
+	if runtime.GOOS == "linux" {
+		unread.blames(report.CoordinatorPaused, "")
 	}
 	s.Await("the coordinator was paused")
 	run(t, 0, "trace --request paused --url "+s.URL, "went to a pause of the coordinator")

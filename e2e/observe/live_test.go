@@ -66,7 +66,7 @@ func TestThePageAtDesktopAndPhoneWidth(t *testing.T) {
 	page := livePage{t, map[string]*browser{"desktop": openBrowser(t), "phone": openBrowser(t)}}
 	page.tabs["phone"].resize(phoneWidth)
 	model, front := tiny(t), startProxy(t)
-	s := rig.Serve(t, model, "-tp 2 --stall-timeout 1s")
+	s := rig.Serve(t, model, "-tp 2")
 	front.pointAt(t, s)
 	s.InTurn(generating(1, 4, 2))
 	for _, b := range page.tabs {
@@ -84,7 +84,7 @@ func TestThePageAtDesktopAndPhoneWidth(t *testing.T) {
 		b.screenshot("unreachable-" + name)
 	})
 
-	copyReports(t, s, 9)
+	fillWithReports(t, s, 10)
 	next := rig.Serve(t, model, "--stall-dir "+s.StallDir)
 	front.pointAt(t, next)
 	page.each(func(b *browser, name string) {
@@ -144,7 +144,8 @@ func (p livePage) showsAFreezeAndKeepsTheSelection(s *rig.Server) {
 }
 
 func (p livePage) showsAStallInFull(s *rig.Server) {
-	stall := s.Stalls()[0]
+	stalls := s.Stalls()
+	stall := stalls[len(stalls)-1]
 	p.each(func(b *browser, name string) {
 		b.click("#requests summary")
 		b.await("#requests details[open]", stall.ID)
@@ -180,10 +181,10 @@ func (p livePage) keepsScrollAndFocus(s *rig.Server) {
 	})
 }
 
-// copyReports gives a server's folder more reports, as if from earlier days.
-func copyReports(t *testing.T, s *rig.Server, copies int) {
+// fillWithReports copies a report in a server's folder, as if from earlier days, until that has so many.
+func fillWithReports(t *testing.T, s *rig.Server, count int) {
 	saved, err := filepath.Glob(filepath.Join(s.StallDir, "stall-*.json"))
-	if err != nil || len(saved) != 1 {
+	if err != nil || len(saved) == 0 {
 		t.Fatalf("the folder has the reports %q (%v)", saved, err)
 	}
 	text, err := os.ReadFile(saved[0])
@@ -191,7 +192,7 @@ func copyReports(t *testing.T, s *rig.Server, copies int) {
 	stalls, err := report.ParseStalls(text)
 	check(t, err)
 	stall := stalls[0]
-	for range copies {
+	for range count - len(saved) {
 		stall.Time = stall.Time.Add(-24 * time.Hour)
 		stall.ID = stall.Time.UTC().Format("20060102T150405.000Z-1")
 		text, err := json.Marshal(stall)

@@ -32,3 +32,6 @@ func cpuModel() string {
 func ChangeTime(info fs.FileInfo) time.Time {
 	return time.Unix(info.Sys().(*syscall.Stat_t).Ctimespec.Unix())
 }
+
+// SinceReceived is not known here.
+func SinceReceived(syscall.Conn) time.Duration { return 0 }

@@ -60,3 +60,16 @@ func cpuModel() string {
 func ChangeTime(info fs.FileInfo) time.Time {
 	return time.Unix(info.Sys().(*syscall.Stat_t).Ctim.Unix())
 }
+
+// SinceReceived is how long ago the kernel last received data on a TCP connection, or zero if that is not known.
+func SinceReceived(conn syscall.Conn) (ago time.Duration) {
+	if raw, err := conn.SyscallConn(); err == nil {
+		// This fails only if the connection is closed.
+		_ = raw.Control(func(fd uintptr) {
+			if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
+				ago = time.Duration(info.Last_data_recv) * time.Millisecond
+			}
+		})
+	}
+	return ago
+}

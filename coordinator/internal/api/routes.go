@@ -60,7 +60,7 @@ func (r *router) add(p protocol, routes []route) {
 func (r *router) serve(p protocol, route route, w http.ResponseWriter, req *http.Request) {
 	var account *ledger.Ledger
 	if req.Method == http.MethodPost && route.access == withKey {
-		account = r.ledgers.Open(route.pattern)
+		account = r.ledgers.Open(req.Context(), route.pattern)
 		req = req.WithContext(ledger.NewContext(req.Context(), account))
 	}
 	x := httpx.New(w, req, r.memory, r.cores)

@@ -68,6 +68,9 @@ func (c *connection) stopWaiting() {
 	}
 }
 
+// NetConn is the connection beneath, as for a tls.Conn.
+func (c *connection) NetConn() net.Conn { return c.Conn }
+
 func (c *connection) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
 	arrival := c.waiting.Load()

@@ -43,15 +43,18 @@ func NewBook(log *slog.Logger) *Book {
 }
 
 // Open starts the ledger of a request that has just arrived. It must be closed. A nil book gives a nil ledger.
-func (b *Book) Open(route string) *Ledger {
+func (b *Book) Open(ctx context.Context, route string) *Ledger {
 	if b == nil {
 		return nil
 	}
 	now := b.pauses.read(time.Now())
-	l := &Ledger{
-		book: b, arrived: now.at, sheet: sheet{until: now}, phase: report.Reading,
-		facts: report.Ledger{Route: route, Arrived: report.At(now.at)},
+	l := &Ledger{book: b, arrived: now.at, sheet: sheet{until: now}, phase: report.Reading}
+	if pause := b.pauses.justEnded(now.at); pause > 0 {
+		unread := min(unreadFor(ctx), pause)
+		l.arrived = now.at.Add(-unread)
+		l.sheet.times[report.CoordinatorPaused] = unread
 	}
+	l.facts = report.Ledger{Route: route, Arrived: report.At(l.arrived)}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.open[l] = struct{}{}

@@ -15,7 +15,7 @@ import (
 // A read or a write that takes less than this did not wait for the client.
 const shortestClientWait = 5 * time.Millisecond
 
-// Ledger is one open request's account. Its methods are safe for concurrent use, and do nothing on a nil ledger.
+// Ledger is one open request's account. It is safe for concurrent use. The methods that a handler calls do nothing on nil.
 type Ledger struct {
 	book    *Book
 	arrived time.Time
@@ -46,7 +46,7 @@ func From(ctx context.Context) *Ledger {
 	return l
 }
 
-// Arrived is when the ledger was opened. It must not be nil.
+// Arrived is when the request came. The ledger must not be nil.
 func (l *Ledger) Arrived() time.Time { return l.arrived }
 
 // Name gives the request its id.

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"log/slog"
@@ -54,7 +55,7 @@ func (l *loop) pass(d time.Duration) {
 }
 
 func (l *loop) submit(id string, cause report.Cause) *job {
-	account := l.book.Open("/route")
+	account := l.book.Open(context.Background(), "/route")
 	account.Name(id)
 	j := &job{cause: cause}
 	j.Stay = l.Follow(account, id, j, 1)
@@ -198,7 +199,7 @@ func TestTheBookIsBoundedAndKeepsTheSlowest(t *testing.T) {
 			l.pass(ms)
 			l.End(j.Stay)
 			j.ledger.Close(http.StatusOK)
-			l.book.Open("/route").Close(http.StatusUnauthorized)
+			l.book.Open(context.Background(), "/route").Close(http.StatusUnauthorized)
 		}
 		l.endTurn()
 		recent := l.find(Query{Last: 1 << 20})

@@ -20,6 +20,8 @@ type instant struct {
 type pauses struct {
 	mu       sync.Mutex
 	lastTurn instant
+	// These are the turns before and after the last pause.
+	pausedAt, resumedAt time.Time
 }
 
 // read also counts a pause that the loop has not noticed yet, since another goroutine may wake first.
@@ -38,6 +40,24 @@ func (p *pauses) turn(now time.Time) instant {
 	turn := p.read(now)
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if turn.paused > p.lastTurn.paused {
+		p.pausedAt = p.lastTurn.at
+		p.resumedAt = now
+	}
 	p.lastTurn = turn
 	return turn
+}
+
+// justEnded is the time since the beginning of a pause that has only just ended, and else zero.
+func (p *pauses) justEnded(now time.Time) time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch gap := now.Sub(p.lastTurn.at); {
+	case p.lastTurn.at.IsZero():
+	case gap >= shortestPause:
+		return gap
+	case now.Sub(p.resumedAt) < shortestPause:
+		return now.Sub(p.pausedAt)
+	}
+	return 0
 }

@@ -46,7 +46,7 @@ func (t *timings) noteOutput(now time.Time) {
 func (o *Observer) Arrive(ctx context.Context, j *dispatch.Job, arrived time.Time) *Request {
 	r := &Request{job: j, arrived: arrived, sequences: make([]timings, len(j.Request.Sequences)), ledger: ledger.From(ctx), tracer: o.settings.Tracer}
 	if r.ledger == nil {
-		r.ledger = o.ledgers.Open("")
+		r.ledger = o.ledgers.Open(ctx, "")
 		r.ledger.Name(j.Request.ID)
 		r.ownsLedger = true
 	}

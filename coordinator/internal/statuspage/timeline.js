@@ -51,7 +51,7 @@ function accountBoxes(step, account, x) {
   const tip = `step ${step.step}, ${step.tokens} tokens: computed ${duration(compute)}, waited ${duration(account.waited_us)}\n` +
     `longest: ${place(account.longest)}, ${duration(account.longest.end_us - account.longest.start_us)}`;
   if (step.holdup?.rank === account.rank) {
-    return [box("stopped", account.rank, x(step.sent_us), to, `step ${step.step}: this rank stood still for ${duration(step.holdup.took_us)}`)];
+    return [box("still", account.rank, x(step.sent_us), to, `step ${step.step}: this rank stood still for ${duration(step.holdup.took_us)}`)];
   }
   return [
     box("wait", account.rank, from, to, tip),
