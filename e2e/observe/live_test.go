@@ -92,6 +92,7 @@ func TestThePageAtDesktopAndPhoneWidth(t *testing.T) {
 		b.await(".group", "No step yet")
 		b.await("#stalls", "none so far, and 10 from before this server started")
 		b.want(`[document.title, document.querySelectorAll("#stalls [data-stall]").length, document.querySelector("[data-action=unpin]")]`, "test · Lockstep,10,")
+		b.await("#stalls details[open] .on-stopped", "stopped")
 		b.screenshot("restarted-" + name)
 	})
 	page.chats()

@@ -87,17 +87,21 @@ func TestPictureOfADrill(t *testing.T) {
 	}
 	b := openBrowser(t)
 	s := &rig.Server{Client: http.DefaultClient, Process: rig.Start(t, rig.Binary, "serve", modeltest.SmolLMName, "--port", "0", "-q", "q8_0", "-tp", "2",
-		"--served-model-name", modeltest.SmolLMName, rig.ModelName, "--stall-dir", t.TempDir(), "--inject", "rank=1,step=150,layer=7,phase=mlp-allreduce")}
+		"--served-model-name", modeltest.SmolLMName, rig.ModelName, "--stall-dir", t.TempDir(), "--override-generation-config", `{"temperature":0}`,
+		"--inject", "rank=1,step=150,layer=7,phase=mlp-allreduce")}
 	s.URL = s.Await(`listening\W+url\W+(http://\S+)`)[1]
 	s.AwaitReady()
 	b.visit(s.URL)
 	b.await("#health", "serving")
-	s.Background(slices.Repeat([]rig.Request{{"prompt": "Once upon a time", "max_tokens": 1000, "ignore_eos": true, "temperature": 0.5}}, 8)...)
+	b.enter("#chat-text", "In one sentence, what is a lighthouse for?")
+	b.await(".turn .why", "went to")
+	s.Background(slices.Repeat([]rig.Request{{"prompt": "Once upon a time", "max_tokens": 1000, "ignore_eos": true, "temperature": 0.5}}, 3)...)
 	b.await("#stalls", "stopped in step 150")
+	b.await("#requests", "waiting for rank 1")
 	rig.Eventually(t, rig.Patience, "the streams have resumed", func() bool { return s.Status().Totals.Steps > 175 })
 	b.eval("refresh()")
 	time.Sleep(100 * time.Millisecond)
-	b.eval("(refresh = () => {}, clearTimeout(timer))")
+	b.eval("(refresh = () => {}, polls++, clearTimeout(timer))")
 	b.screenshot("status-page")
 	b.prefer("dark")
 	b.screenshot("status-page-dark")

@@ -50,7 +50,7 @@ function facts(values) {
 // The list is in order of arrival, newest first, because an order by time would move rows under the reader.
 function requestList({ requests, now_us }) {
   const longest = Math.max(1, ...requests.map(ledger => ledger.took_us));
-  const item = ledger => html("details", { "data-key": `${ledger.arrived_us}`, class: "request" },
+  const item = ledger => html("details", { "data-key": `${ledger.arrived_us}` },
     html("summary", {},
       html("span", { class: "lead" }, html("b", {}, duration(ledger.took_us)), " · ",
         html("span", { class: "faint" }, ledger.running ? "running" : `${duration(now_us - ledger.arrived_us - ledger.took_us)} ago`), " ",

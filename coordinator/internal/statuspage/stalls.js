@@ -3,12 +3,12 @@
 const newStallState = () => ({
   // all lists every stall in brief. It is fetched again when the server's newest is no longer the one in "newest".
   all: null, newest: null,
-  // reports has, by id, the whole reports of those that the user has opened.
-  reports: new Map(),
   // pinned is the report that a timeline shows instead of the recent steps.
   pinned: null,
 });
 let stallState = newStallState();
+// reports has, by id, the whole reports of the stalls that the user has opened.
+const reports = new Map();
 
 async function listStalls(recent) {
   const state = stallState, newest = recent.at(-1)?.id;
@@ -20,7 +20,6 @@ async function listStalls(recent) {
 }
 
 async function loadReport(id) {
-  const { reports } = stallState;
   if (!reports.has(id)) reports.set(id, (await get(`debug/stalls?id=${encodeURIComponent(id)}`)).stalls[0] ?? null);
   return reports.get(id);
 }
@@ -35,6 +34,9 @@ function stallRanks(report) {
   ]));
 }
 
+// An earlier server's steps are drawn here, since above they would stand over another server's ranks.
+const stallTimeline = report => timeline({ wanted_ranks: report.ranks.length, ranks: [], epoch: 0 }, report.steps, [report], micros(report.time));
+
 function stallEvidence(report) {
   const stacks = [["the coordinator", report.stacks], ...(report.ranks ?? []).map(rank => [`rank ${rank.rank}`, rank.stacks])];
   return [
@@ -45,7 +47,7 @@ function stallEvidence(report) {
 }
 
 function stallItem(stall, status) {
-  const report = stallState.reports.get(stall.id), hasGroup = stall.layout !== "";
+  const report = reports.get(stall.id), hasGroup = stall.layout !== "";
   const canPin = !stall.earlier || micros(stall.time) > micros(status.started);
   return html("details", { "data-key": stall.id, "data-stall": stall.id },
     html("summary", {}, html("span", { class: "lead" }, html("span", { class: "faint" }, `${duration(status.now_us - micros(stall.time))} ago`), " ",
@@ -62,6 +64,7 @@ function stallItem(stall, status) {
       steps: hasGroup && canPin && button("Show them above", "pin", stall.id),
     }),
     report === null && html("p", { class: "warn" }, "Its report is gone."),
+    report && !canPin && report.steps?.length > 0 && stallTimeline(report),
     report && stallEvidence(report));
 }
 
