@@ -41,6 +41,9 @@ func newMixture(pool *Pool, products *linear) *mixture {
 }
 
 func (m *mixture) MixExperts(dst, x device.Tensor, norm *device.Norm, e *device.Experts) {
+	if dst.Len() == 0 {
+		return
+	}
 	tokens := x.Rows()
 	m.normed.reset(tokens, x.Width())
 	m.norms.run(normalization{dst: m.normed, x: rowsOf(x), norm: normOf(norm)}, tokens, x.Width())
@@ -55,6 +58,7 @@ func (m *mixture) MixExperts(dst, x device.Tensor, norm *device.Norm, e *device.
 	m.sortByExpert(e)
 
 	m.outputs.reset(len(m.picks), x.Width())
+	m.wave.start(m.normed, tokens, &e.MLPs[0])
 	var batch layout.Span
 	for i, end := range m.ends[:len(e.MLPs)+1] {
 		expert := e.Shared
@@ -62,7 +66,7 @@ func (m *mixture) MixExperts(dst, x device.Tensor, norm *device.Norm, e *device.
 			expert = &e.MLPs[i]
 		}
 		if batch = (layout.Span{From: batch.To, To: end}); batch.Len() > 0 {
-			m.wave.add(expert, m.normed, m.picks[batch.From:batch.To], m.outputs.run(batch))
+			m.wave.add(expert, m.picks[batch.From:batch.To], m.outputs.run(batch))
 		}
 	}
 	m.wave.run()

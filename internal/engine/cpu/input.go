@@ -29,12 +29,20 @@ type encoding struct {
 	write       encoder
 }
 
+// recordKind is the same for two inputs if a block has the same record in both.
+type recordKind struct {
+	own              *encoding
+	integer, bounded bool
+	offset           int32
+}
+
 // Input is activations as a product reads them: [tile][block][token of the tile], quantized if the weights are.
 type Input struct {
 	form           Form
 	tokens, blocks int
 	width          int // tokens in a tile; the last can have fewer
 	encoding
+	kind   recordKind
 	tabled bool // a tile is then a whole group
 	data   []byte
 }
@@ -50,7 +58,9 @@ func (in *Input) arrange(v *View, tokens int) int {
 	if in.tabled = kernels.pass != nil && tokens >= kernels.passTokens; in.tabled {
 		own, limit = kernels.passEncoding, groupTokens
 	}
-	switch f := &forms[in.form]; {
+	f := &forms[in.form]
+	in.kind = recordKind{own: own, integer: f.integer(), bounded: f.bounded(), offset: f.offset}
+	switch {
 	case own != nil:
 		in.encoding = *own
 	case f.bounded():
@@ -75,6 +85,19 @@ func (in *Input) at(tile, block int) []byte {
 func (in *Input) Set(token, col int, x []float32) {
 	if len(x) > 0 {
 		in.put(in.at(token/in.width, col/Block)[token%in.width*in.recordBytes:], in.stride(), x)
+	}
+}
+
+// copyToken sets a token to one of another input of the same kind, which is several times as fast as quantizing it again.
+func (in *Input) copyToken(token int, from *Input, source int) {
+	size, stride, sourceStride := in.recordBytes, in.stride(), from.stride()
+	dst, src := in.at(token/in.width, 0)[token%in.width*size:], from.at(source/from.width, 0)[source%from.width*size:]
+	for block := range in.blocks {
+		if size == recordBytes {
+			*(*[recordBytes]byte)(dst[block*stride:]) = [recordBytes]byte(src[block*sourceStride:])
+		} else {
+			copy(dst[block*stride:][:size], src[block*sourceStride:])
+		}
 	}
 }
 

@@ -1,6 +1,10 @@
 package cpu
 
-import "github.com/lockstep/lockstep/internal/engine/device"
+import (
+	"slices"
+
+	"github.com/lockstep/lockstep/internal/engine/device"
+)
 
 // linear implements the products of device.ProductOperations: it encodes activations, and has them multiplied.
 type linear struct {
@@ -28,10 +32,11 @@ func newLinear(pool *Pool, threads []*scratch) *linear {
 
 // operand is a device.Input: the same tokens, encoded once for each view of some weights.
 type operand struct {
-	inputs        [device.MaxViews]Input
-	sizes         [device.MaxViews]int
-	views, tokens int
-	own           []byte
+	inputs [device.MaxViews]Input
+	// Views whose inputs would be equal share the memory of the first, which is their holder.
+	sizes, holders [device.MaxViews]int
+	views, tokens  int
+	own            []byte
 }
 
 func (o *operand) Rows() int { return o.tokens }
@@ -47,8 +52,12 @@ func (o *operand) arrange(w device.Weights, tokens int) (bytes int) {
 	o.views = len(views)
 	o.tokens = tokens
 	for i := range views {
-		o.sizes[i] = ceilDiv(o.inputs[i].arrange(&views[i], tokens), cacheLine) * cacheLine
-		bytes += o.sizes[i]
+		in := &o.inputs[i]
+		o.sizes[i] = ceilDiv(in.arrange(&views[i], tokens), cacheLine) * cacheLine
+		o.holders[i] = slices.IndexFunc(o.inputs[:i+1], func(other Input) bool { return other.kind == in.kind && other.width == in.width })
+		if o.holders[i] == i {
+			bytes += o.sizes[i]
+		}
 	}
 	return bytes
 }
@@ -56,14 +65,32 @@ func (o *operand) arrange(w device.Weights, tokens int) (bytes int) {
 // place takes the operand's memory from the start of some, and returns the rest.
 func (o *operand) place(memory []byte) []byte {
 	for i, size := range o.sizes[:o.views] {
-		o.inputs[i].data, memory = memory[:size], memory[size:]
+		if o.holders[i] == i {
+			o.inputs[i].data, memory = memory[:size], memory[size:]
+		}
+		o.inputs[i].data = o.inputs[o.holders[i]].data
 	}
 	return memory
 }
 
 func (o *operand) set(token, col int, x []float32) {
 	for i := range o.views {
-		o.inputs[i].Set(token, col, x)
+		if o.holders[i] == i {
+			o.inputs[i].Set(token, col, x)
+		}
+	}
+}
+
+// setFrom sets a whole token to x, which another operand already has as one of its tokens.
+func (o *operand) setFrom(token int, x []float32, from *operand, source int) {
+	for i := range o.views {
+		switch in := &o.inputs[i]; {
+		case o.holders[i] != i:
+		case in.kind == from.inputs[0].kind:
+			in.copyToken(token, &from.inputs[0], source)
+		default:
+			in.Set(token, 0, x)
+		}
 	}
 }
 

@@ -9,10 +9,12 @@ const waveRows = 192
 type wave struct {
 	linear    *linear
 	encodings *rowLoop[*wave]
-	x         rows
-	jobs      []expertJob
-	rows      []waveRow
-	memory    []byte
+	// The tokens are the rows of x. They are also in encoded, as most experts read them.
+	x       rows
+	encoded *operand
+	jobs    []expertJob
+	rows    []waveRow
+	memory  []byte
 }
 
 // expertJob is one expert and the tokens that go to it.
@@ -32,12 +34,17 @@ func newWave(pool *Pool, products *linear) *wave {
 	}
 }
 
-// add has dst set to an expert's results for some rows of x, by the end of the next run.
-func (w *wave) add(mlp *device.MLP, x rows, picks []int, dst []float32) {
+// start takes all of a layer's tokens, and one of its experts.
+func (w *wave) start(x rows, tokens int, typical *device.MLP) {
+	w.x = x
+	w.encoded = w.linear.prepare(preparation{x: x}, tokens, typical.Up)
+}
+
+// add has dst set to an expert's results for some of the tokens, by the end of the next run.
+func (w *wave) add(mlp *device.MLP, picks []int, dst []float32) {
 	if len(w.rows)+len(picks) > waveRows {
 		w.run()
 	}
-	w.x = x
 	for token, row := range picks {
 		w.rows = append(w.rows, waveRow{row: row, job: len(w.jobs), token: token})
 	}
@@ -73,5 +80,5 @@ func (w *wave) run() {
 
 func (w *wave) encode(i int) {
 	r := w.rows[i]
-	w.jobs[r.job].in.set(r.token, 0, w.x.row(r.row))
+	w.jobs[r.job].in.setFrom(r.token, w.x.row(r.row), w.encoded, r.row)
 }
