@@ -29,6 +29,14 @@ func fourLayers(shape string) arch.Config {
 	return c
 }
 
+// decodeBytes is what a step of one token must read, to set against package cpu's BenchmarkRoofline.
+func decodeBytes(s arch.Spec) float64 {
+	c := &s.Config
+	c.Experts = c.ActiveExperts
+	embedding := arch.MatrixBytes(c.TypeOf(arch.Tensor{Role: arch.Embedding}), c.Vocab, first(c.Hidden))
+	return float64(s.WeightBytes() - embedding + c.WholeStateBytes())
+}
+
 // BenchmarkHybrid times a prefill, and steps of one token, of a token with three drafts that are all accepted, and of 16 sequences.
 func BenchmarkHybrid(b *testing.B) {
 	const sequences, prompt, context = 16, 512, 1024
@@ -56,6 +64,9 @@ func BenchmarkHybrid(b *testing.B) {
 					}
 					watch.report(b)
 					b.ReportMetric(best.Seconds()*1e3, "best-ms")
+					if s.sequences*s.tokens == 1 {
+						b.ReportMetric(float64(b.N)*decodeBytes(spec)/float64(b.Elapsed()), "GB/s")
+					}
 				})
 			}
 		})

@@ -2,6 +2,7 @@ package model
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -212,6 +213,14 @@ func TestDraftsCheckpointsAndLayoutsChangeNoBitOfARecurrentModel(t *testing.T) {
 				h.wander(t, newCluster(t, h.spec, 1+i), uint64(1000+i))
 			})
 		}
+	}
+}
+
+// Stores keep these bytes, so a change to their order needs a new format of checkpoint.
+func TestAStoredStateHasTheBytesOfTheFirstFormat(t *testing.T) {
+	h := newHistory(t, "hybrid", 9)
+	if got := fmt.Sprintf("%.6x", sha256.Sum256(slices.Concat(h.states[0][9]...))); got != "3441f16eb6ff" {
+		t.Errorf("the state hashes to %s", got)
 	}
 }
 
