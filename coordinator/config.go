@@ -51,6 +51,8 @@ type Config struct {
 	// ReasoningParser is vLLM's name for a format of thinking, or "none" to leave that in the content. Default: what the
 	// chat template implies.
 	ReasoningParser string
+	// ThinkingBudget is the most tokens of thinking, where a request does not say. Default: no limit.
+	ThinkingBudget int
 	// ReasoningContent also sends reasoning as reasoning_content. Default: only as reasoning.
 	ReasoningContent bool
 	// MaxLogprobs is the most that a request may ask for with each token. Default: 20.

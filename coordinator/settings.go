@@ -183,7 +183,7 @@ func (c *Config) observerSettings(kv deploy.KV, tracer *tracing.Tracer, url stri
 func (c *Config) apiOptions() api.Options {
 	return api.Options{
 		GenerationOverrides: c.GenerationOverrides, ChatTemplateKwargs: c.ChatTemplateKwargs,
-		ToolCallParser: c.ToolCallParser, ReasoningParser: c.ReasoningParser, MaxLogprobs: c.MaxLogprobs, Seed: c.Seed,
+		ToolCallParser: c.ToolCallParser, ReasoningParser: c.ReasoningParser, ThinkingBudget: c.ThinkingBudget, MaxLogprobs: c.MaxLogprobs, Seed: c.Seed,
 		ReasoningContent: c.ReasoningContent, KeepAlive: c.SSEKeepAliveInterval,
 	}
 }

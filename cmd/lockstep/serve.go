@@ -105,6 +105,7 @@ func (f *serveFlags) addRequestFlags(flags *pflag.FlagSet) {
 	flags.Var((*jsonObject)(&f.ChatTemplateKwargs), "default-chat-template-kwargs", "the chat template's variables, where a request does not set them")
 	flags.StringVar(&f.ToolCallParser, "tool-call-parser", "", "hermes, llama3_json, qwen3_coder, mistral, gemma4, openai, deepseek_v3 or phi4_mini_json (default: as the chat template implies)")
 	flags.StringVar(&f.ReasoningParser, "reasoning-parser", "", "deepseek_r1, qwen3, mistral, gemma4, openai_gptoss, or none to leave thinking in the content (default: as the chat template implies)")
+	countVar(flags, &f.ThinkingBudget, "thinking-token-budget", 0, "most tokens of thinking, where a request does not say (default: no limit)")
 	flags.BoolVar(&f.ReasoningContent, "reasoning-content", false, "send a chat's reasoning as reasoning_content too, as llama-server does")
 	countVar(flags, &f.MaxLogprobs, "max-logprobs", 20, "most logprobs that a request may ask for at each token")
 	flags.Int64Var(&f.seed, "seed", 0, "`N` from which requests without a seed get theirs, so that a run can be repeated (default: random)")

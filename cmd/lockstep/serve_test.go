@@ -95,6 +95,7 @@ func TestServeReadsLlamaServersSpellings(t *testing.T) {
 		"m --spec-type none --no-cache-prompt":                            {"Speculation": `{"method":"none"}`, "DisablePrefixCache": true},
 		"m -ts 1,2 -sm row":                                               {"TensorParallel": 2, "LocalWorkers": 1},
 		"m -rea off --reasoning-format none":                              {"ChatTemplateKwargs": `{"enable_thinking":false}`, "ReasoningParser": "none"},
+		"m --reasoning-budget 100":                                        {"ThinkingBudget": 100},
 		"m --rope-scaling yarn --rope-scale 4":                            {"ModelOverrides": `{"rope_scaling":{"factor":4,"rope_type":"yarn"}}`},
 		"m --rope-freq-scale 0.5 --mirostat 0.0":                          {"ModelOverrides": `{"rope_scaling":{"factor":2}}`},
 		"m --api-key-file " + writeFile(t, "\ufeff# ours\r\nk \r\n\r\nl"): {"APIKeys": []string{"k", "l"}},
@@ -110,7 +111,7 @@ func TestServeNamesABadValue(t *testing.T) {
 		"m --port --jinja": "--port needs a value", "m --nope": "unknown flag: --nope", "m --max-num 1": "could be --max-num-batched-tokens or",
 		"m -sc none": "-sc .*JSON object", "m --port.a 1": "no dotted keys", "m --api-key=": "empty", "m -hff a.gguf": "needs --hf-repo",
 		"m -ctk q8_0": "-ctk q8_0 .*float16.*f16", "m --kv-cache-dtype fp8": "fp8 is not supported", "m --lora a.gguf": "--lora .*merge",
-		"m --reasoning-budget 100": "use 0 or -1", "m --api-key-file " + writeFile(t, "\n"): "holds no key",
+		"m --reasoning-budget lots": "whole number", "m --api-key-file " + writeFile(t, "\n"): "holds no key",
 
 		"m --rpc a:1 --rpc b:2": "a:1 and b:2.*lockstep worker --nats.*--nats-listen.*--tensor-split 1,1,1",
 	} {

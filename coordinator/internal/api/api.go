@@ -93,7 +93,7 @@ func New(cfg Config) http.Handler {
 		Engine:  cfg.Engine, Cores: cfg.Cores, Tokenizer: cfg.Tokenizer, Template: cfg.Template, Log: cfg.Log,
 		Vocab: cfg.Vocab, MaxModelLen: cfg.MaxModelLen, Longest: cfg.Longest, EndTokens: cfg.Generation.EOS,
 		MaxNewTokens: defaults.MaxNewTokens, Seed: options.Seed, Variables: cfg.Defaults.variables,
-		ToolCallParser: options.ToolCallParser, ReasoningParser: options.ReasoningParser,
+		ToolCallParser: options.ToolCallParser, ReasoningParser: options.ReasoningParser, ThinkingBudget: options.ThinkingBudget,
 	})
 	model := &decode.Model{
 		Generator: generator, Names: cfg.Names, Root: cfg.Root, Defaults: defaults, KeepAlive: options.KeepAlive,

@@ -22,6 +22,7 @@ type Options struct {
 	ChatTemplateKwargs  string
 	ToolCallParser      string
 	ReasoningParser     string
+	ThinkingBudget      int
 	MaxLogprobs         int
 	Seed                *int64
 	ReasoningContent    bool
@@ -43,6 +44,8 @@ func NewDefaults(o Options) (d Defaults, err error) {
 	case o.ReasoningParser != "" && !slices.Contains(generate.ReasoningParsers, o.ReasoningParser):
 		return d, fmt.Errorf("--reasoning-parser %q is not supported: use one of %s, or leave it out, and the format follows from the chat template",
 			o.ReasoningParser, strings.Join(generate.ReasoningParsers, ", "))
+	case o.ThinkingBudget < 0:
+		return d, fmt.Errorf("--thinking-token-budget %d: use 1 or more, or leave it out", o.ThinkingBudget)
 	case o.MaxLogprobs < 0 || o.MaxLogprobs > mostLogprobs:
 		return d, fmt.Errorf("--max-logprobs %d: use 1 to %d", o.MaxLogprobs, mostLogprobs)
 	}

@@ -110,6 +110,22 @@ func TestABudgetClosesTheThinking(t *testing.T) {
 	f.expectTexts(texts{"One two</think>\n\n" + `{"n": 7}`}, texts{`One two three</think>{"n": 7}`, "One two</think> Yes"})
 }
 
+func TestTheServersBudgetHoldsWhereARequestHasNone(t *testing.T) {
+	f := setup(t, withTemplate(opensThinking), with(api.Options{ThinkingBudget: 1}))
+	f.post(chats, hello)
+	f.expectTexts([]string{"One</think>Yes"}, []string{"One two three</think>Yes"})
+	f.post(chats, hello+`,"thinking_token_budget":9`)
+	f.expectTexts([]string{"One two three</think>Yes"}, nil)
+}
+
+// A small model that is shown the tag of a result writes that instead of a call. tools/tool_calls.py measures it.
+func TestToolsAreDescribedWithNoTagButACalls(t *testing.T) {
+	f := setup(t)
+	if f.post(chats, hello+","+tools); !strings.Contains(f.prompt(), "<tool_call>") || strings.Contains(f.prompt(), "tool_response") {
+		t.Errorf("the prompt is %q", f.prompt())
+	}
+}
+
 func TestAContinuedMessageGoesOnThinking(t *testing.T) {
 	for _, template := range []string{opensThinking, mayThink} {
 		f := setup(t, withTemplate(template))

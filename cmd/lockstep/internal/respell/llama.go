@@ -52,7 +52,7 @@ func llamaHonoured() [][]Rule {
 		same("--chat-template-file FILE", "chat-template"),
 		same("--chat-template-kwargs JSON", "default-chat-template-kwargs"),
 		choice("-rea --reasoning [on|off|auto]", kwargs+"enable_thinking", "", "true", "on", "true", "off", "false", "auto", ""),
-		choice("--reasoning-budget N", kwargs+"enable_thinking", "0", "false", "-1", ""),
+		custom("--reasoning-budget N", "`--thinking-token-budget`; 0 switches thinking off, and -1 is the default", reasoningBudget),
 		same("--reasoning-effort LEVEL", kwargs+"reasoning_effort", "default"),
 		custom("--reasoning-format NAME", "deepseek and auto are `--reasoning-content`; none is `--reasoning-parser none`", reasoningFormat),
 		same("--sse-ping-interval N", "sse-keep-alive-interval"),
@@ -164,6 +164,16 @@ func choice(flags, target string, pairs ...string) []Rule {
 		}
 		return nil
 	})
+}
+
+func reasoningBudget(t *translation, value string) error {
+	switch value {
+	case "-1":
+		return nil
+	case "0":
+		return t.set(kwargs+"enable_thinking", "false")
+	}
+	return t.set("thinking-token-budget", value)
 }
 
 func needs(other string) func(*translation, string) error {

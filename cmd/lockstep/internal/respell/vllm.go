@@ -72,7 +72,7 @@ func vllmRules() [][]Rule {
 		only("--config-format NAME", "the model's own config is read", "auto", "hf"),
 		vllmPoolingRules(),
 		only("--logprobs-mode NAME", "logprobs are always those of the raw logits", "raw_logprobs"),
-		only("--chat-template-content-format NAME", "a template always gets content as a string", "auto", "string"),
+		only("--chat-template-content-format NAME", "a template gets content as parts exactly if it would drop a string", "auto", "string", "openai"),
 		only("--response-role NAME", "replies always come from the assistant", "assistant"),
 		only("--nnodes N, --node-rank N", "other hosts join with `lockstep worker`; see --local-workers", "0", "1"),
 		refused("--headless, --master-addr HOST, --data-parallel-address HOST, --data-parallel-size-local N", "other hosts join with `lockstep worker`; see --local-workers"),

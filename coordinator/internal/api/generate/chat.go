@@ -55,6 +55,10 @@ func (g *Generator) shapeOf(r *Request, prompt string) *shape {
 		budget: c.ThinkingBudget, budgetField: c.BudgetField,
 	}
 	s.mayThink = (d.thinks || s.budget != nil) && !s.isPastThinking && !g.renderer.forbidsThinking(c)
+	if s.budget == nil && g.config.ThinkingBudget > 0 {
+		s.budget = new(g.config.ThinkingBudget)
+		s.budgetField = "--thinking-token-budget"
+	}
 	return s
 }
 

@@ -46,6 +46,8 @@ type Config struct {
 	Variables []Variable
 	// These are among ToolCallParsers and ReasoningParsers, or empty for the formats that the template shows.
 	ToolCallParser, ReasoningParser string
+	// ThinkingBudget is for conversations that have none. Zero is no limit.
+	ThinkingBudget int
 }
 
 // Generator serves one model. It is safe for concurrent use.
