@@ -115,6 +115,7 @@ var costs = []cost{
 		d.body["chat_template_kwargs"] = members(d.near(256), func(int) any { return d.tokens(100) })
 	}},
 
+	{"thinking budget", []string{chat}, "", func(d *draft) { d.body["thinking_token_budget"] = d.near(8) }},
 	{"pattern of many states", withChoices, "grammar", func(d *draft) { d.constrain("guided_regex", manyStates(d.near(200))) }},
 	{"counted pattern", withChoices, "grammar", func(d *draft) {
 		d.constrain("guided_regex", fmt.Sprintf(`[\w\s]{1,%d}`, d.near(1000)))
@@ -128,6 +129,10 @@ var costs = []cost{
 	{"optional properties", allRoutes, "grammar", func(d *draft) {
 		properties := members(d.near(250), func(i int) any { return object{"type": "string", "maxLength": 10 + i} })
 		d.holdTo(object{"type": "object", "properties": properties})
+	}},
+	{"unique items", allRoutes, "grammar", func(d *draft) {
+		item := object{"type": "string", "pattern": `^(?!.*\.\.)(?=.*\d)[\w.]{1,12}$`}
+		d.holdTo(object{"type": "array", "uniqueItems": true, "minItems": d.near(4096), "items": item})
 	}},
 	{"union", allRoutes, "grammar", func(d *draft) {
 		d.holdTo(object{"anyOf": list(d.near(250), func(i int) object {

@@ -152,7 +152,7 @@ func TestToolHistoryIsRenderedInTheTemplatesOwnWay(t *testing.T) {
 	f.post(chats, history)
 	want := "<|im_start|>assistant\n<tool_call>\n" + `{"name": "count", "arguments": {"n": 1}}` + "\n</tool_call>\n<tool_call>\n" +
 		`{"name": "count", "arguments": {"n": 2}}` + "\n</tool_call><|im_end|>\n<|im_start|>user\n" +
-		"<tool_response>\none\n</tool_response>\n<tool_response>\ntwo\n</tool_response><|im_end|>\n<|im_start|>assistant\n"
+		"Here is the result: one\nHere is the result: two\nPlease explain it to me in a sentence, unless another step is needed.<|im_end|>\n<|im_start|>assistant\n"
 	if !strings.HasSuffix(f.prompt(), want) {
 		t.Errorf("the prompt is %q", f.prompt())
 	}

@@ -72,7 +72,8 @@ func TestXMLCallsAreHeldToTheirSchemas(t *testing.T) {
 				note("mode", "b"), note("tags", "[1]"), note("other", "1"), note("id", "1"), note("text", "<</parameter>\n"), xmlCall("rest", "a", "1"),
 			},
 		},
-		noteTools: {texts{"Hi", "So:\n\n" + note(), xmlCall("rest", "any", "[thing", "b", "1")}, texts{note("n", "x"), xmlCall("other")}},
+		noteTools: {texts{"Hi", "So:\n\n" + note(), xmlCall("rest", "any", "[thing", "b", "1"), note()[len("<tool_call>"):]},
+			texts{note("n", "x"), note("n", "x")[len("<tool_call>"):], xmlCall("other")}},
 		open: {
 			texts{xmlCall("f"), xmlCall("f", "a", "é\n", "b", "1", "c", "2")},
 			texts{xmlCall("f", "a", "abc"), xmlCall("f", "b", "x"), xmlCall("f", "a", "1", "a", "1"), xmlCall("f", "b>", "1")},

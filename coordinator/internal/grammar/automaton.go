@@ -2,6 +2,8 @@ package grammar
 
 import (
 	"slices"
+	"unicode"
+	"unicode/utf8"
 )
 
 // An automaton is a set of strings: a nondeterministic one over characters, with no empty moves, that starts in
@@ -149,6 +151,9 @@ func (c *compiler) move(runes runeSet, how spelling) move {
 	spelled, ok := c.moves[key]
 	if !ok {
 		c.spend(60 + 5*len(runes))
+		if isWide, _ := runes.overlap(utf8.RuneSelf, unicode.MaxRune); isWide && how == asJSON {
+			c.spend(60 + 5*len(runes))
+		}
 		spelled = move{character: how.of(runes), anyPlain: len(plainRunes.without(runes)) == 0}
 		c.moves[key] = spelled
 	}

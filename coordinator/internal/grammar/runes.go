@@ -69,9 +69,10 @@ func (s runeSet) without(other runeSet) runeSet {
 type spelling uint8
 
 const (
-	asUTF8    spelling = iota
-	asJSON             // in a JSON string, escaped only where they must be
-	asAnyJSON          // any character at all, with any escape that JSON has
+	asUTF8      spelling = iota
+	asPlainJSON          // in a JSON string, escaped only where they must be
+	asJSON               // the same, or escaped if they are not ASCII
+	asAnyJSON            // any character at all, with any escape that JSON has
 )
 
 func (how spelling) of(s runeSet) *node {
@@ -87,7 +88,35 @@ func (how spelling) of(s runeSet) *node {
 			escapes = append(escapes, escapeJSON(string(r)))
 		}
 	}
-	return either(utf8Node(s.without(escapedRunes)), literals(escapes))
+	plain := either(utf8Node(s.without(escapedRunes)), literals(escapes))
+	if how == asPlainJSON {
+		return plain
+	}
+	units := hexDigits(s.intersect(runeSet{0x80, 0xD7FF, 0xE000, 0xFFFF}), 0, 4)
+	if _, all := s.overlap(0x10000, unicode.MaxRune); all {
+		units = either(units, sequence(hexDigits(runeSet{0xD800, 0xDBFF}, 0, 4), literal(`\u`), hexDigits(runeSet{0xDC00, 0xDFFF}, 0, 4)))
+	}
+	return either(plain, pair(literal(`\u`), units))
+}
+
+// hexDigits matches the last count digits of the characters of s whose earlier digits gave the bits in prefix.
+func hexDigits(s runeSet, prefix rune, count int) *node {
+	switch some, all := s.overlap(prefix<<(4*count), (prefix+1)<<(4*count)-1); {
+	case all:
+		return repeat(oneByte(setOf("0123456789abcdefABCDEF")), count, count)
+	case !some:
+		return nothing
+	}
+	var sequels [16]*node
+	for digit := range sequels {
+		sequels[digit] = hexDigits(s, prefix<<4|rune(digit), count-1)
+	}
+	return dispatch('0', 'f', func(b int) *node {
+		if digit := strings.IndexRune("0123456789abcdef", unicode.ToLower(rune(b))); digit >= 0 {
+			return sequels[digit]
+		}
+		return nothing
+	})
 }
 
 func escapeJSON(text string) string {

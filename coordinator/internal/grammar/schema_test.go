@@ -72,6 +72,8 @@ var schemaCases = map[string]struct {
 	"a pattern matches anywhere": {`{"type":"string","pattern":"[a-z]\"?\\d"}`, texts{`"Xa\"1y"`, `"a1"`}, texts{`"a 1"`}},
 	"a pattern with lengths": {`{"type":"string","pattern":"^(ab|é)+$|^\\p{Greek}{9}$","minLength":3,"maxLength":4}`,
 		texts{`"abé"`, `"abab"`}, texts{`"ab"`, `"ababé"`, `"ααααααααα"`}},
+	"escapes under a pattern": {`{"type":"string","pattern":"^[^\\sé]+$"}`,
+		texts{`"Z\u00fcrich\ud83d\uDE00"`}, texts{`"\u00e9"`, `"\u00a0"`, `"\ud83d"`}},
 	"a pattern with a format": {`{"type":"string","format":"date","pattern":"-29$"}`, texts{`"2024-02-29"`}, texts{`"2100-02-29"`, `"2024-02-28"`}},
 	"date-time":               {`{"format":"date-time"}`, texts{`"2026-12-31T23:59:59.5+01:00"`}, texts{`"2026-04-31T00:00:00Z"`}},
 	"time":                    {`{"format":"time"}`, texts{`"08:00:00Z"`}, texts{`"24:00:00Z"`}},

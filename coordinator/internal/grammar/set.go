@@ -77,7 +77,7 @@ func (c *compiler) scalar(b branch, owner *schema) *node {
 		options := []*node{c.ofTypes(b, allowed&(booleanType|nullType))}
 		if allowed&stringType != 0 {
 			automata, length := c.stringRules(b)
-			options = append(options, sequence(quote, c.text(c.intersectAll(automata), asJSON, length.least, length.most), quote))
+			options = append(options, sequence(quote, c.text(c.intersectAll(automata), asPlainJSON, length.least, length.most), quote))
 		}
 		if allowed&numberType != 0 {
 			plain, _ := c.number(b, allowed&fractionType == 0)

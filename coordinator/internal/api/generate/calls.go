@@ -38,7 +38,8 @@ func signaturesOf(p payer, tools []Tool, format *reply.CallFormat) (map[string]r
 }
 
 // callsGrammar matches one or more calls, written as the model's own template would write them.
-func callsGrammar(c *compiler, tools *Tools, format *reply.CallFormat) (*grammar.Grammar, error) {
+func callsGrammar(c *compiler, s *shape) (*grammar.Grammar, error) {
+	tools, format := s.tools, s.calls
 	arguments, err := argumentsOf(c, tools, format)
 	if err != nil {
 		return nil, err
@@ -50,12 +51,18 @@ func callsGrammar(c *compiler, tools *Tools, format *reply.CallFormat) (*grammar
 	var options []*grammar.Grammar
 	for i, t := range tools.Callable {
 		before, _ := format.Frame(t.Name, quote(t.Name))
-		options = append(options, grammar.Sequence(grammar.Literal(before[0]), idAfterName, grammar.Literal(before[1]), arguments[i]))
+		name := grammar.Literal(strings.TrimPrefix(before[0], format.Open))
+		options = append(options, grammar.Sequence(name, idAfterName, grammar.Literal(before[1]), arguments[i]))
 	}
 	_, after := format.Frame("", "")
-	calls := grammar.Sequence(grammar.Alternatives(options...), idAfterArguments, grammar.Literal(after))
+	open := grammar.Literal(format.Open)
+	call := grammar.Sequence(grammar.Alternatives(options...), idAfterArguments, grammar.Literal(after))
+	calls := grammar.Sequence(open, call)
+	if format.Style == reply.Elements && !s.isWhole() {
+		calls = grammar.Sequence(optional(open), call)
+	}
 	if !tools.IsSingle {
-		calls = grammar.Sequence(calls, grammar.Repeat(grammar.Sequence(grammar.Literal(format.Separator), calls), 0, grammar.Unbounded))
+		calls = grammar.Sequence(calls, grammar.Repeat(grammar.Sequence(grammar.Literal(format.Separator), open, call), 0, grammar.Unbounded))
 	}
 	if format.IsList {
 		calls = grammar.Sequence(pattern(` ?\[`), calls, grammar.Literal("]"))

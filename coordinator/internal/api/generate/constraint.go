@@ -67,7 +67,7 @@ func (c *compiler) answer(r *Request, s *shape) (_ *grammar.Grammar, err error) 
 	}
 	if s.holdsCalls() && err == nil {
 		owner = s.tools.Field
-		calls, err = callsGrammar(c, s.tools, s.calls)
+		calls, err = callsGrammar(c, s)
 	}
 	if err := cmp.Or(err, c.check(r, owner)); err != nil {
 		return nil, err

@@ -37,20 +37,24 @@ func spellOutCalls(messages []Message, format *reply.CallFormat) []Message {
 	return messages
 }
 
-// spellOutResults writes each run of results into one user message.
+// afterResults was chosen by trial. Without it, or with the results in tags, a small model repeats its call or the tags.
+const afterResults = "Please explain it to me in a sentence, unless another step is needed."
+
+// spellOutResults writes each run of results into one user message. The user's next message becomes part of that,
+// since some templates refuse two user turns in a row.
 func spellOutResults(messages []Message) (plain []Message) {
-	var results []string
+	var lines []string
 	for i, m := range messages {
 		switch {
 		case m.Role == tool:
-			results = append(results, "<tool_response>\n"+m.Content+"\n</tool_response>")
-			if i+1 == len(messages) || messages[i+1].Role != tool {
-				plain = append(plain, Message{Role: user, Content: strings.Join(results, "\n")})
-				results = nil
+			lines = append(lines, "Here is the result: "+m.Content)
+			if i+1 == len(messages) || messages[i+1].Role != tool && messages[i+1].Role != user {
+				plain = append(plain, Message{Role: user, Content: strings.Join(append(lines, afterResults), "\n")})
+				lines = nil
 			}
-		case m.Role == user && i > 0 && messages[i-1].Role == tool:
-			// Some templates refuse two user turns in a row.
-			plain[len(plain)-1].Content += "\n" + m.Content
+		case lines != nil:
+			plain = append(plain, Message{Role: user, Content: strings.Join(append(lines, m.Content), "\n")})
+			lines = nil
 		default:
 			plain = append(plain, m)
 		}

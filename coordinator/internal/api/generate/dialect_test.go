@@ -24,7 +24,7 @@ func TestEveryParsersNameHasAFormat(t *testing.T) {
 
 func TestSpelledOutResultsJoinTheUsersNextTurn(t *testing.T) {
 	got := spellOutResults([]Message{{Role: "tool", Content: "one"}, {Role: "user", Content: "Go on"}})
-	if want := "<tool_response>\none\n</tool_response>\nGo on"; len(got) != 1 || got[0].Role != "user" || got[0].Content != want {
+	if want := "Here is the result: one\nGo on"; len(got) != 1 || got[0].Role != "user" || got[0].Content != want {
 		t.Errorf("got %+v", got)
 	}
 }

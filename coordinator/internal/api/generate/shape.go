@@ -3,6 +3,7 @@ package generate
 import (
 	"regexp"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api/reply"
@@ -52,7 +53,7 @@ func (s *shape) join(content, calls *grammar.Grammar) *grammar.Grammar {
 		return grammar.Alternatives(content, calls)
 	case s.calls.Tag() != "":
 		// Whatever starts like a call must be one.
-		return grammar.Sequence(textWithout(s.calls.Tag()), optional(calls))
+		return grammar.Sequence(textWithout(strings.Join(s.calls.Tags(), " ")), optional(calls))
 	case s.mayThink:
 		return grammar.Alternatives(calls, pattern(`\s*(?:(?!`+regexp.QuoteMeta(s.think.Open)+`)[^{\s](?s:.*))?`))
 	}
@@ -99,7 +100,8 @@ func (s *shape) start(v *grammar.Vocabulary, answer *grammar.Grammar) grammar.St
 
 func optional(g *grammar.Grammar) *grammar.Grammar { return grammar.Repeat(g, 0, 1) }
 
-var textWithout = memoize(func(tag string) *grammar.Grammar { return grammar.TextWithout(tag) })
+// textWithout takes tags with spaces between them.
+var textWithout = memoize(func(tags string) *grammar.Grammar { return grammar.TextWithout(strings.Fields(tags)...) })
 
 var pattern = memoize(func(pattern string) *grammar.Grammar {
 	g, err := grammar.Regex(pattern)

@@ -45,7 +45,7 @@ type answerReader struct {
 func newAnswerReader(syntax *Syntax) answerReader {
 	r := answerReader{syntax: syntax, out: new(output), unread: syntax.BegunCall, state: inContent}
 	if syntax.Calls != nil {
-		r.tags = syntax.Calls.tags()
+		r.tags = syntax.Calls.Tags()
 		if r.tags == nil {
 			r.state = betweenCalls
 		}
@@ -153,7 +153,7 @@ func (r *answerReader) beginCall() {
 	case Object:
 		r.call = &objectScanner{syntax: r.syntax, out: r.out, json: newRepairer(r.syntax.Calls)}
 	case Elements:
-		r.call = &elementScanner{syntax: r.syntax, out: r.out}
+		r.call = &elementScanner{syntax: r.syntax, out: r.out, isBare: strings.HasSuffix(r.opening, r.syntax.Calls.Function.Start)}
 	case Named:
 		r.call = &namedScanner{syntax: r.syntax, out: r.out, json: newRepairer(r.syntax.Calls)}
 	}
@@ -205,7 +205,7 @@ func (r *answerReader) flush(isComplete bool) {
 // UnfinishedCall returns the end of an answer from the tag of a call that is still open. It is empty if none is.
 func UnfinishedCall(syntax *Syntax, answer string) string {
 	start := 0
-	for _, tag := range syntax.Calls.tags() {
+	for _, tag := range trimAll(syntax.Calls.Start, syntax.Calls.Open) {
 		start = max(start, strings.LastIndex(answer, tag))
 	}
 	trial := newAnswerReader(syntax)

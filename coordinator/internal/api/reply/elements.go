@@ -9,6 +9,8 @@ const maxNameBytes = 1024
 type elementScanner struct {
 	syntax *Syntax
 	out    *output
+	// isBare says that the call began with its function's tag, which has been read. Only a tool's name makes that a call.
+	isBare bool
 
 	announced bool
 	signature Signature
@@ -35,9 +37,17 @@ func (e *elementScanner) read(text string) (rest string, isFinished bool) {
 }
 
 func (e *elementScanner) readFunction(text string) (string, outcome) {
-	name, rest, result := e.syntax.Calls.Function.cutStart(text)
+	function := e.syntax.Calls.Function
+	cut := function.cutStart
+	if e.isBare {
+		cut = function.cutName
+	}
+	name, rest, result := cut(text)
 	if result != advanced {
 		return text, result
+	}
+	if _, isTool := e.syntax.Tools[name]; e.isBare && !isTool {
+		return text, finished
 	}
 	e.announced = true
 	e.signature = e.syntax.Tools[name]
@@ -101,7 +111,11 @@ func (e Element) cutStart(text string) (name, rest string, result outcome) {
 		}
 		return "", "", finished
 	}
-	name, rest, hasEnd := strings.Cut(rest, e.NameEnd)
+	return e.cutName(rest)
+}
+
+func (e Element) cutName(text string) (name, rest string, result outcome) {
+	name, rest, hasEnd := strings.Cut(text, e.NameEnd)
 	switch {
 	case len(name) > maxNameBytes || strings.ContainsAny(name, "<\n") || hasEnd && name == "":
 		return "", "", finished

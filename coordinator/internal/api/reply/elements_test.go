@@ -69,6 +69,8 @@ func TestXMLCalls(t *testing.T) {
 		"cut short in a string":        {"<tool_call><function=f><parameter=text>\na\n</p", []Part{f, {Arguments, `{"text": "a\n</p`}}},
 		"cut short in a list":          {"<tool_call><function=f><parameter=list>\n[1", []Part{f, {Arguments, `{"list": [1`}}},
 		"cut short in the name":        {"a\n<tool_call>\n<function=f", nil},
+		"no outer tag":                 {"a\n" + strings.TrimPrefix(call, "<tool_call>"), []Part{{Content, "a"}, f, seven}},
+		"no outer tag, and no tool":    {"a <function=g></function>", nil},
 		"no name":                      {"<tool_call>\n<function=>", nil},
 		"JSON is no call":              {`<tool_call> {"name": "f"}</tool_call>`, nil},
 	} {

@@ -101,8 +101,8 @@ var (
 // Tag is the text with which a run of calls begins. It is empty if the format has none.
 func (f *CallFormat) Tag() string { return trim(cmp.Or(f.Start, f.Open)) }
 
-// tags has each text with which a call may begin.
-func (f *CallFormat) tags() []string { return trimAll(f.Start, f.Open) }
+// Tags has each text with which a call may begin. Qwen3-Coder often leaves out Open, and begins with its function.
+func (f *CallFormat) Tags() []string { return trimAll(f.Start, f.Open, f.Function.Start) }
 
 // trailers has the texts that are dropped after a call.
 func (f *CallFormat) trailers() []string {

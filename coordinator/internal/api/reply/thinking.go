@@ -26,7 +26,7 @@ func newTagReader(syntax *Syntax) *tagReader {
 	}
 	r.tags = []string{syntax.Think.Close}
 	if syntax.Calls != nil {
-		r.tags = append(r.tags, syntax.Calls.tags()...)
+		r.tags = append(r.tags, syntax.Calls.Tags()...)
 	}
 	if syntax.IsThinking {
 		r.open()
@@ -91,7 +91,7 @@ func (r *tagReader) readThinking(out *output) bool {
 		r.close(after)
 		return true
 	}
-	switch r.syntax.Calls.begins(after) {
+	switch r.syntax.Calls.begins(tag, after) {
 	case needsMore:
 		return false
 	case advanced:
@@ -142,13 +142,13 @@ func hasCall(syntax *Syntax, text string) bool {
 }
 
 // begins says whether the text after a tag starts as a call does. The outcome is finished if it does not.
-func (f *CallFormat) begins(text string) outcome {
+func (f *CallFormat) begins(tag, text string) outcome {
 	starts := []string{"{", "["}
 	switch {
+	case tag == f.Function.Start, f.Style == Named && f.BeforeName == "":
+		return advanced
 	case f.Style == Elements:
 		starts = []string{f.Function.Start}
-	case f.Style == Named && f.BeforeName == "":
-		return advanced
 	case f.Style == Named:
 		starts = trimAll(f.BeforeName, f.Open)
 	}
