@@ -18,96 +18,149 @@ type wideSquare [4 + groups][Block]int32
 // Those with minimums have none, and -1 instead makes a record's half starts the sums of its halves.
 var wideOffsets = [compact.WideCount]int32{compact.Small: 16, compact.Large: 128, compact.Halved: 128, compact.Minimums: -1}
 
-// wideTokens is the most tokens that a kernel for wide squares takes.
-const wideTokens = 6
+const (
+	// wideTokens is the most tokens that a kernel for wide squares takes, and directTokens the most that one takes
+	// which multiplies a square as it expands it.
+	wideTokens   = 6
+	directTokens = 4
+	// widePrefetches is how often a kernel prefetches for each wide square.
+	widePrefetches = 6
+	// compactAheadBytes is the distance at which squares that meet only one tile are prefetched.
+	compactAheadBytes = 6 << 10
+)
 
-// expansion is the arguments of the two kernels that multiply a compact form. The assembly reads it by field.
+// expansion is the arguments of the kernels that multiply a compact form. The assembly reads it by field.
 type expansion struct {
 	wide    [wideSquares]wideSquare
 	scratch [wideTokens][Block]int32 //nolint:unused // for the assembly
 
-	// The first kernel expands so many squares into wide. The header of the n-th is the (number+n)>>shift-th of headers.
-	square, headers        uintptr
-	squares, number, shift int
-	levels                 []uint32
-	planes                 []byte
+	// The expander reads so many squares, prefetches at a distance from them, and moves square and number past them.
+	// The header of the n-th is the (number+n)>>shift-th of headers.
+	square, headers                  uintptr
+	squares, number, shift, distance int
+	levels                           []uint32
+	planes                           []byte
 
-	// The second adds to the sums the products of so many blocks from weights on.
+	// A product adds so many blocks to the sums, from weights on. A direct one reads what an expander would instead,
+	// and also moves the input on.
 	weights        *wideSquare
 	blocks, tokens int
-	input          []byte
+	input          uintptr
 	inputStride    int // bytes from block to block
 	sums           []float32
+	// A product of wide squares moves ahead by aheadStep after each prefetch.
+	ahead     uintptr
+	aheadStep int
 }
+
+// compactKernels is an instruction set's kernels for one compact form. Only direct can be nil.
+type compactKernels struct{ expand, multiply, direct func(*expansion) }
 
 // expander multiplies one thread's panels of compact forms.
 type expander struct {
 	expansion
 	stack [maxPending][groupTokens * Block]float32
-	// expanded is the blocks of the panel that are in wide.
-	expanded layout.Span
+
+	// These describe the sum in progress. Its tokens start at firstTile, and expanded is its blocks that are in wide.
+	kernels          *compactKernels
+	in               *Input
+	firstTile, tiles int
+	expanded         layout.Span
 }
 
 // sum multiplies one sum's squares of a panel by count tokens, which start a tile.
 func (e *expander) sum(dst []float32, stride int, v *View, panel int, of sum, in *Input, first, count int) {
+	e.start(v.matrix, panel, of.blocks.Plus(v.blocks.From))
+	e.startInput(in, of.blocks, first, count)
+	isDirect := e.kernels.direct != nil && count <= min(directTokens, in.width)
 	depth, block := 0, of.blocks.From
-	e.expanded = layout.Span{From: block, To: block}
 	for _, l := range of.leaves {
-		sums := e.stack[depth][:count*Block]
+		sums, end := e.stack[depth][:count*Block], block+int(l.blocks)
 		clear(sums)
-		for end := block + int(l.blocks); block < end; block += e.blocks {
-			if block == e.expanded.To {
-				e.expand(v, panel, layout.Span{From: block, To: min(block+wideSquares, of.blocks.To)})
-			}
-			e.multiply(sums, in, first/in.width, layout.Span{From: block, To: min(end, e.expanded.To)})
+		if isDirect {
+			e.sums = sums
+			e.squares = end - block
+			e.kernels.direct(&e.expansion)
+		} else {
+			e.addExpanded(sums, layout.Span{From: block, To: end}, of.blocks.To)
 		}
 		for range l.merges {
 			active.add(e.stack[depth-1][:len(sums)], e.stack[depth][:len(sums)])
 			depth--
 		}
 		depth++
+		block = end
 	}
 	for token := range count {
 		*(*[Block]float32)(dst[token*stride:]) = [Block]float32(e.stack[0][token*Block:])
 	}
 }
 
-func (e *expander) expand(v *View, panel int, blocks layout.Span) {
-	m, first := v.matrix, v.blocks.From+blocks.From
+// start points the kernels at a run of a panel's blocks.
+func (e *expander) start(m *Matrix, panel int, blocks layout.Span) {
 	f := &forms[m.form]
-	e.square = address(m.data[m.offset(panel, first):][:blocks.Len()*f.squareBytes])
+	e.kernels = &active.products[m.form].compact
+	e.square = address(m.data[m.offset(panel, blocks.From):][:blocks.Len()*f.squareBytes])
 	e.headers = address(m.headers) + uintptr(panel*m.headerBytes)
-	e.squares = blocks.Len()
-	e.number = m.phase + first
+	e.number = m.phase + blocks.From
 	e.shift = bits.TrailingZeros(uint(f.shared)) - m.thinning
 	if coding := f.compact.Coding; coding != nil {
 		tables := coding.Tables()
 		e.levels = tables.Levels
 		e.planes = tables.Planes
 	}
-	active.products[m.form].expand(&e.expansion)
-	e.expanded = blocks
 }
 
-func (e *expander) multiply(sums []float32, in *Input, tile int, blocks layout.Span) {
-	kernel := active.products[in.form].multiplyWide
-	e.weights = &e.wide[blocks.From-e.expanded.From]
-	e.blocks = blocks.Len()
+func (e *expander) startInput(in *Input, blocks layout.Span, first, count int) {
+	e.in = in
+	e.firstTile = first / in.width
+	e.tiles = ceilDiv(count, in.width)
+	e.expanded = layout.Span{From: blocks.From, To: blocks.From}
+	e.tokens = count
 	e.inputStride = in.stride()
-	for ; len(sums) > 0; tile++ {
-		e.tokens = min(in.width, len(sums)/Block)
-		e.input = in.at(tile, blocks.From)[:e.blocks*e.inputStride]
-		e.sums = sums
-		kernel(&e.expansion)
-		sums = sums[e.tokens*Block:]
+	e.input = address(in.at(e.firstTile, blocks.From)[:blocks.Len()*e.inputStride])
+	// With several tiles, their products have the time to fetch all of the next squares.
+	e.distance = 0
+	if e.tiles == 1 {
+		e.distance = compactAheadBytes
 	}
 }
 
-// withExpanders gives an instruction set its kernels for the compact forms.
-func (set *isa) withExpanders(expanders [formCount]func(*expansion), multiply [compact.WideCount]func(*expansion)) *isa {
-	for form, expand := range expanders {
-		if expand != nil {
-			set.products[form] = products{expand: expand, multiplyWide: multiply[forms[form].compact.Wide], tileTokens: wideTokens}
+// addExpanded adds the products of a run of blocks. It expands as far ahead as it can, up to the sum's last block.
+func (e *expander) addExpanded(sums []float32, blocks layout.Span, end int) {
+	for block := blocks.From; block < blocks.To; block += e.blocks {
+		if block == e.expanded.To {
+			e.expand(layout.Span{From: block, To: min(block+wideSquares, end)})
+		}
+		e.weights = &e.wide[block-e.expanded.From]
+		e.blocks = min(blocks.To, e.expanded.To) - block
+		e.sums = sums
+		for tile := range e.tiles {
+			e.tokens = min(e.in.width, len(e.sums)/Block)
+			e.input = address(e.in.at(e.firstTile+tile, block)[:e.blocks*e.inputStride])
+			e.kernels.multiply(&e.expansion)
+			e.sums = e.sums[e.tokens*Block:]
+		}
+	}
+}
+
+func (e *expander) expand(blocks layout.Span) {
+	squareBytes := forms[e.in.form].squareBytes
+	e.expanded = blocks
+	e.squares = blocks.Len()
+	e.kernels.expand(&e.expansion)
+	e.ahead = e.square + uintptr(e.distance)
+	e.aheadStep = min(ceilDiv(squareBytes, e.tiles*widePrefetches), cacheLine)
+}
+
+// compactTable has a kernel for each compact form.
+type compactTable = [formCount]func(*expansion)
+
+// withCompact gives an instruction set its kernels for the compact forms.
+func (set *isa) withCompact(expand, direct compactTable, multiply [compact.WideCount]func(*expansion)) *isa {
+	for form := range formCount {
+		if format := forms[form].compact; format != nil {
+			set.products[form] = products{compact: compactKernels{expand[form], multiply[format.Wide], direct[form]}, tileTokens: wideTokens}
 		}
 	}
 	return set

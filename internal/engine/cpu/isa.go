@@ -49,7 +49,7 @@ type isa struct {
 // packer rounds those blocks of a row that are in one plane into squares that are stride bytes apart.
 type packer func(squares []byte, stride, row int, x []float32)
 
-// products is an instruction set's kernels for one form. It has either multiply, or expand and multiplyWide.
+// products is an instruction set's kernels for one form. It has either multiply, or those for a compact form.
 type products struct {
 	multiply   func(*tile)
 	tileTokens int // the most that multiply takes
@@ -59,7 +59,7 @@ type products struct {
 	// The two may want records of their own.
 	tileEncoding, passEncoding *encoding
 
-	expand, multiplyWide func(*expansion)
+	compact compactKernels
 }
 
 func generic() *isa {
@@ -80,7 +80,7 @@ func oneSweep(*form, int) int { return 1 }
 // completed gives the Go kernel to each form that has no other.
 func (set *isa) completed() *isa {
 	for form := range formCount {
-		if kernels := &set.products[form]; kernels.multiply == nil && kernels.expand == nil {
+		if kernels := &set.products[form]; kernels.multiply == nil && kernels.compact.expand == nil {
 			set.products[form] = products{multiply: multiplyGo, tileTokens: maxTileTokens}
 		}
 	}

@@ -14,27 +14,32 @@ func accelerated() []*isa {
 	if !x86.HasAVX2 || !x86.HasFMA {
 		return nil
 	}
-	narrow := avx2().withExpanders(expandersAVX2, wideAVX2)
+	narrow := avx2().withCompact(expandersAVX2, compactTable{}, wideAVX2)
 	if !x86.HasAVX512F || !x86.HasAVX512DQ || !x86.HasAVX512BW || !x86.HasAVX512VL || !x86.HasAVX512VNNI {
 		return []*isa{narrow}
 	}
 	// Of the CPUs with VNNI, only Cascade Lake and Cooper Lake cannot permute bytes.
 	if !x86.HasAVX512VBMI {
-		return []*isa{narrow, avx512().withExpanders(expandersAVX2, wideAVX512)}
+		return []*isa{narrow, avx512().withCompact(expandersAVX2, compactTable{}, wideAVX512)}
 	}
-	return []*isa{narrow, avx512().withExpanders(expandersAVX512, wideAVX512)}
+	return []*isa{narrow, avx512().withCompact(expandersAVX512, directAVX512, wideAVX512)}
 }
 
 var (
-	expandersAVX2 = [formCount]func(*expansion){
+	expandersAVX2 = compactTable{
 		Q2K: expandQ2KAVX2, Q3K: expandQ3KAVX2, MXFP4: expandMXFP4AVX2, Int4G32: expandInt4AVX2, Int4G128: expandInt4AVX2,
 		IQ3S: expandIQ3SAVX2, IQ3XXS: expandIQ3XXSAVX2, IQ2XXS: expandIQ2XXSAVX2, IQ2XS: expandIQ2XSAVX2,
 		IQ2S: expandIQ2SAVX2, IQ1S: expandIQ1SAVX2, IQ1M: expandIQ1MAVX2,
 	}
-	expandersAVX512 = [formCount]func(*expansion){
+	expandersAVX512 = compactTable{
 		Q2K: expandQ2KAVX512, Q3K: expandQ3KAVX512, MXFP4: expandMXFP4AVX512, Int4G32: expandInt4AVX512, Int4G128: expandInt4AVX512,
 		IQ3S: expandIQ3SAVX512, IQ3XXS: expandIQ3XXSAVX512, IQ2XXS: expandIQ2XXSAVX512, IQ2XS: expandIQ2XSAVX512,
 		IQ2S: expandIQ2SAVX512, IQ1S: expandIQ1SAVX512, IQ1M: expandIQ1MAVX512,
+	}
+	directAVX512 = compactTable{
+		Q2K: directQ2KAVX512, Q3K: directQ3KAVX512, MXFP4: directMXFP4AVX512, Int4G32: directInt4AVX512, Int4G128: directInt4AVX512,
+		IQ3S: directIQ3SAVX512, IQ3XXS: directIQ3XXSAVX512, IQ2XXS: directIQ2XXSAVX512, IQ2XS: directIQ2XSAVX512,
+		IQ2S: directIQ2SAVX512, IQ1S: directIQ1SAVX512, IQ1M: directIQ1MAVX512,
 	}
 	wideAVX2 = [compact.WideCount]func(*expansion){
 		compact.Small: multiplyWideSmallAVX2, compact.Large: multiplyWideLargeAVX2,

@@ -30,13 +30,13 @@ func accelerated() []*isa {
 		}
 	}
 	if cpu.ARM64.HasASIMDDP {
-		set.withExpanders(expandersNEON, wideNEON)
+		set.withCompact(expandersNEON, compactTable{}, wideNEON)
 	}
 	return []*isa{set.completed()}
 }
 
 var (
-	expandersNEON = [formCount]func(*expansion){
+	expandersNEON = compactTable{
 		Q2K: expandQ2KNEON, Q3K: expandQ3KNEON, MXFP4: expandMXFP4NEON, Int4G32: expandInt4NEON, Int4G128: expandInt4NEON,
 		IQ3S: expandIQ3SNEON, IQ3XXS: expandIQ3XXSNEON, IQ2XXS: expandIQ2XXSNEON, IQ2XS: expandIQ2XSNEON,
 		IQ2S: expandIQ2SNEON, IQ1S: expandIQ1SNEON, IQ1M: expandIQ1MNEON,

@@ -192,25 +192,47 @@ func multiplyFP8AVX512(p *tile)
 
 func expandQ2KAVX512(p *expansion)
 
+func directQ2KAVX512(p *expansion)
+
 func expandQ3KAVX512(p *expansion)
+
+func directQ3KAVX512(p *expansion)
 
 func expandMXFP4AVX512(p *expansion)
 
+func directMXFP4AVX512(p *expansion)
+
 func expandInt4AVX512(p *expansion)
+
+func directInt4AVX512(p *expansion)
 
 func expandIQ3SAVX512(p *expansion)
 
+func directIQ3SAVX512(p *expansion)
+
 func expandIQ3XXSAVX512(p *expansion)
+
+func directIQ3XXSAVX512(p *expansion)
 
 func expandIQ2XXSAVX512(p *expansion)
 
+func directIQ2XXSAVX512(p *expansion)
+
 func expandIQ2XSAVX512(p *expansion)
+
+func directIQ2XSAVX512(p *expansion)
 
 func expandIQ2SAVX512(p *expansion)
 
+func directIQ2SAVX512(p *expansion)
+
 func expandIQ1SAVX512(p *expansion)
 
+func directIQ1SAVX512(p *expansion)
+
 func expandIQ1MAVX512(p *expansion)
+
+func directIQ1MAVX512(p *expansion)
 
 func multiplyWideLargeAVX512(p *expansion)
 

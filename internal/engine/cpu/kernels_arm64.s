@@ -30074,6 +30074,7 @@ TEXT ·expandQ2KNEON(SB), NOSPLIT, $0-8
 	MOVD expansion_number(R0), R7
 	MOVD expansion_shift(R0), R8
 	MOVD expansion_headers(R0), R9
+	MOVD expansion_distance(R0), R13
 	CBZ R6, label2
 
 label1:
@@ -30082,11 +30083,12 @@ label1:
 	MOVD $128, R12
 	MADD R12, R9, R11, R3
 	ADD $1, R7
-	PRFM 2048(R1), PLDL1KEEP
-	PRFM 2112(R1), PLDL1KEEP
-	PRFM 2176(R1), PLDL1KEEP
-	PRFM 2240(R1), PLDL1KEEP
-	PRFM 2304(R1), PLDL1KEEP
+	ADD R13, R1, R11
+	PRFM 0(R11), PLDL1KEEP
+	PRFM 64(R11), PLDL1KEEP
+	PRFM 128(R11), PLDL1KEEP
+	PRFM 192(R11), PLDL1KEEP
+	PRFM 256(R11), PLDL1KEEP
 	MOVD $32, R10
 	CBZ R10, label4
 
@@ -30164,6 +30166,8 @@ label4:
 	BGT label1
 
 label2:
+	MOVD R1, expansion_square(R0)
+	MOVD R7, expansion_number(R0)
 	RET
 
 TEXT ·expandQ3KNEON(SB), NOSPLIT, $0-8
@@ -30211,6 +30215,7 @@ TEXT ·expandQ3KNEON(SB), NOSPLIT, $0-8
 	MOVD expansion_number(R0), R7
 	MOVD expansion_shift(R0), R8
 	MOVD expansion_headers(R0), R9
+	MOVD expansion_distance(R0), R13
 	CBZ R6, label2
 
 label1:
@@ -30219,13 +30224,14 @@ label1:
 	MOVD $64, R12
 	MADD R12, R9, R11, R3
 	ADD $1, R7
-	PRFM 2048(R1), PLDL1KEEP
-	PRFM 2112(R1), PLDL1KEEP
-	PRFM 2176(R1), PLDL1KEEP
-	PRFM 2240(R1), PLDL1KEEP
-	PRFM 2304(R1), PLDL1KEEP
-	PRFM 2368(R1), PLDL1KEEP
-	PRFM 2432(R1), PLDL1KEEP
+	ADD R13, R1, R11
+	PRFM 0(R11), PLDL1KEEP
+	PRFM 64(R11), PLDL1KEEP
+	PRFM 128(R11), PLDL1KEEP
+	PRFM 192(R11), PLDL1KEEP
+	PRFM 256(R11), PLDL1KEEP
+	PRFM 320(R11), PLDL1KEEP
+	PRFM 384(R11), PLDL1KEEP
 	MOVD $32, R10
 	CBZ R10, label4
 
@@ -30346,6 +30352,8 @@ label4:
 	BGT label1
 
 label2:
+	MOVD R1, expansion_square(R0)
+	MOVD R7, expansion_number(R0)
 	RET
 
 TEXT ·expandMXFP4NEON(SB), NOSPLIT, $0-8
@@ -30373,6 +30381,7 @@ TEXT ·expandMXFP4NEON(SB), NOSPLIT, $0-8
 	MOVD expansion_number(R0), R7
 	MOVD expansion_shift(R0), R8
 	MOVD expansion_headers(R0), R9
+	MOVD expansion_distance(R0), R13
 	CBZ R6, label2
 
 label1:
@@ -30381,15 +30390,16 @@ label1:
 	MOVD $0, R12
 	MADD R12, R9, R11, R3
 	ADD $1, R7
-	PRFM 2048(R1), PLDL1KEEP
-	PRFM 2112(R1), PLDL1KEEP
-	PRFM 2176(R1), PLDL1KEEP
-	PRFM 2240(R1), PLDL1KEEP
-	PRFM 2304(R1), PLDL1KEEP
-	PRFM 2368(R1), PLDL1KEEP
-	PRFM 2432(R1), PLDL1KEEP
-	PRFM 2496(R1), PLDL1KEEP
-	PRFM 2560(R1), PLDL1KEEP
+	ADD R13, R1, R11
+	PRFM 0(R11), PLDL1KEEP
+	PRFM 64(R11), PLDL1KEEP
+	PRFM 128(R11), PLDL1KEEP
+	PRFM 192(R11), PLDL1KEEP
+	PRFM 256(R11), PLDL1KEEP
+	PRFM 320(R11), PLDL1KEEP
+	PRFM 384(R11), PLDL1KEEP
+	PRFM 448(R11), PLDL1KEEP
+	PRFM 512(R11), PLDL1KEEP
 	MOVD $32, R10
 	CBZ R10, label4
 
@@ -30456,13 +30466,11 @@ label4:
 	BGT label1
 
 label2:
+	MOVD R1, expansion_square(R0)
+	MOVD R7, expansion_number(R0)
 	RET
 
 TEXT ·expandInt4NEON(SB), NOSPLIT, $0-8
-	MOVD $-64424509456, R11
-	VMOV R11, V4.D[0]
-	MOVD $-64424509456, R11
-	VMOV R11, V4.D[1]
 	MOVD $549755814016, R11
 	VMOV R11, V5.D[0]
 	MOVD $549755814016, R11
@@ -30483,6 +30491,10 @@ TEXT ·expandInt4NEON(SB), NOSPLIT, $0-8
 	VMOV R11, V9.D[0]
 	MOVD $-9187201950435737472, R11
 	VMOV R11, V9.D[1]
+	MOVD $-64424509456, R11
+	VMOV R11, V10.D[0]
+	MOVD $-64424509456, R11
+	VMOV R11, V10.D[1]
 	MOVD $103079215132, R11
 	VMOV R11, V31.D[0]
 	MOVD $68719476756, R11
@@ -30495,6 +30507,7 @@ TEXT ·expandInt4NEON(SB), NOSPLIT, $0-8
 	MOVD expansion_number(R0), R7
 	MOVD expansion_shift(R0), R8
 	MOVD expansion_headers(R0), R9
+	MOVD expansion_distance(R0), R13
 	CBZ R6, label2
 
 label1:
@@ -30503,14 +30516,15 @@ label1:
 	MOVD $128, R12
 	MADD R12, R9, R11, R3
 	ADD $1, R7
-	PRFM 2048(R1), PLDL1KEEP
-	PRFM 2112(R1), PLDL1KEEP
-	PRFM 2176(R1), PLDL1KEEP
-	PRFM 2240(R1), PLDL1KEEP
-	PRFM 2304(R1), PLDL1KEEP
-	PRFM 2368(R1), PLDL1KEEP
-	PRFM 2432(R1), PLDL1KEEP
-	PRFM 2496(R1), PLDL1KEEP
+	ADD R13, R1, R11
+	PRFM 0(R11), PLDL1KEEP
+	PRFM 64(R11), PLDL1KEEP
+	PRFM 128(R11), PLDL1KEEP
+	PRFM 192(R11), PLDL1KEEP
+	PRFM 256(R11), PLDL1KEEP
+	PRFM 320(R11), PLDL1KEEP
+	PRFM 384(R11), PLDL1KEEP
+	PRFM 448(R11), PLDL1KEEP
 	MOVD $32, R10
 	CBZ R10, label4
 
@@ -30521,51 +30535,51 @@ label3:
 	WORD $0x2f10a421 // uxtl.4s [V1 V1]
 	VSHL $16, V1.S4, V2.S4
 	VORR V2.B16, V0.B16, V1.B16
-	VAND V4.B16, V1.B16, V0.B16
-	FMOVQ F0, 0(R4)
 	VAND V6.B16, V1.B16, V0.B16
-	VSUB V0.S4, V5.S4, V1.S4
-	WORD $0x4ea79c20 // mul [V0 V1 V7]
-	FMOVQ 0(R1), F1
-	VAND V8.B16, V1.B16, V2.B16
+	VSUB V0.S4, V5.S4, V2.S4
+	WORD $0x4ea79c40 // mul [V0 V2 V7]
+	FMOVQ 0(R1), F2
+	VAND V8.B16, V2.B16, V3.B16
+	VADD V0.S4, V3.S4, V4.S4
+	VEOR V9.B16, V4.B16, V3.B16
+	FMOVQ F3, 512(R4)
+	VUSHR $4, V2.S4, V3.S4
+	VAND V8.B16, V3.B16, V2.B16
 	VADD V0.S4, V2.S4, V3.S4
 	VEOR V9.B16, V3.B16, V2.B16
-	FMOVQ F2, 512(R4)
-	VUSHR $4, V1.S4, V2.S4
-	VAND V8.B16, V2.B16, V1.B16
-	VADD V0.S4, V1.S4, V2.S4
-	VEOR V9.B16, V2.B16, V1.B16
-	FMOVQ F1, 1024(R4)
-	FMOVQ 128(R1), F1
-	VAND V8.B16, V1.B16, V2.B16
+	FMOVQ F2, 1024(R4)
+	FMOVQ 128(R1), F2
+	VAND V8.B16, V2.B16, V3.B16
+	VADD V0.S4, V3.S4, V4.S4
+	VEOR V9.B16, V4.B16, V3.B16
+	FMOVQ F3, 640(R4)
+	VUSHR $4, V2.S4, V3.S4
+	VAND V8.B16, V3.B16, V2.B16
 	VADD V0.S4, V2.S4, V3.S4
 	VEOR V9.B16, V3.B16, V2.B16
-	FMOVQ F2, 640(R4)
-	VUSHR $4, V1.S4, V2.S4
-	VAND V8.B16, V2.B16, V1.B16
-	VADD V0.S4, V1.S4, V2.S4
-	VEOR V9.B16, V2.B16, V1.B16
-	FMOVQ F1, 1152(R4)
-	FMOVQ 256(R1), F1
-	VAND V8.B16, V1.B16, V2.B16
+	FMOVQ F2, 1152(R4)
+	FMOVQ 256(R1), F2
+	VAND V8.B16, V2.B16, V3.B16
+	VADD V0.S4, V3.S4, V4.S4
+	VEOR V9.B16, V4.B16, V3.B16
+	FMOVQ F3, 768(R4)
+	VUSHR $4, V2.S4, V3.S4
+	VAND V8.B16, V3.B16, V2.B16
 	VADD V0.S4, V2.S4, V3.S4
 	VEOR V9.B16, V3.B16, V2.B16
-	FMOVQ F2, 768(R4)
-	VUSHR $4, V1.S4, V2.S4
-	VAND V8.B16, V2.B16, V1.B16
-	VADD V0.S4, V1.S4, V2.S4
-	VEOR V9.B16, V2.B16, V1.B16
-	FMOVQ F1, 1280(R4)
-	FMOVQ 384(R1), F1
-	VAND V8.B16, V1.B16, V2.B16
+	FMOVQ F2, 1280(R4)
+	FMOVQ 384(R1), F2
+	VAND V8.B16, V2.B16, V3.B16
+	VADD V0.S4, V3.S4, V4.S4
+	VEOR V9.B16, V4.B16, V3.B16
+	FMOVQ F3, 896(R4)
+	VUSHR $4, V2.S4, V3.S4
+	VAND V8.B16, V3.B16, V2.B16
 	VADD V0.S4, V2.S4, V3.S4
-	VEOR V9.B16, V3.B16, V2.B16
-	FMOVQ F2, 896(R4)
-	VUSHR $4, V1.S4, V2.S4
-	VAND V8.B16, V2.B16, V1.B16
-	VADD V0.S4, V1.S4, V2.S4
-	VEOR V9.B16, V2.B16, V0.B16
+	VEOR V9.B16, V3.B16, V0.B16
 	FMOVQ F0, 1408(R4)
+	VAND V10.B16, V1.B16, V0.B16
+	FMOVQ F0, 0(R4)
 	ADD $16, R1
 	ADD $2, R2
 	ADD $8, R3
@@ -30580,6 +30594,8 @@ label4:
 	BGT label1
 
 label2:
+	MOVD R1, expansion_square(R0)
+	MOVD R7, expansion_number(R0)
 	RET
 
 TEXT ·expandIQ3SNEON(SB), NOSPLIT, $0-8
@@ -30627,6 +30643,7 @@ TEXT ·expandIQ3SNEON(SB), NOSPLIT, $0-8
 	MOVD expansion_number(R0), R7
 	MOVD expansion_shift(R0), R8
 	MOVD expansion_headers(R0), R9
+	MOVD expansion_distance(R0), R13
 	CBZ R6, label2
 
 label1:
@@ -30635,13 +30652,14 @@ label1:
 	MOVD $64, R12
 	MADD R12, R9, R11, R3
 	ADD $1, R7
-	PRFM 2048(R1), PLDL1KEEP
-	PRFM 2112(R1), PLDL1KEEP
-	PRFM 2176(R1), PLDL1KEEP
-	PRFM 2240(R1), PLDL1KEEP
-	PRFM 2304(R1), PLDL1KEEP
-	PRFM 2368(R1), PLDL1KEEP
-	PRFM 2432(R1), PLDL1KEEP
+	ADD R13, R1, R11
+	PRFM 0(R11), PLDL1KEEP
+	PRFM 64(R11), PLDL1KEEP
+	PRFM 128(R11), PLDL1KEEP
+	PRFM 192(R11), PLDL1KEEP
+	PRFM 256(R11), PLDL1KEEP
+	PRFM 320(R11), PLDL1KEEP
+	PRFM 384(R11), PLDL1KEEP
 	MOVD $32, R10
 	CBZ R10, label4
 
@@ -30845,6 +30863,8 @@ label4:
 	BGT label1
 
 label2:
+	MOVD R1, expansion_square(R0)
+	MOVD R7, expansion_number(R0)
 	RET
 
 TEXT ·expandIQ3XXSNEON(SB), NOSPLIT, $0-8
@@ -30888,6 +30908,7 @@ TEXT ·expandIQ3XXSNEON(SB), NOSPLIT, $0-8
 	MOVD expansion_number(R0), R7
 	MOVD expansion_shift(R0), R8
 	MOVD expansion_headers(R0), R9
+	MOVD expansion_distance(R0), R13
 	CBZ R6, label2
 
 label1:
@@ -30896,12 +30917,13 @@ label1:
 	MOVD $64, R12
 	MADD R12, R9, R11, R3
 	ADD $1, R7
-	PRFM 2048(R1), PLDL1KEEP
-	PRFM 2112(R1), PLDL1KEEP
-	PRFM 2176(R1), PLDL1KEEP
-	PRFM 2240(R1), PLDL1KEEP
-	PRFM 2304(R1), PLDL1KEEP
-	PRFM 2368(R1), PLDL1KEEP
+	ADD R13, R1, R11
+	PRFM 0(R11), PLDL1KEEP
+	PRFM 64(R11), PLDL1KEEP
+	PRFM 128(R11), PLDL1KEEP
+	PRFM 192(R11), PLDL1KEEP
+	PRFM 256(R11), PLDL1KEEP
+	PRFM 320(R11), PLDL1KEEP
 	MOVD $32, R10
 	CBZ R10, label4
 
@@ -31091,6 +31113,8 @@ label4:
 	BGT label1
 
 label2:
+	MOVD R1, expansion_square(R0)
+	MOVD R7, expansion_number(R0)
 	RET
 
 TEXT ·expandIQ2XXSNEON(SB), NOSPLIT, $0-8
@@ -31138,6 +31162,7 @@ TEXT ·expandIQ2XXSNEON(SB), NOSPLIT, $0-8
 	MOVD expansion_number(R0), R7
 	MOVD expansion_shift(R0), R8
 	MOVD expansion_headers(R0), R9
+	MOVD expansion_distance(R0), R13
 	CBZ R6, label2
 
 label1:
@@ -31146,10 +31171,11 @@ label1:
 	MOVD $64, R12
 	MADD R12, R9, R11, R3
 	ADD $1, R7
-	PRFM 2048(R1), PLDL1KEEP
-	PRFM 2112(R1), PLDL1KEEP
-	PRFM 2176(R1), PLDL1KEEP
-	PRFM 2240(R1), PLDL1KEEP
+	ADD R13, R1, R11
+	PRFM 0(R11), PLDL1KEEP
+	PRFM 64(R11), PLDL1KEEP
+	PRFM 128(R11), PLDL1KEEP
+	PRFM 192(R11), PLDL1KEEP
 	MOVD $32, R10
 	CBZ R10, label4
 
@@ -31295,6 +31321,8 @@ label4:
 	BGT label1
 
 label2:
+	MOVD R1, expansion_square(R0)
+	MOVD R7, expansion_number(R0)
 	RET
 
 TEXT ·expandIQ2XSNEON(SB), NOSPLIT, $0-8
@@ -31358,6 +31386,7 @@ TEXT ·expandIQ2XSNEON(SB), NOSPLIT, $0-8
 	MOVD expansion_number(R0), R7
 	MOVD expansion_shift(R0), R8
 	MOVD expansion_headers(R0), R9
+	MOVD expansion_distance(R0), R13
 	CBZ R6, label2
 
 label1:
@@ -31366,11 +31395,12 @@ label1:
 	MOVD $64, R12
 	MADD R12, R9, R11, R3
 	ADD $1, R7
-	PRFM 2048(R1), PLDL1KEEP
-	PRFM 2112(R1), PLDL1KEEP
-	PRFM 2176(R1), PLDL1KEEP
-	PRFM 2240(R1), PLDL1KEEP
-	PRFM 2304(R1), PLDL1KEEP
+	ADD R13, R1, R11
+	PRFM 0(R11), PLDL1KEEP
+	PRFM 64(R11), PLDL1KEEP
+	PRFM 128(R11), PLDL1KEEP
+	PRFM 192(R11), PLDL1KEEP
+	PRFM 256(R11), PLDL1KEEP
 	MOVD $32, R10
 	CBZ R10, label4
 
@@ -31533,6 +31563,8 @@ label4:
 	BGT label1
 
 label2:
+	MOVD R1, expansion_square(R0)
+	MOVD R7, expansion_number(R0)
 	RET
 
 TEXT ·expandIQ2SNEON(SB), NOSPLIT, $0-8
@@ -31588,6 +31620,7 @@ TEXT ·expandIQ2SNEON(SB), NOSPLIT, $0-8
 	MOVD expansion_number(R0), R7
 	MOVD expansion_shift(R0), R8
 	MOVD expansion_headers(R0), R9
+	MOVD expansion_distance(R0), R13
 	CBZ R6, label2
 
 label1:
@@ -31596,11 +31629,12 @@ label1:
 	MOVD $64, R12
 	MADD R12, R9, R11, R3
 	ADD $1, R7
-	PRFM 2048(R1), PLDL1KEEP
-	PRFM 2112(R1), PLDL1KEEP
-	PRFM 2176(R1), PLDL1KEEP
-	PRFM 2240(R1), PLDL1KEEP
-	PRFM 2304(R1), PLDL1KEEP
+	ADD R13, R1, R11
+	PRFM 0(R11), PLDL1KEEP
+	PRFM 64(R11), PLDL1KEEP
+	PRFM 128(R11), PLDL1KEEP
+	PRFM 192(R11), PLDL1KEEP
+	PRFM 256(R11), PLDL1KEEP
 	MOVD $32, R10
 	CBZ R10, label4
 
@@ -31764,6 +31798,8 @@ label4:
 	BGT label1
 
 label2:
+	MOVD R1, expansion_square(R0)
+	MOVD R7, expansion_number(R0)
 	RET
 
 TEXT ·expandIQ1SNEON(SB), NOSPLIT, $0-8
@@ -31823,6 +31859,7 @@ TEXT ·expandIQ1SNEON(SB), NOSPLIT, $0-8
 	MOVD expansion_number(R0), R7
 	MOVD expansion_shift(R0), R8
 	MOVD expansion_headers(R0), R9
+	MOVD expansion_distance(R0), R13
 	CBZ R6, label2
 
 label1:
@@ -31831,9 +31868,10 @@ label1:
 	MOVD $64, R12
 	MADD R12, R9, R11, R3
 	ADD $1, R7
-	PRFM 2048(R1), PLDL1KEEP
-	PRFM 2112(R1), PLDL1KEEP
-	PRFM 2176(R1), PLDL1KEEP
+	ADD R13, R1, R11
+	PRFM 0(R11), PLDL1KEEP
+	PRFM 64(R11), PLDL1KEEP
+	PRFM 128(R11), PLDL1KEEP
 	MOVD $32, R10
 	CBZ R10, label4
 
@@ -31986,6 +32024,8 @@ label4:
 	BGT label1
 
 label2:
+	MOVD R1, expansion_square(R0)
+	MOVD R7, expansion_number(R0)
 	RET
 
 TEXT ·expandIQ1MNEON(SB), NOSPLIT, $0-8
@@ -32041,6 +32081,7 @@ TEXT ·expandIQ1MNEON(SB), NOSPLIT, $0-8
 	MOVD expansion_number(R0), R7
 	MOVD expansion_shift(R0), R8
 	MOVD expansion_headers(R0), R9
+	MOVD expansion_distance(R0), R13
 	CBZ R6, label2
 
 label1:
@@ -32049,10 +32090,11 @@ label1:
 	MOVD $64, R12
 	MADD R12, R9, R11, R3
 	ADD $1, R7
-	PRFM 2048(R1), PLDL1KEEP
-	PRFM 2112(R1), PLDL1KEEP
-	PRFM 2176(R1), PLDL1KEEP
-	PRFM 2240(R1), PLDL1KEEP
+	ADD R13, R1, R11
+	PRFM 0(R11), PLDL1KEEP
+	PRFM 64(R11), PLDL1KEEP
+	PRFM 128(R11), PLDL1KEEP
+	PRFM 192(R11), PLDL1KEEP
 	MOVD $32, R10
 	CBZ R10, label4
 
@@ -32220,6 +32262,8 @@ label4:
 	BGT label1
 
 label2:
+	MOVD R1, expansion_square(R0)
+	MOVD R7, expansion_number(R0)
 	RET
 
 TEXT ·multiplyWideLargeNEON(SB), NOSPLIT, $0-8
@@ -32228,6 +32272,8 @@ TEXT ·multiplyWideLargeNEON(SB), NOSPLIT, $0-8
 	CMP $6, R1
 	BNE label1
 	MOVD expansion_inputStride(R0), R17
+	MOVD expansion_ahead(R0), R15
+	MOVD expansion_aheadStep(R0), R16
 	MOVD $0, R2
 
 label2:
@@ -32240,6 +32286,12 @@ label2:
 	CBZ R8, label4
 
 label3:
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
 	MOVD R4, R12
 	VEOR V0.B16, V0.B16, V0.B16
 	VEOR V1.B16, V1.B16, V1.B16
@@ -32486,12 +32538,15 @@ label4:
 	ADD $64, R2
 	CMP $128, R2
 	BLT label2
+	MOVD R15, expansion_ahead(R0)
 	RET
 
 label1:
 	CMP $5, R1
 	BNE label9
 	MOVD expansion_inputStride(R0), R17
+	MOVD expansion_ahead(R0), R15
+	MOVD expansion_aheadStep(R0), R16
 	MOVD $0, R2
 
 label10:
@@ -32504,6 +32559,12 @@ label10:
 	CBZ R8, label12
 
 label11:
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
 	MOVD R4, R12
 	VEOR V0.B16, V0.B16, V0.B16
 	VEOR V1.B16, V1.B16, V1.B16
@@ -32715,12 +32776,15 @@ label12:
 	ADD $64, R2
 	CMP $128, R2
 	BLT label10
+	MOVD R15, expansion_ahead(R0)
 	RET
 
 label9:
 	CMP $4, R1
 	BNE label17
 	MOVD expansion_inputStride(R0), R17
+	MOVD expansion_ahead(R0), R15
+	MOVD expansion_aheadStep(R0), R16
 	MOVD $0, R2
 
 label18:
@@ -32733,6 +32797,12 @@ label18:
 	CBZ R8, label20
 
 label19:
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
 	MOVD R4, R12
 	VEOR V0.B16, V0.B16, V0.B16
 	VEOR V1.B16, V1.B16, V1.B16
@@ -32909,12 +32979,15 @@ label20:
 	ADD $64, R2
 	CMP $128, R2
 	BLT label18
+	MOVD R15, expansion_ahead(R0)
 	RET
 
 label17:
 	CMP $3, R1
 	BNE label25
 	MOVD expansion_inputStride(R0), R17
+	MOVD expansion_ahead(R0), R15
+	MOVD expansion_aheadStep(R0), R16
 	MOVD $0, R2
 
 label26:
@@ -32927,6 +33000,12 @@ label26:
 	CBZ R8, label28
 
 label27:
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
 	MOVD R4, R12
 	VEOR V0.B16, V0.B16, V0.B16
 	VEOR V1.B16, V1.B16, V1.B16
@@ -33068,12 +33147,15 @@ label28:
 	ADD $64, R2
 	CMP $128, R2
 	BLT label26
+	MOVD R15, expansion_ahead(R0)
 	RET
 
 label25:
 	CMP $2, R1
 	BNE label33
 	MOVD expansion_inputStride(R0), R17
+	MOVD expansion_ahead(R0), R15
+	MOVD expansion_aheadStep(R0), R16
 	MOVD $0, R2
 
 label34:
@@ -33086,6 +33168,12 @@ label34:
 	CBZ R8, label36
 
 label35:
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
 	MOVD R4, R12
 	VEOR V0.B16, V0.B16, V0.B16
 	VEOR V1.B16, V1.B16, V1.B16
@@ -33192,10 +33280,13 @@ label36:
 	ADD $64, R2
 	CMP $128, R2
 	BLT label34
+	MOVD R15, expansion_ahead(R0)
 	RET
 
 label33:
 	MOVD expansion_inputStride(R0), R17
+	MOVD expansion_ahead(R0), R15
+	MOVD expansion_aheadStep(R0), R16
 	MOVD $0, R2
 
 label41:
@@ -33208,6 +33299,12 @@ label41:
 	CBZ R8, label43
 
 label42:
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
 	MOVD R4, R12
 	VEOR V0.B16, V0.B16, V0.B16
 	VEOR V1.B16, V1.B16, V1.B16
@@ -33279,6 +33376,7 @@ label43:
 	ADD $64, R2
 	CMP $128, R2
 	BLT label41
+	MOVD R15, expansion_ahead(R0)
 	RET
 
 TEXT ·multiplyWideHalvedNEON(SB), NOSPLIT, $0-8
@@ -33287,6 +33385,8 @@ TEXT ·multiplyWideHalvedNEON(SB), NOSPLIT, $0-8
 	CMP $6, R1
 	BNE label1
 	MOVD expansion_inputStride(R0), R17
+	MOVD expansion_ahead(R0), R15
+	MOVD expansion_aheadStep(R0), R16
 	MOVD $0, R2
 
 label2:
@@ -33299,6 +33399,12 @@ label2:
 	CBZ R8, label4
 
 label3:
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
 	MOVD R4, R12
 	VEOR V0.B16, V0.B16, V0.B16
 	VEOR V1.B16, V1.B16, V1.B16
@@ -33695,12 +33801,15 @@ label4:
 	ADD $64, R2
 	CMP $128, R2
 	BLT label2
+	MOVD R15, expansion_ahead(R0)
 	RET
 
 label1:
 	CMP $5, R1
 	BNE label9
 	MOVD expansion_inputStride(R0), R17
+	MOVD expansion_ahead(R0), R15
+	MOVD expansion_aheadStep(R0), R16
 	MOVD $0, R2
 
 label10:
@@ -33713,6 +33822,12 @@ label10:
 	CBZ R8, label12
 
 label11:
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
 	MOVD R4, R12
 	VEOR V0.B16, V0.B16, V0.B16
 	VEOR V1.B16, V1.B16, V1.B16
@@ -34050,12 +34165,15 @@ label12:
 	ADD $64, R2
 	CMP $128, R2
 	BLT label10
+	MOVD R15, expansion_ahead(R0)
 	RET
 
 label9:
 	CMP $4, R1
 	BNE label17
 	MOVD expansion_inputStride(R0), R17
+	MOVD expansion_ahead(R0), R15
+	MOVD expansion_aheadStep(R0), R16
 	MOVD $0, R2
 
 label18:
@@ -34068,6 +34186,12 @@ label18:
 	CBZ R8, label20
 
 label19:
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
 	MOVD R4, R12
 	VEOR V0.B16, V0.B16, V0.B16
 	VEOR V1.B16, V1.B16, V1.B16
@@ -34346,12 +34470,15 @@ label20:
 	ADD $64, R2
 	CMP $128, R2
 	BLT label18
+	MOVD R15, expansion_ahead(R0)
 	RET
 
 label17:
 	CMP $3, R1
 	BNE label25
 	MOVD expansion_inputStride(R0), R17
+	MOVD expansion_ahead(R0), R15
+	MOVD expansion_aheadStep(R0), R16
 	MOVD $0, R2
 
 label26:
@@ -34364,6 +34491,12 @@ label26:
 	CBZ R8, label28
 
 label27:
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
 	MOVD R4, R12
 	VEOR V0.B16, V0.B16, V0.B16
 	VEOR V1.B16, V1.B16, V1.B16
@@ -34583,12 +34716,15 @@ label28:
 	ADD $64, R2
 	CMP $128, R2
 	BLT label26
+	MOVD R15, expansion_ahead(R0)
 	RET
 
 label25:
 	CMP $2, R1
 	BNE label33
 	MOVD expansion_inputStride(R0), R17
+	MOVD expansion_ahead(R0), R15
+	MOVD expansion_aheadStep(R0), R16
 	MOVD $0, R2
 
 label34:
@@ -34601,6 +34737,12 @@ label34:
 	CBZ R8, label36
 
 label35:
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
 	MOVD R4, R12
 	VEOR V0.B16, V0.B16, V0.B16
 	VEOR V1.B16, V1.B16, V1.B16
@@ -34761,10 +34903,13 @@ label36:
 	ADD $64, R2
 	CMP $128, R2
 	BLT label34
+	MOVD R15, expansion_ahead(R0)
 	RET
 
 label33:
 	MOVD expansion_inputStride(R0), R17
+	MOVD expansion_ahead(R0), R15
+	MOVD expansion_aheadStep(R0), R16
 	MOVD $0, R2
 
 label41:
@@ -34777,6 +34922,12 @@ label41:
 	CBZ R8, label43
 
 label42:
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
 	MOVD R4, R12
 	VEOR V0.B16, V0.B16, V0.B16
 	VEOR V1.B16, V1.B16, V1.B16
@@ -34878,6 +35029,7 @@ label43:
 	ADD $64, R2
 	CMP $128, R2
 	BLT label41
+	MOVD R15, expansion_ahead(R0)
 	RET
 
 TEXT ·multiplyWideMinimumsNEON(SB), NOSPLIT, $0-8
@@ -34886,6 +35038,8 @@ TEXT ·multiplyWideMinimumsNEON(SB), NOSPLIT, $0-8
 	CMP $6, R1
 	BNE label1
 	MOVD expansion_inputStride(R0), R17
+	MOVD expansion_ahead(R0), R15
+	MOVD expansion_aheadStep(R0), R16
 	MOVD $0, R2
 
 label2:
@@ -34898,6 +35052,12 @@ label2:
 	CBZ R8, label4
 
 label3:
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
 	MOVD R4, R12
 	VEOR V0.B16, V0.B16, V0.B16
 	VEOR V1.B16, V1.B16, V1.B16
@@ -35352,12 +35512,15 @@ label4:
 	ADD $64, R2
 	CMP $128, R2
 	BLT label2
+	MOVD R15, expansion_ahead(R0)
 	RET
 
 label1:
 	CMP $5, R1
 	BNE label9
 	MOVD expansion_inputStride(R0), R17
+	MOVD expansion_ahead(R0), R15
+	MOVD expansion_aheadStep(R0), R16
 	MOVD $0, R2
 
 label10:
@@ -35370,6 +35533,12 @@ label10:
 	CBZ R8, label12
 
 label11:
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
 	MOVD R4, R12
 	VEOR V0.B16, V0.B16, V0.B16
 	VEOR V1.B16, V1.B16, V1.B16
@@ -35755,12 +35924,15 @@ label12:
 	ADD $64, R2
 	CMP $128, R2
 	BLT label10
+	MOVD R15, expansion_ahead(R0)
 	RET
 
 label9:
 	CMP $4, R1
 	BNE label17
 	MOVD expansion_inputStride(R0), R17
+	MOVD expansion_ahead(R0), R15
+	MOVD expansion_aheadStep(R0), R16
 	MOVD $0, R2
 
 label18:
@@ -35773,6 +35945,12 @@ label18:
 	CBZ R8, label20
 
 label19:
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
 	MOVD R4, R12
 	VEOR V0.B16, V0.B16, V0.B16
 	VEOR V1.B16, V1.B16, V1.B16
@@ -36089,12 +36267,15 @@ label20:
 	ADD $64, R2
 	CMP $128, R2
 	BLT label18
+	MOVD R15, expansion_ahead(R0)
 	RET
 
 label17:
 	CMP $3, R1
 	BNE label25
 	MOVD expansion_inputStride(R0), R17
+	MOVD expansion_ahead(R0), R15
+	MOVD expansion_aheadStep(R0), R16
 	MOVD $0, R2
 
 label26:
@@ -36107,6 +36288,12 @@ label26:
 	CBZ R8, label28
 
 label27:
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
 	MOVD R4, R12
 	VEOR V0.B16, V0.B16, V0.B16
 	VEOR V1.B16, V1.B16, V1.B16
@@ -36354,12 +36541,15 @@ label28:
 	ADD $64, R2
 	CMP $128, R2
 	BLT label26
+	MOVD R15, expansion_ahead(R0)
 	RET
 
 label25:
 	CMP $2, R1
 	BNE label33
 	MOVD expansion_inputStride(R0), R17
+	MOVD expansion_ahead(R0), R15
+	MOVD expansion_aheadStep(R0), R16
 	MOVD $0, R2
 
 label34:
@@ -36372,6 +36562,12 @@ label34:
 	CBZ R8, label36
 
 label35:
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
 	MOVD R4, R12
 	VEOR V0.B16, V0.B16, V0.B16
 	VEOR V1.B16, V1.B16, V1.B16
@@ -36550,10 +36746,13 @@ label36:
 	ADD $64, R2
 	CMP $128, R2
 	BLT label34
+	MOVD R15, expansion_ahead(R0)
 	RET
 
 label33:
 	MOVD expansion_inputStride(R0), R17
+	MOVD expansion_ahead(R0), R15
+	MOVD expansion_aheadStep(R0), R16
 	MOVD $0, R2
 
 label41:
@@ -36566,6 +36765,12 @@ label41:
 	CBZ R8, label43
 
 label42:
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
+	PRFM (R15), PLDL1KEEP
+	ADD R16, R15
 	MOVD R4, R12
 	VEOR V0.B16, V0.B16, V0.B16
 	VEOR V1.B16, V1.B16, V1.B16
@@ -36675,6 +36880,7 @@ label43:
 	ADD $64, R2
 	CMP $128, R2
 	BLT label41
+	MOVD R15, expansion_ahead(R0)
 	RET
 
 TEXT ·scoreNEON(SB), NOSPLIT, $0-8

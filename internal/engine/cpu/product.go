@@ -151,7 +151,7 @@ func (p *product) addBias(dst []float32, panel int) {
 // panel multiplies one of the view's panels by count tokens.
 func (p *product) panel(s *scratch, dst []float32, stride, panel, first, count int) {
 	v, in := p.view, p.in
-	if active.products[in.form].expand != nil {
+	if active.products[in.form].compact.expand != nil {
 		for i, sum := range v.sums {
 			s.expander.sum(dst[i*len(v.panels)*Block:], stride, v, v.panels[panel], sum, in, first, count)
 		}

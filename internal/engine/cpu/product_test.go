@@ -116,7 +116,10 @@ func (r random) compactMatrix(t testing.TB, form Form, rows int, cols layout.Spa
 			scales := r.values(2)
 			c.Scales = [2]uint16{toHalf(scales[0] / 256), toHalf(scales[1] / 256)}
 			if f.Family == compact.MXFP4Family {
-				c.Nibbles[1] = uint8(7 * min(row%Block, 1)) // The first row's scales go down to the subnormal ones.
+				c.Nibbles[1] = 7
+				if row == Block {
+					c.Nibbles = [6]uint8{uint8(block % 3)} // The least two exponents make subnormal scales.
+				}
 			}
 			if f.Family == compact.Int4Family {
 				c.Scales = [2]uint16{uint16(draw()), uint16(toBF16(scales[1] / 256))}
@@ -194,7 +197,28 @@ func TestCompactRowsLongerThanOneExpansionHaveTheSameBits(t *testing.T) {
 		var want []float32
 		forEachISA(t, func(t *testing.T) {
 			d := NewDevice(newPool(t, 1))
-			got := slices.Concat(multiply(t, d, whole, tokens), multiply(t, d, sliced, tokens))
+			got := slices.Concat(multiply(t, d, whole, tokens), multiply(t, d, sliced, tokens), multiply(t, d, sliced, tokens[:2]))
+			if want == nil {
+				want = got
+			}
+			wantSameBits(t, forms[form].name, got, want)
+		})
+	}
+}
+
+func TestAGatheredCompactMatrixMultipliesItsOwnColumns(t *testing.T) {
+	reference, tokens := readBlockReference(t), newRandom(8).rows(2, 6*Block)
+	cols := []layout.Span{{From: 320, To: 384}, {From: 64, To: 128}, {From: 512, To: 576}}
+	for form := Q2K; form <= IQ1M; form++ {
+		stored, all := reference.Rows[forms[form].name].Stored, make([]float32, reference.Weights)
+		Widen(all, form, stored)
+		m, row := fencedArena(t, 1<<16).place(gatheredShape(form, 1, cols), 1), make([]float32, 6*Block)
+		m.SetStored(0, stored)
+		m.Row(row, 0)
+		wantSameBits(t, forms[form].name, row, slices.Concat(all[320:384], all[64:128], all[512:576]))
+		var want []float32
+		forEachISA(t, func(t *testing.T) {
+			got := slices.Clone(multiply(t, NewDevice(newPool(t, 1)), m.Rows(layout.Span{To: 1}), tokens))
 			if want == nil {
 				want = got
 			}

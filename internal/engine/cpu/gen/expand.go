@@ -9,7 +9,6 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 
 	"github.com/lockstep/lockstep/internal/engine/cpu/gen/expansion"
-	"github.com/lockstep/lockstep/internal/engine/cpu/gen/form"
 )
 
 // expander writes the kernel that expands the squares of one compact format. AVX-512's also needs VBMI.
@@ -25,18 +24,29 @@ type expander struct {
 	tables map[int]reg.VecPhysical
 	// masked is the indices whose top bits are in K1, and inverted in K2.
 	masked *expansion.Step
+	// direct is set if the vectors are multiplied instead of stored. Then wide points at the first token's sums.
+	direct *direct
 }
 
 func (t target) expanders() {
 	for _, f := range expansion.All {
-		field := t.structFunction("expand"+f.Name, "expansion")
-		e := &expander{bank: t.bank(), Format: f, registers: map[*expansion.Step]reg.VecPhysical{}, tables: map[int]reg.VecPhysical{}}
-		program := f.Program(expansion.Target{PermutesBytes: t == avx512})
-		e.codebook = load(field(map[target]string{avx2: "levels", avx512: "planes"}[t]))
-		e.allocate(program)
-		e.squares(field, program)
+		t.expander(f).write(t.structFunction("expand"+f.Name, "expansion"))
 		finish()
+		if t == avx512 {
+			directProducts(f)
+		}
 	}
+}
+
+func (t target) expander(f expansion.Format) *expander {
+	return &expander{bank: t.bank(), Format: f, registers: map[*expansion.Step]reg.VecPhysical{}, tables: map[int]reg.VecPhysical{}}
+}
+
+func (e *expander) write(field func(string) Mem) {
+	program := e.Program(expansion.Target{PermutesBytes: e.target == avx512})
+	e.codebook = load(field(map[target]string{avx2: "levels", avx512: "planes"}[e.target]))
+	e.allocate(program)
+	e.squares(field, program)
 }
 
 // allocate gives the registers that the steps leave to the constants, and then to the codebook.
@@ -73,9 +83,13 @@ func constantOf(step *expansion.Step) Mem {
 }
 
 func (e *expander) squares(field func(string) Mem, program *expansion.Program) {
-	const aheadBytes = 6 << 10
-	number := load(field("number"))
-	e.units, e.wide, e.nibbles, e.header = load(field("square")), address(field("wide")), GP64(), GP64()
+	number, distance := load(field("number")), load(field("distance"))
+	e.units, e.nibbles, e.header = load(field("square")), GP64(), GP64()
+	if e.direct != nil {
+		e.wide = load(field("sums"))
+	} else {
+		e.wide = address(field("wide"))
+	}
 	MOVQ(field("shift"), reg.RCX)
 	repeat(load(field("squares")), 1, func() {
 		LEAQ(at(e.units, e.NibblesAt()), e.nibbles)
@@ -90,7 +104,7 @@ func (e *expander) squares(field func(string) Mem, program *expansion.Program) {
 			}
 		}
 		for line := 0; line < e.SquareBytes(); line += cacheLine {
-			e.prefetch(at(e.units, aheadBytes+line))
+			e.prefetch(Mem{Base: e.units, Index: distance, Scale: 1, Disp: line})
 		}
 		repeat(load(U32(block)), e.lanes, func() {
 			for _, step := range program.Steps {
@@ -104,8 +118,15 @@ func (e *expander) squares(field func(string) Mem, program *expansion.Program) {
 			}
 		})
 		ADDQ(U32(e.SquareBytes()-lineBytes), e.units)
-		ADDQ(U32(form.WideSmall.SquareBytes()-lineBytes), e.wide)
+		if e.direct != nil {
+			SUBQ(U32(lineBytes), e.wide)
+			ADDQ(field("inputStride"), e.direct.record)
+		} else {
+			ADDQ(U32(e.Wide.SquareBytes()-lineBytes), e.wide)
+		}
 	})
+	MOVQ(e.units, field("square"))
+	MOVQ(number, field("number"))
 }
 
 // operand is a step's register, or the memory of a constant that has none.
@@ -137,7 +158,7 @@ func (e *expander) emit(step *expansion.Step) {
 	case expansion.HeaderBits:
 		VPMOVZXWD(at(e.header, step.N*scaleBytes), v)
 	case expansion.Store:
-		VMOVUPS(e.register(step.A), at(e.wide, step.N*lineBytes))
+		e.store(step.N, e.register(step.A))
 	case expansion.Shift:
 		if step.N > 0 {
 			VPSLLD(U8(step.N), e.register(step.A), v)
@@ -172,6 +193,14 @@ func (e *expander) emit(step *expansion.Step) {
 	default:
 		binaryOps[step.Op](e.operand(step.B), e.register(step.A), v)
 	}
+}
+
+func (e *expander) store(line int, v reg.VecPhysical) {
+	if e.direct != nil {
+		e.direct.use(line, v, e.wide, e.spare)
+		return
+	}
+	VMOVUPS(v, at(e.wide, line*lineBytes))
 }
 
 var nibbleStarts Mem

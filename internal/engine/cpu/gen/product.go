@@ -180,7 +180,7 @@ func (s *strip) prefetchFirst(field func(string) Mem) {
 
 // prefetchAmong is how AVX-512 prefetches: a few lines at a time between the multiplies, which a burst would hold up.
 func (s *strip) prefetchAmong(lines int) {
-	if s.target != avx512 || s.Wide {
+	if s.target != avx512 {
 		return
 	}
 	for range lines {
@@ -189,7 +189,13 @@ func (s *strip) prefetchAmong(lines int) {
 	}
 }
 
-func (s *strip) squareLines() int { return (s.SquareBytes() + cacheLine - 1) / cacheLine }
+// squareLines is the number of prefetches for each square.
+func (s *strip) squareLines() int {
+	if s.Wide {
+		return form.WidePrefetches
+	}
+	return (s.SquareBytes() + cacheLine - 1) / cacheLine
+}
 
 // findScales points at the block's scales. If they are in a header, number counts the blocks.
 func (s *strip) findScales(field func(string) Mem, number reg.Register) {

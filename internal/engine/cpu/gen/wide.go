@@ -35,11 +35,17 @@ func (t target) multiplyWide(f form.Form, tokens int, field func(string) Mem) {
 	if !s.parked() {
 		each(s.sums, s.restore)
 	}
+	s.ahead, s.aheadStep = load(field("ahead")), load(field("aheadStep"))
 	repeat(load(field("blocks")), 1, func() {
+		for i := 0; i < form.WidePrefetches && t == avx2; i++ {
+			s.prefetch(at(s.ahead, 0))
+			ADDQ(s.aheadStep, s.ahead)
+		}
 		s.eachStrip(s.integers)
 		ADDQ(U32(f.SquareBytes()), s.square)
 		ADDQ(field("inputStride"), s.record)
 	})
+	MOVQ(s.ahead, field("ahead"))
 	if !s.parked() {
 		each(s.sums, s.park)
 	}

@@ -6,7 +6,7 @@ import "github.com/lockstep/lockstep/internal/engine/cpu/gen/form"
 type Format struct {
 	Name                   string
 	Units, Nibbles, Scales int
-	wide                   form.Form
+	Wide                   form.Form
 	write                  func(p *Program, wide form.Form)
 }
 
@@ -45,7 +45,7 @@ func (f Format) HeaderBytes() int { return f.Scales * form.ScaleBytes }
 // Program writes the format's steps for a target.
 func (f Format) Program(target Target) *Program {
 	p := &Program{target: target, known: map[Step]*Step{}}
-	f.write(p, f.wide)
+	f.write(p, f.Wide)
 	return p
 }
 
@@ -120,11 +120,11 @@ func mxfp4(p *Program, wide form.Form) {
 func int4(p *Program, wide form.Form) {
 	const zeroPointMask = 15
 	head := p.apply(Or, p.load(HeaderBits, 0), p.shift(p.load(HeaderBits, 1), 16))
-	p.store(form.ScaleLines, p.mask(head, 1<<32-1-zeroPointMask))
 	start := p.with(Multiply, p.apply(Subtract, p.constant(p.bias(wide)), p.mask(head, zeroPointMask)), lowBits)
 	for unit := range 4 {
 		for half := range 2 {
 			p.storeBiased(4*half+unit, p.apply(Add, p.field(p.load(Unit, unit), 4*half, 15*lowBits), start))
 		}
 	}
+	p.store(form.ScaleLines, p.mask(head, 1<<32-1-zeroPointMask))
 }

@@ -33,6 +33,9 @@ const (
 	CodeLines   = 4
 )
 
+// WidePrefetches is how often a kernel prefetches for each wide square.
+const WidePrefetches = 6
+
 // The kinds of wide square. Each integer takes a byte, and Bits says how many of its bits are used.
 var (
 	WideSmall    = Form{Name: "WideSmall", Bits: 5, Offset: 16, Wide: true}

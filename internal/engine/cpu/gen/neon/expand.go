@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	"github.com/lockstep/lockstep/internal/engine/cpu/gen/expansion"
-	"github.com/lockstep/lockstep/internal/engine/cpu/gen/form"
 )
 
 // The code that expands four rows finds them at these registers, in the first line of each kind.
@@ -53,7 +52,7 @@ func newExpander(program *expansion.Program) expander {
 }
 
 func expand(f expansion.Format) {
-	const rows, aheadBytes = 4, 2048
+	const rows = 4
 	program := f.Program(expansion.Target{IsSigned: true})
 	e := newExpander(program)
 	emit("MOVD %s, R0", arguments["p"])
@@ -64,14 +63,16 @@ func expand(f expansion.Format) {
 	emit("MOVD expansion_number(R0), R7")
 	emit("MOVD expansion_shift(R0), R8")
 	emit("MOVD expansion_headers(R0), R9")
+	emit("MOVD expansion_distance(R0), R13")
 	while("R6", 1, func() {
 		emit("ADD $%d, %s, %s", f.NibblesAt(), unitsAt, nibblesAt)
 		emit("LSR R8, R7, R11")
 		emit("MOVD $%d, R12", f.HeaderBytes())
 		emit("MADD R12, R9, R11, %s", headerAt)
 		emit("ADD $1, R7")
+		emit("ADD R13, %s, R11", unitsAt)
 		for line := 0; line < f.SquareBytes(); line += cacheLine {
-			emit("PRFM %d(%s), PLDL1KEEP", aheadBytes+line, unitsAt)
+			emit("PRFM %d(R11), PLDL1KEEP", line)
 		}
 		emit("MOVD $%d, R10", block)
 		while("R10", rows, func() {
@@ -84,8 +85,10 @@ func expand(f expansion.Format) {
 			emit("ADD $%d, %s", 4*rows, wideAt)
 		})
 		emit("ADD $%d, %s", f.SquareBytes()-lineBytes, unitsAt)
-		emit("ADD $%d, %s", form.WideSmall.SquareBytes()-lineBytes, wideAt)
+		emit("ADD $%d, %s", f.Wide.SquareBytes()-lineBytes, wideAt)
 	})
+	emit("MOVD %s, expansion_square(R0)", unitsAt)
+	emit("MOVD R7, expansion_number(R0)")
 }
 
 var (

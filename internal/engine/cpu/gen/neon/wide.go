@@ -22,6 +22,8 @@ type wide struct{ form.Form }
 func (f wide) multiply(tokens int) {
 	const stripBytes = lineBytes / 2
 	emit("MOVD expansion_inputStride(R0), R17")
+	emit("MOVD expansion_ahead(R0), R15")
+	emit("MOVD expansion_aheadStep(R0), R16")
 	emit("MOVD $0, R2")
 	next := label()
 	place(next)
@@ -32,6 +34,10 @@ func (f wide) multiply(tokens int) {
 	emit("ADD R2, R3")
 	emit("ADD R2, R7")
 	while("R8", 1, func() {
+		for range form.WidePrefetches / 2 {
+			emit("PRFM (R15), PLDL1KEEP")
+			emit("ADD R16, R15")
+		}
 		f.dots(tokens)
 		f.addScaled(tokens)
 		emit("ADD $%d, R3", f.SquareBytes())
@@ -40,6 +46,7 @@ func (f wide) multiply(tokens int) {
 	emit("ADD $%d, R2", stripBytes)
 	emit("CMP $%d, R2", lineBytes)
 	emit("BLT %s", next)
+	emit("MOVD R15, expansion_ahead(R0)")
 }
 
 func loadLine(line int) {
