@@ -35,18 +35,22 @@ type ggufNotes struct {
 }
 
 func TestSmallGGUFsMatchLlamaCpp(t *testing.T) {
+	var types []arch.DType
 	for name, tolerance := range map[string]float64{
-		"types": 0.02, "llama": 0.002, "mixtral": 0.002, "qwen2": 0.002, "qwen3": 0.002, "qwen3moe": 0.002, "gpt2": 0.002,
+		"types": 0.02, "compact": 0.03, "llama": 0.002, "mixtral": 0.002, "qwen2": 0.002, "qwen3": 0.002, "qwen3moe": 0.002, "gpt2": 0.002,
 	} {
 		t.Run(name, func(t *testing.T) {
 			config, d := compareGGUF(t, filepath.Join("testdata", "gguf", name+".gguf"))
 			if d.mean > tolerance {
 				t.Errorf("the mean difference is over %v", tolerance)
 			}
-			if types := config.StoredTypes(); name == "types" && len(types) != 12 {
-				t.Errorf("the file has only %v, not every type that is not compact", types)
-			}
+			types = append(types, config.StoredTypes()...)
 		})
+	}
+	for _, dtype := range arch.GGMLTypes() {
+		if !slices.Contains(types, dtype) {
+			t.Errorf("no file has %s", dtype)
+		}
 	}
 }
 
