@@ -65,7 +65,7 @@ func TestBadStartEndsWithOneLine(t *testing.T) {
 		`5 pipeline stages .* has 4`:          {model, "-pp", "5"},
 		`3 shares.*2 ranks`:                   {model, "-tp", "2", "--tensor-split", "1,1,1"},
 		`8192 .* 4096`:                        {model, "--max-model-len", "8K"},
-		`"awq".*q8_0`:                         {model, "--quantization", "awq"},
+		`"hqq".*q8_0`:                         {model, "--quantization", "hqq"},
 		`unknown flag: --nope`:                {model, "--nope"},
 		`no model`:                            {},
 	} {

@@ -122,7 +122,7 @@ func compareTensors(t *testing.T, weights *checkpoint.Checkpoint, want map[strin
 	}
 	for name, sum := range want {
 		if sums[name] == nil || fmt.Sprintf("%.8x", sums[name].Sum(nil)) != sum {
-			t.Errorf("%s differs from the gguf package's", name)
+			t.Errorf("%s differs from the reference's", name)
 		}
 	}
 }

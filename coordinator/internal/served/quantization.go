@@ -10,11 +10,16 @@ import (
 	"github.com/lockstep/lockstep/internal/files/gguf"
 )
 
-// ggufMethod and compressed-tensors are vLLM's values of --quantization that only say what the files are.
 const ggufMethod = "gguf"
 
+// These are vLLM's values of --quantization that only say what the files are.
+var (
+	int4Methods   = []string{checkpoint.CompressedTensorsMethod, checkpoint.AWQMethod, "awq_marlin", checkpoint.GPTQMethod, "gptq_marlin", "moe_wna16"}
+	storedMethods = append([]string{ggufMethod}, int4Methods...)
+)
+
 func checkQuantization(name string) error {
-	if name == "" || name == ggufMethod || name == checkpoint.CompressedTensorsMethod || slices.Contains(arch.Quantizations(), name) {
+	if name == "" || slices.Contains(storedMethods, name) || slices.Contains(arch.Quantizations(), name) {
 		return nil
 	}
 	return fmt.Errorf("--quantization %q is not supported: use %s, or leave it out to keep the weights' precision",
@@ -33,12 +38,13 @@ func quantizationAtLoad(asked, path string, config arch.Config) (string, error) 
 	case asked == "",
 		asked == ggufMethod && gguf.IsFile(path),
 		isFP8 && (asked == checkpoint.FP8Method || asked == checkpoint.CompressedTensorsMethod),
+		slices.ContainsFunc(config.StoredTypes(), arch.DType.IsInt4) && slices.Contains(int4Methods, asked),
 		config.DType.Quantized() && strings.EqualFold(asked, string(config.DType)):
 		return "", nil
 	case isQuantized(config):
 		return "", fmt.Errorf("quantization %s is asked for, but %s is already quantized (mostly %s): leave it out, or use the unquantized model",
 			asked, path, config.DType)
-	case asked == ggufMethod || asked == checkpoint.CompressedTensorsMethod:
+	case slices.Contains(storedMethods, asked):
 		return "", fmt.Errorf("quantization %s is for a model that is stored so, and %s is not: use %s, or leave it out",
 			asked, path, strings.Join(arch.Quantizations(), " or "))
 	}

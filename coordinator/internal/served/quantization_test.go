@@ -23,6 +23,9 @@ func TestWeightsAreQuantizedOnce(t *testing.T) {
 		{folder, arch.F8_E4M3, "fp8", "", ""},
 		{folder, arch.F8_E4M3, "compressed-tensors", "", ""},
 		{folder, arch.F8_E4M3, "q8_0", "", "already quantized"},
+		{folder, arch.INT4_G128, "awq_marlin", "", ""},
+		{folder, arch.INT4_G32, "fp8", "", "already quantized"},
+		{folder, arch.BF16, "gptq", "", "for a model that is stored so"},
 		{folder, arch.BF16, "gguf", "", "is for a model that is stored so"},
 	} {
 		got, err := quantizationAtLoad(c.asked, c.path, arch.Config{DType: c.stored})

@@ -157,7 +157,7 @@ func readConfig(dir string) (arch.Config, architecture, error) {
 	return config, family, nil
 }
 
-const useUnquantized = "use the model's unquantized checkpoint with --quantization, or one in fp8 or GGUF"
+const useUnquantized = "use the model's unquantized checkpoint with --quantization, or one in fp8, four-bit integers or GGUF"
 
 func (id identity) architecture() (architecture, error) {
 	var supported []string

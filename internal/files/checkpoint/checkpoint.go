@@ -27,6 +27,8 @@ type stored struct {
 	entry
 	name string
 	file *os.File
+	// int4 is set for a matrix that is put together from the tensors of a four-bit method.
+	int4 *int4Matrix
 }
 
 // Open checks, from the files' headers, that a model has every tensor that its configuration calls for.

@@ -109,7 +109,7 @@ func TestReadConfigRefuses(t *testing.T) {
 	for want, text := range map[string]string{
 		"use a model of one of BertModel, GPT2LMHeadModel, LlamaForCausalLM, LlamaSwiftKVForCausalLM, MistralForCausalLM, Qwen2": `{"model_type": "t5", "architectures": ["T5Model"]}`,
 		`"LlamaForTokenClassification"`:                      llama(`, "architectures": ["LlamaForTokenClassification"]`),
-		`already quantized ("awq")`:                          llama(`, "quantization_config": {"quant_method": "awq"}`),
+		`already quantized ("hqq")`:                          llama(`, "quantization_config": {"quant_method": "hqq"}`),
 		"beta_slow is missing or out of range":               llama(`, "rope_scaling": {"rope_type": "yarn", "factor": 4, "beta_slow": -1}`),
 		`rope_type "dynamic" is not supported`:               llama(`, "rope_parameters": {"type": "dynamic", "factor": 4}`),
 		"low_freq_factor is missing":                         llama(`, "rope_scaling": {"rope_type": "llama3", "factor": 4}`),

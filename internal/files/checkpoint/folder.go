@@ -60,7 +60,7 @@ func (c *Checkpoint) openFiles(dir string, family architecture) (map[string]stor
 			if first, twice := all[key]; twice {
 				return nil, fmt.Errorf("%.100q is in both %s and %s: download the model again, into an empty folder", name, first.file.Name(), file.Name())
 			}
-			all[key] = stored{e, name, file}
+			all[key] = stored{entry: e, name: name, file: file}
 		}
 	}
 	return all, nil
@@ -85,8 +85,14 @@ func (c *Checkpoint) placeAll(dir string, family architecture, all map[string]st
 	for _, t := range c.config.Tensors() {
 		name := family.name(c.config, t)
 		s, ok := all[name]
+		if !ok && !family.conv1D && !t.IsVector() {
+			var err error
+			if s, ok, err = findInt4(all, strings.TrimSuffix(name, ".weight"), family.quantization); err != nil {
+				return fmt.Errorf("%s: %w", dir, err)
+			}
+		}
 		if _, packed := all[strings.TrimSuffix(name, "weight")+"qweight"]; !ok && packed {
-			return fmt.Errorf("the weights in %s are already quantized, which is not supported: %s", dir, useUnquantized)
+			return fmt.Errorf("the weights in %s are already quantized, which is not supported for this architecture: %s", dir, useUnquantized)
 		} else if !ok {
 			return fmt.Errorf("the weights in %s lack the tensor %q, which %s calls for: use the %[3]s that came with them", dir, name, ConfigFile)
 		}
@@ -125,11 +131,11 @@ func (s stored) probe() []byte {
 
 func (a architecture) place(s stored, c arch.Config, t arch.Tensor) (placement, error) {
 	whole, conv1D := c.Whole(t), a.conv1D
-	if isFP8 := s.DType == arch.F8_E4M3 && !t.IsVector() && !conv1D; !isFP8 && !s.isFloat() {
+	if isFP8 := s.DType == arch.F8_E4M3 && !t.IsVector() && !conv1D; !isFP8 && !s.isFloat() && s.int4 == nil {
 		return placement{}, fmt.Errorf("%s has the type %.20q, not F32, F16, BF16 or, for a Linear layer, F8_E4M3: %s", s.name, s.DType, useUnquantized)
 	}
 	rows, cols := int64(whole.Rows.Len()), int64(whole.Cols.Len())
-	p := placement{file: s.file, dtype: s.DType, offset: s.Offsets[0], rowBytes: int(cols) * s.elementBytes(), convert: a.conversion(t.Role)}
+	p := placement{file: s.file, dtype: s.DType, int4: s.int4, offset: s.Offsets[0], rowBytes: int(cols) * s.elementBytes(), convert: a.conversion(t.Role)}
 	if f, ok := a.fusions[a.names[t.Role]]; ok {
 		p.order = f.order(c, t, false)
 		rows = int64(p.order.stored)

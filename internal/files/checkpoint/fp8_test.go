@@ -149,7 +149,7 @@ func (l fp8Layout) blocks(region arch.Region, width int) (want []byte) {
 
 func TestOtherQuantizationsAreRefusedByName(t *testing.T) {
 	for settings, want := range map[string]string{
-		`{"quant_method":"gptq","ignore":1}`:                                      `already quantized ("gptq")`,
+		`{"quant_method":"bitsandbytes","ignore":1}`:                              `already quantized ("bitsandbytes")`,
 		`{"quant_method":"fp8","fmt":"e5m2"}`:                                     `"fp8" in "e5m2"`,
 		`{"quant_method":"fp8","weight_block_size":[1,32]}`:                       "a multiple of 128",
 		`{"quant_method":"fp8","weight_block_size":[0,128]}`:                      "block size",

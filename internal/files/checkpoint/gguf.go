@@ -173,7 +173,7 @@ func (m *ggufModel) addTensors(part *gguf.File) (end int64, _ error) {
 			return 0, userfile.Damaged(fmt.Sprintf("%q starts before the tensor before it ends", t.Name))
 		}
 		end = t.Offset + elements/block*int64(blockBytes)
-		m.stored[t.Name] = stored{entry{dtype, t.Shape, [2]int64{t.Offset, end}}, t.Name, part.File}
+		m.stored[t.Name] = stored{entry: entry{dtype, t.Shape, [2]int64{t.Offset, end}}, name: t.Name, file: part.File}
 	}
 	return end, nil
 }

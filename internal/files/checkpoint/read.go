@@ -23,10 +23,11 @@ type placement struct {
 	rowBytes int   // from one stored row to the next
 
 	transposed      bool
-	narrow          bool      // stored as narrowQ5
-	interleavedHead int       // the size of a head whose two halves' rows alternate, or zero
-	scales          *scales   // of fp8 values, which are stored without them
-	order           *rowOrder // nil if the stored tensor has these rows alone, in order
+	narrow          bool        // stored as narrowQ5
+	interleavedHead int         // the size of a head whose two halves' rows alternate, or zero
+	scales          *scales     // of fp8 values, which are stored without them
+	int4            *int4Matrix // int4 reads a matrix of four-bit safetensors.
+	order           *rowOrder   // nil if the stored tensor has these rows alone, in order
 	// convert, if it is set, turns each of a vector's stored values into the float32 that is read.
 	convert func(float32) float32
 }
@@ -82,6 +83,8 @@ func (p placement) read(dst []byte, rows, cols layout.Span) error {
 		read = p.readInterleaved
 	case p.scales != nil:
 		read = p.readFP8
+	case p.int4 != nil:
+		read = p.int4.read
 	}
 	if p.order == nil {
 		return read(dst, rows, cols)

@@ -81,11 +81,16 @@ func (e entry) isFloat() bool {
 	return e.DType == arch.F32 || e.DType == arch.F16 || e.DType == arch.BF16
 }
 
+// isWords reports whether the tensor is of I32, in which four-bit codes are packed.
+func (e entry) isWords() bool { return e.DType == "I32" }
+
 // elementBytes is zero for a type that is never read.
 func (e entry) elementBytes() int {
 	switch {
 	case e.DType == arch.F8_E4M3:
 		return 1
+	case e.isWords():
+		return wordBytes
 	case e.isFloat():
 		return e.DType.BlockBytes()
 	}
