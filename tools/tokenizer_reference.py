@@ -40,6 +40,7 @@ TEXTS = [
     "<s>the</s> the <s> ▁the▁ <0x41>",
     "a <left>  <right> \n b<word> <word>, <word>é <norm> x<norm>the <lef",
     "<|im_start|>user\nHi<|im_end|>\n<|endoftext|><extra><pad>",
+    "<image>a<audio><video> <old> <OLD><older><tool>",
     "aaaaaaa....---- the--the - the",
 ]
 RUNS = ["a", " ", "\n", "7", "é", " \n"]
@@ -101,6 +102,39 @@ def sentence_piece(metaspace: pre.Metaspace | None = None, byte_fallback: bool =
     return train(tokenizer, byte_level=False)
 
 
+def word_piece(normalizer: normalizers.Normalizer, splitter: pre.PreTokenizer) -> Tokenizer:
+    letters = "abcdefghilnorstuw1247.,'-<>é日\u1112\u1161"
+    pieces = ["<unk>", "<s>", "</s>", "the", "hell", "##llo", "##re", "--", *letters, *[f"##{c}" for c in letters]]
+    tokenizer = Tokenizer(models.WordPiece({piece: i for i, piece in enumerate(pieces)}, unk_token="<unk>"))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, splitter
+    tokenizer.decoder = decoders.WordPiece(cleanup=False)
+    tokenizer.post_processor = processors.BertProcessing(("</s>", 2), ("<s>", 1))
+    return tokenizer
+
+
+def small_pipelines(plain: Json) -> dict[str, tuple[Tokenizer, Json]]:
+    """A config's keys that end in .json are other files."""
+    bert = word_piece(normalizers.BertNormalizer(), pre.BertPreTokenizer())
+    steps = [normalizers.Strip(), normalizers.Lowercase(), normalizers.Replace(Regex(r"\s{2,}|\d"), "-")]
+    unaccented = normalizers.Sequence([normalizers.NFD(), normalizers.StripAccents()])
+    marks = pre.Sequence([pre.WhitespaceSplit(), pre.Punctuation("contiguous")])
+    own = {"video_token": "<video>", "image_token": "<image>", "extra_special_tokens": {"audio_token": "<audio>"}}
+    size = bert.get_vocab_size()
+    legacy = {
+        "added_tokens.json": {"<old>": size, "<older>": size + 1},
+        "special_tokens_map.json": {"pad_token": "<older>", "tool_token": {"content": "<tool>", "lstrip": True}},
+    }
+    return {
+        "bert": (bert, plain),
+        "F10 normalizers": (word_piece(normalizers.Sequence(steps), pre.Whitespace()), plain),
+        "F10 punctuation": (word_piece(unaccented, marks), plain),
+        "F5 own roles": (bert, plain | own),
+        "F5 as saved": (bert, plain | {"model_specific_special_tokens": {"z_token": "<video>", "a_token": "<audio>"}}),
+        "F5 older files": (bert, plain | legacy),
+        "F5 split": (bert, plain | own | {"split_special_tokens": True}),
+    }
+
+
 def pipelines() -> dict[str, tuple[Tokenizer, Json]]:
     """Return each tokenizer with its tokenizer_config.json."""
     to_bytes = pre.ByteLevel(add_prefix_space=False, use_regex=False)
@@ -126,7 +160,7 @@ def pipelines() -> dict[str, tuple[Tokenizer, Json]]:
         "llama2 legacy": (llama2, {"tokenizer_class": "LlamaTokenizerFast", "legacy": True}),
         "metaspace": (sentence_piece(pre.Metaspace(prepend_scheme="first", split=False)), plain),
         "metaspace without fallback": (sentence_piece(pre.Metaspace(), byte_fallback=False), plain),
-    }
+    } | small_pipelines(plain)
 
 
 def random_texts(count: int) -> list[str]:
@@ -158,15 +192,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("output", type=Path)
     parser.add_argument("--random", type=int, default=8, help="how many random texts to add")
+    parser.add_argument("--folder", type=Path, action="append", default=[], help="another tokenizer, such as Gemma's")
     args = parser.parse_args()
     texts = TEXTS + random_texts(args.random)
     entries = [{"name": name} | record(AutoTokenizer.from_pretrained(name), texts) for name in HUB_MODELS]
     for name, (tokenizer, config) in pipelines().items():
-        files = {"tokenizer.json": json.loads(tokenizer.to_str()), "tokenizer_config.json": config}
+        files = {key: value for key, value in config.items() if key.endswith(".json")}
+        settings = {key: value for key, value in config.items() if key not in files}
+        files |= {"tokenizer.json": json.loads(tokenizer.to_str()), "tokenizer_config.json": settings}
         with tempfile.TemporaryDirectory() as folder:
             for file, content in files.items():
                 Path(folder, file).write_text(json.dumps(content))
             entries.append({"name": name, "files": files} | record(AutoTokenizer.from_pretrained(folder), texts))
+    for path in args.folder:
+        files = {file.name: json.loads(file.read_text()) for file in path.glob("tokenizer*.json")}
+        entries.append({"name": str(path), "files": files} | record(AutoTokenizer.from_pretrained(path), texts))
     lines = ",\n".join(json.dumps(entry, ensure_ascii=False, separators=(",", ":")) for entry in entries)
     head = f'"run_length":{RUN_LENGTH},"texts":{json.dumps(texts)}'
     args.output.write_text(f'{{{head},"tokenizers":[\n{lines}\n]}}\n', encoding="utf-8")

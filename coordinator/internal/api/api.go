@@ -85,7 +85,7 @@ func New(cfg Config) http.Handler {
 	options := cfg.Defaults.options
 	// NewDefaults has checked the overrides.
 	defaults, _ := decode.ReadDefaults(options.GenerationOverrides, generate.DefaultRequest(cfg.Generation))
-	if defaults.MaxNewTokens == 0 && cfg.Generation.MaxNewTokens != nil {
+	if defaults.MaxNewTokens == 0 && cfg.Generation.MaxNewTokens != nil && cfg.Generation.IsOperators {
 		defaults.MaxNewTokens = *cfg.Generation.MaxNewTokens
 	}
 	generator := generate.New(generate.Config{

@@ -54,7 +54,7 @@ func TestTheModelsDefaultsFillOmittedFields(t *testing.T) {
 	f.post(completions, `"prompt":"a","seed":1,"top_k":-1,"temperature":null,"max_tokens":99`)
 	got := f.last().request.Sequences[0]
 	want := wire.Params{Temperature: 0.5, TopP: 0.75, RepetitionPenalty: 1, Seed: 1}
-	if !reflect.DeepEqual(got.Params, want) || got.MaxTokens != 50 || !slices.Equal(got.StopTokens, []int32{0, eos}) {
+	if !reflect.DeepEqual(got.Params, want) || got.MaxTokens != 99 || !slices.Equal(got.StopTokens, []int32{0, eos}) {
 		t.Errorf("got %+v", got)
 	}
 }

@@ -1,10 +1,13 @@
 package api_test
 
 import (
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api"
+	"github.com/lockstep/lockstep/internal/files/checkpoint"
 )
 
 func with(options api.Options) func(*api.Config) {
@@ -68,5 +71,43 @@ func TestBadDefaultsAreNamed(t *testing.T) {
 		if _, err := api.NewDefaults(options); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%+v: got %v, want %q", options, err, want)
 		}
+	}
+}
+
+func TestF1TheModelsMaxNewTokensIsOnlyADefault(t *testing.T) {
+	for name, c := range map[string]struct {
+		overrides         string
+		isOperators       bool
+		omitted, askedFor int
+	}{
+		"the model's":                    {"", false, 8, 50},
+		"a folder's caps":                {"", true, 8, 8},
+		"an override replaces it":        {`{"max_new_tokens":12}`, false, 12, 12},
+		"so does the operator's default": {`{"max_tokens":12}`, false, 12, 50},
+	} {
+		f := setup(t, with(api.Options{GenerationOverrides: c.overrides}), func(cfg *api.Config) {
+			cfg.Generation.MaxNewTokens, cfg.Generation.IsOperators = new(8), c.isOperators
+		})
+		for path, members := range map[string]string{
+			completions: `"prompt":[1]`, chats: hello, "/v1/responses": `"input":"a"`, "/v1/messages": hello, "/completion": `"prompt":[1]`,
+		} {
+			for limit, want := range map[string]int{"": c.omitted, `,"max_tokens":50`: c.askedFor} {
+				if f.post(path, members+limit); f.last().request.Sequences[0].MaxTokens != want {
+					t.Errorf("%s, %s%s: got %d, want %d", name, path, limit, f.last().request.Sequences[0].MaxTokens, want)
+				}
+			}
+		}
+	}
+}
+
+func TestF6TheModelSetsPenaltiesAndShowsSpecialTokens(t *testing.T) {
+	dir := t.TempDir()
+	settings := `{"presence_penalty":1.5,"frequency_penalty":-0.5,"skip_special_tokens":false}`
+	must(0, os.WriteFile(filepath.Join(dir, checkpoint.GenerationFile), []byte(settings), 0o600))
+	f := setup(t, func(cfg *api.Config) { cfg.Generation = must(checkpoint.ReadGeneration(dir)) })
+	f.say("a<|im_start|>b")
+	expect(t, f.post(completions, `"prompt":[1]`), "choices.0.text", `"a<|im_start|>b"`)
+	if p := f.last().request.Sequences[0].Params; p.PresencePenalty != 1.5 || p.FrequencyPenalty != -0.5 {
+		t.Errorf("got %+v", p)
 	}
 }

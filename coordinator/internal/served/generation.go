@@ -20,6 +20,6 @@ func chooseGeneration(choice string, own checkpoint.Generation) (checkpoint.Gene
 		return own, fmt.Errorf("--generation-config: %w: use auto, vllm, or a folder that holds a %s", err, checkpoint.GenerationFile)
 	}
 	chosen, err := checkpoint.ReadGeneration(choice)
-	chosen.EOS = append(chosen.EOS, own.EOS...)
+	chosen.EOS, chosen.IsOperators = append(chosen.EOS, own.EOS...), true
 	return chosen, err
 }

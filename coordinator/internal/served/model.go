@@ -11,6 +11,7 @@ import (
 	"github.com/lockstep/lockstep/coordinator/internal/pages"
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
+	"github.com/lockstep/lockstep/internal/files/gguf"
 	"github.com/lockstep/lockstep/internal/files/hub"
 	"github.com/lockstep/lockstep/internal/layout"
 	"github.com/lockstep/lockstep/internal/wire"
@@ -58,6 +59,8 @@ type Model struct {
 	Drafter     *Drafter // It is nil without a neural drafter.
 
 	files *checkpoint.Checkpoint // It is nil for dummy weights.
+	// keyContext is the context before a config.json's linear scaling, as the first release's stored pages have it.
+	keyContext int
 }
 
 // CheckFlags joins the problems of --speculative-config and --quantization that do not depend on the model.
@@ -99,8 +102,13 @@ func Open(ctx context.Context, settings Settings) (*Model, error) {
 }
 
 func (m *Model) check(s *Settings) (err error) {
-	if m.Config, err = checkpoint.Override(m.Config, s.Overrides); err != nil {
+	stored := m.Config
+	if m.Config, err = checkpoint.Override(stored, s.Overrides); err != nil {
 		return fmt.Errorf("--hf-overrides: %w", err)
+	}
+	m.keyContext = m.Config.Context
+	if !gguf.IsFile(m.Path) && m.Config.Context == stored.Context && m.Config.RopeScaling == stored.RopeScaling {
+		m.Config.Context = checkpoint.LinearContext(stored)
 	}
 	if err := cmp.Or(m.chooseTask(s.Task), m.dropSpeculation(s)); err != nil {
 		return err
@@ -180,7 +188,9 @@ func (m *Model) MissingTypes(known []string) []string {
 
 // RootKey starts every page key. It covers all that decides a page's contents, and never the layout.
 func (m *Model) RootKey() pages.Key {
-	return arch.IdentityV1(m.Digest, m.Config, m.Quantization)
+	config := m.Config
+	config.Context = cmp.Or(m.keyContext, config.Context)
+	return arch.IdentityV1(m.Digest, config, m.Quantization)
 }
 
 // AttentionCost is the cost of attending to one position, as a fraction of the cost of a token's matrices.

@@ -56,7 +56,7 @@ func (m *Model) LoadText(ctx context.Context, s TextSettings) (Text, error) {
 func (m *Model) loadText(ctx context.Context, s TextSettings) (t Text, err error) {
 	path := m.Path
 	if s.Tokenizer != "" {
-		s.Hub.SkipWeights = true
+		s.Hub.SkipWeights, s.Hub.TextOnly = true, true
 		if path, err = hub.Resolve(ctx, s.Tokenizer, s.Hub); err != nil {
 			return t, fmt.Errorf("--tokenizer: %w", err)
 		}

@@ -24,7 +24,12 @@ type Generation struct {
 	TopK              *int     `json:"top_k"`
 	MinP              *float32 `json:"min_p"`
 	RepetitionPenalty *float32 `json:"repetition_penalty"`
+	PresencePenalty   *float32 `json:"presence_penalty"`
+	FrequencyPenalty  *float32 `json:"frequency_penalty"`
+	SkipSpecialTokens *bool    `json:"skip_special_tokens"`
 	MaxNewTokens      *int     `json:"max_new_tokens"`
+	// IsOperators makes MaxNewTokens bind requests that ask for more, too.
+	IsOperators bool `json:"-"`
 }
 
 // ReadGeneration reads a GGUF file's keys, or a folder's generation_config.json and the EOS tokens of its config.json.
@@ -73,6 +78,10 @@ func (g Generation) outOfRange() string {
 		return "min_p must be from 0 to 1"
 	case g.RepetitionPenalty != nil && *g.RepetitionPenalty <= 0:
 		return "repetition_penalty must be above 0"
+	case g.PresencePenalty != nil && (*g.PresencePenalty < -2 || *g.PresencePenalty > 2):
+		return "presence_penalty must be from -2 to 2"
+	case g.FrequencyPenalty != nil && (*g.FrequencyPenalty < -2 || *g.FrequencyPenalty > 2):
+		return "frequency_penalty must be from -2 to 2"
 	case g.MaxNewTokens != nil && *g.MaxNewTokens < 1:
 		return "max_new_tokens must be at least 1"
 	}

@@ -103,7 +103,7 @@ func TestGGUFRopeScaling(t *testing.T) {
 }
 
 // DeepSeek-R1-0528-Qwen3-8B has this attn_factor, to cancel YaRN's magnitude.
-func TestAttnFactorScalesTheMagnitudeOfYaRN(t *testing.T) {
+func TestF12AttnFactorScalesTheMagnitudeOfYaRN(t *testing.T) {
 	const key = "llama.rope.scaling."
 	file := editedGGUF(t, withKeys(map[string]any{key + "type": "yarn", key + "factor": float32(4), key + "yarn_attn_factor": float32(0.87824886)}))
 	folder := t.TempDir()

@@ -44,7 +44,7 @@ type ropeSettings struct {
 	FastTurns    float64 `json:"beta_fast"`
 	SlowTurns    float64 `json:"beta_slow"`
 	Magnitude    float64 `json:"attention_factor"`
-	Correction   float64 `json:"attn_factor"` // vLLM's, which transformers does not read
+	Correction   float64 `json:"attn_factor"` // llama.cpp's converter reads it, and transformers does not
 	Strength     float64 `json:"mscale"`
 	BaseStrength float64 `json:"mscale_all_dim"`
 	Rounded      *bool   `json:"truncate"`

@@ -66,3 +66,11 @@ func Override(c arch.Config, object string) (arch.Config, error) {
 	}
 	return c, cmp.Or(checkSize("max_position_embeddings", c.Context, maxSize), checkPositive("rope_theta", c.RopeTheta))
 }
+
+// LinearContext is a config.json's context times the factor of any linear scaling, as vLLM has it.
+func LinearContext(c arch.Config) int {
+	if s := c.RopeScaling; s.Factor > 1 && s.OriginalContext == 0 {
+		return max(c.Context, int(min(s.Factor*float64(c.Context), maxSize)))
+	}
+	return c.Context
+}

@@ -12,16 +12,19 @@ import (
 
 func TestPick(t *testing.T) {
 	for name, c := range map[string]struct{ files, tag, want string }{
-		"Q4_K_M is the default":          {"m-Q8_0.gguf m-Q4_K_M.gguf m-F16.gguf", "latest", "m-Q4_K_M.gguf"},
-		"then Q8_0":                      {"m-F16.gguf m.q8_0.gguf", "latest", "m.q8_0.gguf"},
-		"then the first":                 {"README.md imatrix.gguf n.gguf m.gguf", "latest", "m.gguf"},
-		"a tag is a whole word":          {"m-BF16.gguf m-F16.gguf", "f16", "m-F16.gguf"},
-		"and not the start of one":       {"m-Q4_K_M.gguf", "Q4_K", ""},
-		"but may have a hyphen":          {"m-Q4_K_XL.gguf m-UD-Q4_K_XL.gguf", "UD-Q4_K_XL", "m-UD-Q4_K_XL.gguf"},
-		"a tag is no pattern":            {"m-Q8_0.gguf", "Q8.(", ""},
-		"a projector is no model":        {"mmproj-F16.gguf", "F16", ""},
-		"a split model starts at part 1": {"a/m-Q8_0-00002-of-00002.gguf", "Q8_0", "a/m-Q8_0-00001-of-00002.gguf"},
-		"a file can be named":            {"a/m.gguf m.gguf", "m.gguf", "m.gguf"},
+		"Q4_K_M is the default":           {"m-Q8_0.gguf m-Q4_K_M.gguf m-F16.gguf", "latest", "m-Q4_K_M.gguf"},
+		"then Q8_0":                       {"m-F16.gguf m.q8_0.gguf", "latest", "m.q8_0.gguf"},
+		"then the first":                  {"README.md imatrix.gguf n.gguf m.gguf", "latest", "m.gguf"},
+		"a tag is a whole word":           {"m-BF16.gguf m-F16.gguf", "f16", "m-F16.gguf"},
+		"and not the start of one":        {"m-Q4_K_M.gguf", "Q4_K", ""},
+		"but may have a hyphen":           {"m-Q4_K_XL.gguf m-UD-Q4_K_XL.gguf", "UD-Q4_K_XL", "m-UD-Q4_K_XL.gguf"},
+		"F4: it may follow an underscore": {"m_BF16.gguf m_F16.gguf", "F16", "m_F16.gguf"},
+		"F4: the default too":             {"m_F16.gguf m_Q4_K_M.gguf", "latest", "m_Q4_K_M.gguf"},
+		"F4: or anything else":            {"m7bQ8_0.gguf", "q8_0", "m7bQ8_0.gguf"},
+		"a tag is no pattern":             {"m-Q8_0.gguf", "Q8.(", ""},
+		"a projector is no model":         {"mmproj-F16.gguf", "F16", ""},
+		"a split model starts at part 1":  {"a/m-Q8_0-00002-of-00002.gguf", "Q8_0", "a/m-Q8_0-00001-of-00002.gguf"},
+		"a file can be named":             {"a/m.gguf m.gguf", "m.gguf", "m.gguf"},
 	} {
 		if got, ok := gguf.Pick(strings.Fields(c.files), c.tag); got != c.want || ok != (c.want != "") {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)

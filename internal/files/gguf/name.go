@@ -78,8 +78,9 @@ func Models(files []string) (models []string) {
 // DefaultTag leaves the choice to Pick.
 const DefaultTag = "latest"
 
-// Pick chooses among files as llama.cpp does: the first model that has the tag as a word of its path, in either case.
-// By default that is Q4_K_M, or else Q8_0, or else any. A tag that ends in .gguf is the path itself.
+// Pick chooses among files as llama.cpp does: the first model that has the tag at the end of a word of its path, in either case.
+// A whole word goes first, so that F16 is not taken for BF16.
+// By default the tag is Q4_K_M, or else Q8_0, or else any. A tag that ends in .gguf is the path itself.
 func Pick(files []string, tag string) (string, bool) {
 	if HasExtension(tag) {
 		return Parts(tag)[0], slices.Contains(files, tag)
@@ -90,8 +91,10 @@ func Pick(files []string, tag string) (string, bool) {
 	}
 	models := Models(files)
 	for _, word := range words {
-		if i := slices.IndexFunc(models, regexp.MustCompile(`(?i)(^|[-./])`+word+`[.-]`).MatchString); i >= 0 {
-			return models[i], true
+		for _, before := range []string{`(^|[-./])`, `_`, ``} {
+			if i := slices.IndexFunc(models, regexp.MustCompile(`(?i)`+before+word+`[.-]`).MatchString); i >= 0 {
+				return models[i], true
+			}
 		}
 	}
 	return "", false

@@ -19,26 +19,29 @@ import (
 // client asks the hub about one model's files.
 type client struct {
 	environment
-	model string
-	http  *http.Client
+	model    string
+	http     *http.Client
+	progress *progress
 }
 
 // remoteFile is what the hub says of a file.
 type remoteFile struct {
 	name, commit string
-	etag         string // the SHA-256 of a large file, or git's SHA-1 of a small one
+	etag         string // the SHA-256 of a large file, or git's SHA-1 of a small one; a mirror may have others
 	size         int64
 }
 
 var (
 	errNoFile = errors.New("the hub has no such file")
-	etagForm  = regexp.MustCompile(`^([0-9a-f]{40}|[0-9a-f]{64})$`)
+	etagForm  = regexp.MustCompile(`^[0-9a-zA-Z][\w-]{7,127}$`)
+	// rateLimit finds the seconds until a quota is renewed, as in "api";r=0;t=55.
+	rateLimit = regexp.MustCompile(`;\s*r\s*=\s*0\s*;\s*t\s*=\s*(\d+)`)
 )
 
 const maxRedirects = 10
 
-func newClient(env environment, model string) *client {
-	c := &client{environment: env, model: model}
+func newClient(env environment, model string, progress *progress) *client {
+	c := &client{environment: env, model: model, progress: progress}
 	c.http = &http.Client{
 		// Compression would hide a file's size and shift its ranges.
 		Transport:     &http.Transport{Proxy: http.ProxyFromEnvironment, DisableCompression: true},
@@ -108,6 +111,10 @@ func (c *client) refusal(response *http.Response, revision string) error {
 		return errNoFile
 	case status >= http.StatusInternalServerError, status == http.StatusTooManyRequests, status == http.StatusRequestTimeout:
 		seconds, _ := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 16)
+		if quota := rateLimit.FindStringSubmatch(response.Header.Get("RateLimit")); quota != nil {
+			left, _ := strconv.ParseUint(quota[1], 10, 16)
+			seconds = max(seconds, left+1) // which was rounded down
+		}
 		return transient{fmt.Errorf("HTTP %d %s", status, http.StatusText(status)), time.Duration(seconds) * time.Second}
 	default:
 		return fmt.Errorf("%s answers HTTP %d for %s: check HF_ENDPOINT and any proxy", c.endpoint.Host, status, c.model)
@@ -136,7 +143,7 @@ func (c *client) statOnce(ctx context.Context, revision, name string, timeout ti
 		etag: strings.Trim(strings.TrimPrefix(cmp.Or(header.Get("X-Linked-Etag"), header.Get("ETag")), "W/"), `"`),
 	}
 	file.size, err = strconv.ParseInt(cmp.Or(header.Get("X-Linked-Size"), header.Get("Content-Length")), 10, 64)
-	// The commit and the etag become paths, so nothing but a hash will do.
+	// The commit and the etag become paths, so nothing but a plain word will do.
 	if err != nil || file.size < 0 || !commitID.MatchString(file.commit) || !etagForm.MatchString(file.etag) {
 		return remoteFile{}, fmt.Errorf("%s does not answer like a model hub (no commit, hash or size for %q): check HF_ENDPOINT and any proxy",
 			c.endpoint.Host, name)
@@ -200,7 +207,7 @@ type transient struct {
 const (
 	maxAttempts = 4
 	firstPause  = 250 * time.Millisecond
-	maxPause    = 30 * time.Second
+	maxPause    = 301 * time.Second // the hub counts requests for five minutes at a time
 )
 
 // retry repeats an attempt until it fails for good, or maxAttempts times without advancing.
@@ -218,10 +225,14 @@ func (c *client) retry(ctx context.Context, name string, attempt func() (advance
 			return fmt.Errorf("cannot fetch %q of %s from %s (%w): check the network and HF_ENDPOINT, then try again; a download resumes",
 				name, c.model, c.endpoint.Host, err)
 		}
+		pause := min(max(firstPause<<(failures-1), passing.retryAfter), maxPause)
+		if passing.retryAfter > 0 {
+			c.progress.note("%s asks for a pause (%v): waiting %v to fetch %s", c.endpoint.Host, err, pause, name)
+		}
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
-		case <-time.After(min(max(firstPause<<(failures-1), passing.retryAfter), maxPause)):
+		case <-time.After(pause):
 		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"time"
@@ -57,7 +58,7 @@ func (f *fetcher) downloadBlob(ctx context.Context, file remoteFile) error {
 			err = f.client.receive(ctx, blob, meter)
 		}
 		advanced, furthest = blob.written > furthest, max(furthest, blob.written)
-		if err != nil || hex.EncodeToString(blob.hash.Sum(nil)) == file.etag {
+		if err != nil || blob.isIntact() {
 			return advanced, err
 		}
 		// The first mismatch may be the fault of the bytes that were resumed from.
@@ -146,6 +147,13 @@ func (p *partial) append(data []byte) error {
 func (p *partial) restart() error {
 	p.hash, p.written = p.newHash(), 0
 	return p.disk.Truncate(0)
+}
+
+// checksumForm is that of the hub's own etags. A mirror's may be an MD5 or only look like one, as in an encrypted bucket.
+var checksumForm = regexp.MustCompile(`^([0-9a-f]{40}|[0-9a-f]{64})$`)
+
+func (p *partial) isIntact() bool {
+	return !checksumForm.MatchString(p.etag) || hex.EncodeToString(p.hash.Sum(nil)) == p.etag
 }
 
 // newHash starts the hash that the file's content turns into its etag.

@@ -28,6 +28,7 @@ type Options struct {
 	CacheDir    string    // overrides HF_HUB_CACHE
 	Offline     bool      // uses only the cache, as HF_HUB_OFFLINE does
 	SkipWeights bool      // fetches only the config and the text files, or the headers of GGUF files
+	TextOnly    bool      // with SkipWeights, takes a repository for its tokenizer, whatever model it holds
 	Progress    io.Writer // gets bars if it is a terminal, and lines otherwise
 }
 
@@ -36,7 +37,7 @@ const tokenizerFile = "tokenizer.json"
 // optionalFiles change how a model behaves where it has them.
 var optionalFiles = []string{
 	checkpoint.GenerationFile, "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja", "chat_template.json",
-	checkpoint.ModulesFile,
+	"additional_chat_templates/tool_use.jinja", "added_tokens.json", checkpoint.ModulesFile,
 }
 
 const (
@@ -78,9 +79,10 @@ func Resolve(ctx context.Context, model string, options Options) (path string, e
 	if err != nil {
 		return "", err
 	}
+	progress := newProgress(options.Progress)
 	f := fetcher{
-		client: newClient(env, name), cache: env.cacheOf(name), progress: newProgress(options.Progress),
-		revision: revision, tag: tag, skipWeights: options.SkipWeights,
+		client: newClient(env, name, progress), cache: env.cacheOf(name), progress: progress,
+		revision: revision, tag: tag, skipWeights: options.SkipWeights, textOnly: options.TextOnly,
 	}
 	defer f.client.http.CloseIdleConnections()
 	return f.resolve(ctx)
@@ -94,6 +96,7 @@ type fetcher struct {
 	revision    string
 	tag         string // of a GGUF model
 	skipWeights bool
+	textOnly    bool
 }
 
 // resolve tries first the format that the cache has, so that a silent hub delays neither.
@@ -150,28 +153,42 @@ func (f *fetcher) refresh(ctx context.Context, cached string, final bool, update
 
 // update fetches what the cache lacks of the revision's present commit.
 func (f *fetcher) update(ctx context.Context, cached string, usable bool) (commit string, err error) {
-	var config remoteFile
+	first, fetchAll := checkpoint.ConfigFile, f.fetchSnapshot
+	if f.textOnly {
+		first, fetchAll = tokenizerFile, f.fetchText
+	}
+	var file remoteFile
 	if usable {
-		config, err = f.client.statOnce(ctx, f.revision, checkpoint.ConfigFile, min(updateCheckTimeout, f.client.statTimeout))
+		file, err = f.client.statOnce(ctx, f.revision, first, min(updateCheckTimeout, f.client.statTimeout))
 	} else {
-		config, err = f.client.stat(ctx, f.revision, checkpoint.ConfigFile)
+		file, err = f.client.stat(ctx, f.revision, first)
 	}
 	if errors.Is(err, errNoFile) {
-		return "", unfit{fmt.Errorf("%s is not a folder, and the hub has no model of that name with a config.json or GGUF files at revision %q: check the spelling",
-			f.cache.model, f.revision)}
+		return "", unfit{fmt.Errorf("%s is not a folder, and the hub has no model of that name with a %s or GGUF files at revision %q: check the spelling",
+			f.cache.model, first, f.revision)}
 	} else if err != nil {
 		return "", err
 	}
-	if !f.complete(config.commit) {
-		if err := f.fetchSnapshot(ctx, config); err != nil {
+	if !f.complete(file.commit) {
+		if err := fetchAll(ctx, file); err != nil {
 			return "", err
 		}
 	}
 	// The ref moves last, so that an interrupted update leaves the older snapshot in use.
-	if config.commit != cached {
-		err = f.cache.setCommit(f.revision, config.commit)
+	if file.commit != cached {
+		err = f.cache.setCommit(f.revision, file.commit)
 	}
-	return config.commit, err
+	return file.commit, err
+}
+
+// textFiles are those that a tokenizer and a chat template can do without.
+var textFiles = append([]string{checkpoint.ConfigFile}, optionalFiles...)
+
+func (f *fetcher) fetchText(ctx context.Context, tokenizer remoteFile) error {
+	if err := f.fetchOptional(ctx, tokenizer.commit, textFiles); err != nil {
+		return err
+	}
+	return f.download(ctx, tokenizer)
 }
 
 // fetchSnapshot goes from small files to large, so that a model which cannot be served is refused before its weights move.
@@ -262,6 +279,9 @@ func inParallel(ctx context.Context, names []string, do func(context.Context, st
 
 // usable reports whether a snapshot has the files without which nothing can be served.
 func (f *fetcher) usable(commit string) bool {
+	if f.textOnly {
+		return exists(filepath.Join(f.cache.snapshot(commit), tokenizerFile))
+	}
 	needed := []string{checkpoint.ConfigFile, tokenizerFile}
 	if dir := f.cache.snapshot(commit); checkpoint.IsSpeculator(dir) {
 		if needed = nil; exists(filepath.Join(dir, checkpoint.TorchFile)) {
@@ -285,6 +305,9 @@ func (f *fetcher) usable(commit string) bool {
 
 // complete reports whether the hub has nothing to add to a snapshot. Opening it finds a blob that was cut short.
 func (f *fetcher) complete(commit string) bool {
+	if f.textOnly {
+		return f.usable(commit) && !slices.ContainsFunc(textFiles, func(name string) bool { return !f.cache.knows(commit, name) })
+	}
 	for _, name := range slices.Concat(optionalFiles, checkpoint.EmbedderFiles(f.cache.snapshot(commit))) {
 		if !f.cache.knows(commit, name) {
 			return false

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -20,6 +19,7 @@ type config struct {
 	Class          string               `json:"tokenizer_class"`
 	Legacy         bool                 `json:"legacy"`
 	AddPrefixSpace *bool                `json:"add_prefix_space"`
+	SplitsSpecial  bool                 `json:"split_special_tokens"`
 	AddedTokens    map[int32]addedToken `json:"added_tokens_decoder"`
 
 	// These are BERT's.
@@ -27,9 +27,11 @@ type config struct {
 	SpacesHan    *bool `json:"tokenize_chinese_chars"`
 	StripAccents *bool `json:"strip_accents"`
 
-	modelType string
-	named     map[string]addedToken // by role, such as "eos_token"
-	extra     []addedToken          // special, with no role
+	modelType   string
+	named       map[string]addedToken // by role, such as "eos_token"
+	ownRoles    []string              // those that only this model has, in the order in which new tokens get their ids
+	legacyAdded map[string]int32      // added_tokens.json
+	extra       []addedToken          // special, with no role
 }
 
 var roles = []string{"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"}
@@ -37,6 +39,7 @@ var roles = []string{"bos_token", "eos_token", "unk_token", "sep_token", "pad_to
 // defaultRoles are the tokens that a tokenizer class has when its config does not mention them.
 var defaultRoles = map[string]map[string]string{
 	"BertTokenizer":    {"unk_token": "[UNK]", "sep_token": "[SEP]", "pad_token": "[PAD]", "cls_token": "[CLS]", "mask_token": "[MASK]"},
+	"GemmaTokenizer":   {"bos_token": "<bos>", "eos_token": "<eos>", "unk_token": "<unk>", "pad_token": "<pad>", "mask_token": "<mask>"},
 	"GPT2Tokenizer":    {"bos_token": "<|endoftext|>", "eos_token": "<|endoftext|>", "unk_token": "<|endoftext|>"},
 	"LlamaTokenizer":   {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"},
 	"Qwen3_5Tokenizer": {"eos_token": "<|endoftext|>", "unk_token": "<|endoftext|>", "pad_token": "<|endoftext|>"},
@@ -80,11 +83,15 @@ func readConfig(dir string) (*config, error) {
 		return nil, err
 	}
 	fields := map[string]json.RawMessage{}
-	if err := readOptional(filepath.Join(dir, "tokenizer_config.json"), c, &fields); err != nil {
+	var settings, legacy object
+	if err := readOptional(filepath.Join(dir, "tokenizer_config.json"), c, &fields, &settings); err != nil {
 		return nil, err
 	}
 	if c.AddedTokens == nil { // an older layout
-		if err := readOptional(filepath.Join(dir, "special_tokens_map.json"), &fields); err != nil {
+		if err := readOptional(filepath.Join(dir, "special_tokens_map.json"), &fields, &legacy); err != nil {
+			return nil, err
+		}
+		if err := readOptional(filepath.Join(dir, "added_tokens.json"), &c.legacyAdded); err != nil {
 			return nil, err
 		}
 	}
@@ -106,20 +113,18 @@ func readConfig(dir string) (*config, error) {
 	}
 	for _, key := range []string{"additional_special_tokens", "extra_special_tokens"} {
 		var list []addedToken
-		var byRole map[string]addedToken
 		if json.Unmarshal(fields[key], &list) == nil {
 			c.extra = append(c.extra, list...)
-		} else if json.Unmarshal(fields[key], &byRole) == nil {
-			maps.Copy(c.named, byRole)
 		}
 	}
+	c.addOwnRoles(settings, legacy)
 	return c, nil
 }
 
 // specials lists the special tokens that the config names, in the order in which new ones get their ids.
 func (c *config) specials() []addedToken {
 	var list []addedToken
-	for _, role := range slices.Concat(roles, slices.Sorted(maps.Keys(c.named))) {
+	for _, role := range slices.Concat(roles, c.ownRoles) {
 		if a, ok := c.named[role]; ok {
 			list = append(list, a)
 		}

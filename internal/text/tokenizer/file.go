@@ -55,6 +55,8 @@ type stage struct {
 	PrependScheme    string                         `json:"prepend_scheme"`
 	Split            *bool                          `json:"split"`
 	Start            int                            `json:"start"`
+	StripLeft        bool                           `json:"strip_left"`
+	StripRight       bool                           `json:"strip_right"`
 	Stop             int                            `json:"stop"`
 	Prefix           string                         `json:"prefix"`
 	Cleanup          bool                           `json:"cleanup"`

@@ -17,7 +17,8 @@ import (
 const (
 	ggufKey       = "tokenizer.ggml."
 	byteLevelName = "gpt2"
-	piecesName    = "llama" // SentencePiece BPE
+	piecesName    = "llama"  // SentencePiece BPE
+	gemma4Name    = "gemma4" // the same, with its merges listed
 	wordPieceName = "bert"
 
 	// maxPieceBytes bounds the work on one token, which is quadratic. SentencePiece's own limit is 512 characters.
@@ -54,6 +55,17 @@ var endPieces = []string{
 	"<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>", "<|end|>", "<end_of_turn>", "<｜end▁of▁sentence｜>",
 }
 
+// laterEndPieces also end a reply, but keep the type that the file gives them.
+var laterEndPieces = strings.Fields(`<|eot|> <|return|> <|call|> <|flush|> <|calls|> <EOT> ▁<EOT> _<EOT> [EOT] [EOS] <end_of_utterance>
+	<eos> <turn|> <|tool_response> </s>
+	<|fim_pad|> <fim-pad> <fim_pad> <PAD> [PAD] <|fim_repo|> <|repo_name|> <fim-repo> <REPO> <reponame> <|file_sep|>`)
+
+// notEndsBeside gives, for a piece that ends nothing in some vocabularies, the pieces by which those are known.
+var notEndsBeside = map[string][]string{
+	"</s>":    {"<eos>"},                   // Gemma's is an HTML tag.
+	"<|end|>": {"<|return|>", "<|calls|>"}, // It ends one of a reply's messages.
+}
+
 // ggufVocabulary is the keys that say which tokens are special, and how a text is framed.
 type ggufVocabulary struct {
 	*gguf.Header
@@ -72,11 +84,11 @@ func newGGUFVocabulary(h *gguf.Header) (*ggufVocabulary, error) {
 		err = fmt.Errorf("it claims %d tokens: download it again", v.size)
 	case v.model == byteLevelName:
 		v.pre, err = findPre(cmp.Or(h.Text(ggufKey+"pre"), "default"))
-	case v.model == piecesName:
+	case v.model == piecesName, v.model == gemma4Name:
 		v.pre.addBOS = true
 	case v.model != wordPieceName:
-		err = fmt.Errorf("the tokenizer %.40q is not supported, only %s, %s and %s: give the original model's name or folder to --tokenizer",
-			v.model, byteLevelName, piecesName, wordPieceName)
+		err = fmt.Errorf("the tokenizer %.40q is not supported, only %s, %s, %s and %s: give the original model's name or folder to --tokenizer",
+			v.model, byteLevelName, piecesName, gemma4Name, wordPieceName)
 	}
 	return v, err
 }
@@ -95,7 +107,8 @@ func (v *ggufVocabulary) id(role string) int32 {
 
 // added is the token, if any, that goes before or after every text.
 func (v *ggufVocabulary) added(role string, fallback bool) []int32 {
-	if id := v.id(role); id != noToken && v.Bool(ggufKey+"add_"+role+"_token", fallback) {
+	isForced := role == "bos" && v.model == gemma4Name // early conversions say no
+	if id := v.id(role); id != noToken && (isForced || v.Bool(ggufKey+"add_"+role+"_token", fallback)) {
 		return []int32{id}
 	}
 	return nil
@@ -143,10 +156,31 @@ func loadGGUF(h *gguf.Header) (*Tokenizer, error) {
 	b := &bpe{vocab: t.vocab, byteLevel: v.model == byteLevelName, ignoreMerges: v.pre.ignoreMerges}
 	b.setFallbacks(t.Piece(v.id("unknown")), true)
 	t.model = b
-	if b.byteLevel {
+	v.setEnds(t)
+	switch v.model {
+	case byteLevelName:
 		return t, v.setByteLevel(t, b)
+	case gemma4Name:
+		t.normalizers = []normalizer{replacer(" ", metaspaceMark)}
+		return t, v.setMerges(b)
 	}
 	return t, v.setSentencePiece(t, b, kinds)
+}
+
+func (v *ggufVocabulary) setEnds(t *Tokenizer) {
+	has := func(piece string) bool { _, ok := t.ID(piece); return ok }
+	for _, role := range []string{"eot", "eom", "fim_pad", "fim_rep", "fim_sep"} {
+		if id := v.id(role); id != noToken {
+			t.ends = append(t.ends, id)
+		}
+	}
+	for _, piece := range slices.Concat(endPieces, laterEndPieces) {
+		if id, ok := t.ID(piece); ok && !slices.ContainsFunc(notEndsBeside[piece], has) {
+			t.ends = append(t.ends, id)
+		}
+	}
+	slices.Sort(t.ends)
+	t.ends = slices.Compact(t.ends)
 }
 
 // perToken reads a list with a number for each token, which a file can leave out.
@@ -166,14 +200,9 @@ func (v *ggufVocabulary) perToken(key string, fallback float32) ([]float32, erro
 func (v *ggufVocabulary) setTokens(t *Tokenizer, kinds []float32) {
 	t.tokens = make([]token, v.size)
 	vocab := make([]vocabEntry, 0, v.size)
-	for _, role := range []string{"eot", "eom"} {
-		if id := v.id(role); id != noToken {
-			t.ends = append(t.ends, id)
-		}
-	}
 	spell, id := fromByteLevel, int32(-1)
 	switch v.model {
-	case piecesName:
+	case piecesName, gemma4Name:
 		spell = replacer(metaspaceMark, " ")
 	case wordPieceName:
 		spell = fromWordPiece(bertContinuation, true)
@@ -184,7 +213,7 @@ func (v *ggufVocabulary) setTokens(t *Tokenizer, kinds []float32) {
 		}
 		kind, text := kinds[id], piece
 		if strings.HasPrefix(piece, "<") && slices.Contains(endPieces, piece) {
-			kind, t.ends = controlToken, append(t.ends, id) // early converters left some of these ordinary
+			kind = controlToken // early converters left some of these ordinary
 		}
 		switch kind {
 		case unusedToken: // what pads the vocabulary to the model's size
@@ -206,12 +235,17 @@ func (v *ggufVocabulary) setTokens(t *Tokenizer, kinds []float32) {
 }
 
 func (v *ggufVocabulary) setByteLevel(t *Tokenizer, b *bpe) (err error) {
+	if v.Bool(ggufKey+"normalizer.nfc", false) {
+		t.normalizers = []normalizer{func(text string) string { return toNormalForm(norm.NFC, text) }}
+	}
+	t.splitters, err = v.pre.splitters()
+	return cmp.Or(v.setMerges(b), err)
+}
+
+func (v *ggufVocabulary) setMerges(b *bpe) error {
 	count := v.Len(ggufKey + "merges")
 	if count == 0 || count > maxTokens {
 		return fmt.Errorf("its tokenizer has %d merges: use another conversion of the model, or give the original to --tokenizer", count)
-	}
-	if v.Bool(ggufKey+"normalizer.nfc", false) {
-		t.normalizers = []normalizer{func(text string) string { return toNormalForm(norm.NFC, text) }}
 	}
 	merges, rank := make([]mergeEntry, 0, count), int32(0)
 	for pair := range v.Texts(ggufKey + "merges") {
@@ -223,8 +257,7 @@ func (v *ggufVocabulary) setByteLevel(t *Tokenizer, b *bpe) (err error) {
 		rank++
 	}
 	b.merges = newTable(merges)
-	t.splitters, err = v.pre.splitters()
-	return err
+	return nil
 }
 
 // setSentencePiece makes a merge of every way to cut a piece in two. The highest score goes first.

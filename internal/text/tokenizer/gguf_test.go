@@ -28,6 +28,7 @@ var (
 		"token_type": []int32{2, 3, 3, 6, 1, 1, 1, 1, 1, 1},
 		"scores":     []float32{0, 0, 0, 0, -9, -9, -9, -2, -1, -2},
 	}
+	gemma4Keys = keys{"model": "gemma4", "merges": []string{"a b", "b a"}, "bos_token_id": uint32(1), "add_bos_token": false}
 )
 
 func vocabularyFile(layers ...keys) []byte {
@@ -63,6 +64,7 @@ func TestGGUFEncoding(t *testing.T) {
 		"an old file has no pre":                   {byteLevelKeys, keys{"pre": nil}, "aA ab", ids{14, 4}},
 		"the file has the last word":               {byteLevelKeys, keys{"add_bos_token": false, "add_eos_token": true}, "a", ids{0, 6}},
 		"added tokens are cut out":                 {byteLevelKeys, nil, "<think>a<|im_end|></s>", ids{5, 7, 0, 8, 6}},
+		"Gemma 4 follows its merges, after BOS":    {sentencePieceKeys, gemma4Keys, "aba b", ids{1, 7, 5, 4, 6}},
 		"the highest score merges first":           {sentencePieceKeys, nil, "aba", ids{1, 4, 5, 8}},
 		"the leftmost of equals does":              {sentencePieceKeys, nil, "aab", ids{1, 4, 9, 6}},
 		"a space follows a special token":          {sentencePieceKeys, nil, "</s>\n?", ids{1, 2, 4, 3, 0}},
@@ -89,8 +91,43 @@ func TestGGUFTokenTypes(t *testing.T) {
 	if got := tok.Decode([]int32{5, 7, 4, 9, 8, 6}, true); got != "<think> ab" {
 		t.Errorf("got %q", got)
 	}
-	if eos, _ := tok.EOS(); eos != 6 || !slices.Equal(tok.Ends(), []int32{8}) {
+	if eos, _ := tok.EOS(); eos != 6 || !slices.Equal(tok.Ends(), []int32{6, 8}) {
 		t.Errorf("a reply ends with %d and %v", eos, tok.Ends())
+	}
+}
+
+func TestF7AGGUFEndsWhereLlamaCppDoes(t *testing.T) {
+	for pieces, want := range map[string]string{
+		"<|fim_prefix|> <|fim_pad|> <|repo_name|> <|file_sep|> </s> <|end|>": "<|fim_pad|> <|repo_name|> <|file_sep|> </s> <|end|>",
+		"<eos> </s> <|turn> <turn|> <|tool_response>":                        "<eos> <turn|> <|tool_response>",
+		"<|return|> <|end|> <|call|> <|start|>":                              "<|return|> <|call|>",
+	} {
+		tok, err := loadBytes(t, vocabularyFile(keys{"model": "llama", "tokens": strings.Fields(pieces)}))
+		if err != nil {
+			t.Fatal(err)
+		}
+		var got []string
+		for _, id := range tok.Ends() {
+			got = append(got, tok.Piece(id))
+		}
+		if strings.Join(got, " ") != want {
+			t.Errorf("got %q, want %s", got, want)
+		}
+	}
+}
+
+func TestF10OtherNamesOfPreTokenizers(t *testing.T) {
+	for name, want := range map[string][]int32{
+		"llama-v3": {5, 10, 12}, "midm-2.0": {5, 10, 12}, "mellum": {1, 1, 12}, "a.x-4.0": {1, 1, 12}, "kormo": {1, 1, 11, 11},
+		"deepseek-v3": {1, 1, 12}, "viking": {1, 1, 11, 11}, "falcon": {1, 1, 12},
+	} {
+		tok, err := loadBytes(t, vocabularyFile(byteLevelKeys, keys{"pre": name}))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := tok.Encode("bb11", true); !slices.Equal(got, want) {
+			t.Errorf("%s: got %v, want %v", name, got, want)
+		}
 	}
 }
 

@@ -91,6 +91,9 @@ func build(f *file, c *config) (t *Tokenizer, err error) {
 		t.eos, _ = t.ID(eos.Content)
 	}
 	t.framing, err = newFraming(f.PostProcessor, t.Size())
+	if c.SplitsSpecial {
+		t = t.Plain()
+	}
 	return t, err
 }
 
@@ -180,14 +183,8 @@ func (t *Tokenizer) setTokens(f *file, c *config) error {
 		}
 		t.setToken(id, token{piece: piece})
 	}
-	listed := f.AddedTokens
-	for _, id := range slices.Sorted(maps.Keys(c.AddedTokens)) {
-		a := c.AddedTokens[id]
-		a.ID = id
-		listed = append(listed, a)
-	}
 	added := map[string]*addedToken{}
-	for _, a := range listed {
+	for _, a := range slices.Concat(f.AddedTokens, c.addedTokens(f.AddedTokens)) {
 		if id, ok := t.ID(a.Content); ok {
 			a.ID = id
 		}
@@ -203,7 +200,7 @@ func (t *Tokenizer) setTokens(f *file, c *config) error {
 			id = int32(len(t.tokens))
 		}
 		if added[a.Content] == nil {
-			a.ID = id
+			a.ID, a.Special = id, true
 			added[a.Content], t.addedIDs[a.Content] = &a, id
 			t.setToken(id, token{piece: a.Content, special: true})
 		}

@@ -3,6 +3,7 @@ package tokenizer
 import (
 	"slices"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"golang.org/x/text/unicode/norm"
@@ -20,13 +21,49 @@ func newNormalizer(s *stage) (normalizer, error) {
 	case s.Type == "BertNormalizer":
 		return newBertNormalizer(s).normalize, nil
 	case s.Type == "Prepend":
-		return func(text string) string { return s.Prepend + text }, nil
+		return func(text string) string {
+			if text == "" {
+				return ""
+			}
+			return s.Prepend + text
+		}, nil
+	case s.Type == "Lowercase":
+		return Lowercase, nil
+	case s.Type == "StripAccents":
+		return func(text string) string { return dropRunes(text, unicode.M) }, nil
+	case s.Type == "Strip":
+		return s.strip, nil
 	case s.Type == "Replace" && s.Pattern.String != "":
 		return replacer(s.Pattern.String, s.Content), nil
-	case s.Type == "Replace":
-		return nil, unsupported("normalizer", "Replace with a Regex")
+	case s.Type == "Replace" && s.Pattern.Regex != "":
+		return newRegexReplacer(s.Pattern.Regex, s.Content)
 	}
 	return nil, unsupported("normalizer", s.Type)
+}
+
+func (s *stage) strip(text string) string {
+	if s.StripLeft {
+		text = strings.TrimLeftFunc(text, unicode.IsSpace)
+	}
+	if s.StripRight {
+		text = strings.TrimRightFunc(text, unicode.IsSpace)
+	}
+	return text
+}
+
+func newRegexReplacer(pattern, content string) (normalizer, error) {
+	find, err := newRegexFinder(pattern)
+	return func(text string) string {
+		var out strings.Builder
+		done := 0
+		find(text, func(start, end int) {
+			out.WriteString(text[done:start])
+			out.WriteString(content)
+			done = end
+		})
+		out.WriteString(text[done:])
+		return out.String()
+	}, err
 }
 
 func replacer(from, to string) func(string) string {

@@ -1,6 +1,7 @@
 package tokenizer
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"unicode"
@@ -27,9 +28,15 @@ func newSplitter(s *stage) (splitter, error) {
 		return splitBert, nil
 	case "Digits":
 		if s.IndividualDigits {
-			return splitAt(findDigits, "Isolated")
+			return splitAt(findRunes(unicode.IsNumber), "Isolated")
 		}
-		return splitAt(findDigits, "Contiguous")
+		return splitAt(findRunes(unicode.IsNumber), "Contiguous")
+	case "Punctuation":
+		return splitAt(findRunes(isPunctuation), cmp.Or(s.Behavior, "Isolated"))
+	case "WhitespaceSplit":
+		return splitAt(findRunes(unicode.IsSpace), "Removed")
+	case "Whitespace":
+		return splitWhitespace, nil
 	case "Split":
 		if s.Invert && s.Behavior != "Isolated" && s.Behavior != "Removed" {
 			return nil, unsupported("inverted Split behavior", s.Behavior)
@@ -137,12 +144,30 @@ func splitAt(find finder, behavior string) (splitter, error) {
 	}, nil
 }
 
-func findDigits(text string, match func(start, end int)) {
-	for i, r := range text {
-		if unicode.IsNumber(r) {
-			match(i, i+utf8.RuneLen(r))
+func findRunes(matches func(rune) bool) finder {
+	return func(text string, match func(start, end int)) {
+		for i, r := range text {
+			if matches(r) {
+				match(i, i+utf8.RuneLen(r))
+			}
 		}
 	}
+}
+
+// splitWhitespace drops white space, and parts the characters of words from all others.
+func splitWhitespace(s span, word func(span)) {
+	start, wasWord := 0, false
+	for i, r := range s.text {
+		switch isWord := unicode.In(r, wordCharacters...); {
+		case unicode.IsSpace(r):
+			word(s.slice(start, i))
+			start = i + utf8.RuneLen(r)
+		case isWord != wasWord:
+			word(s.slice(start, i))
+			start, wasWord = i, isWord
+		}
+	}
+	word(s.slice(start, len(s.text)))
 }
 
 func newRegexFinder(pattern string) (finder, error) {
@@ -153,7 +178,7 @@ func newRegexFinder(pattern string) (finder, error) {
 	// Without a stack limit or a timeout, matching cannot fail. Oniguruma's ^ and $ always mean lines.
 	re, err := regexp2.Compile(pattern, regexp2.Multiline, regexp2.OptionMaxBacktrackingStackSize(-1))
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", unsupported("pre_tokenizer pattern", pattern), err)
+		return nil, fmt.Errorf("%w: %w", unsupported("pattern", pattern), err)
 	}
 	return func(text string, match func(start, end int)) {
 		runes := []rune(text)

@@ -81,7 +81,7 @@ func TestLoadNamesWhatItRefuses(t *testing.T) {
 		{`"BPE"`, `"BPE", "dropout": 0.1`, `"dropout"`},
 		{`"BPE"`, `"BPE", "end_of_word_suffix": "</w>"`, `"end_of_word_suffix"`},
 		{`"normalizer": null`, `"normalizer": {"type": "Precompiled"}`, `normalizer "Precompiled"`},
-		{`"pre_tokenizer": null`, `"pre_tokenizer": {"type": "Whitespace"}`, `pre_tokenizer "Whitespace"`},
+		{`"pre_tokenizer": null`, `"pre_tokenizer": {"type": "UnicodeScripts"}`, `pre_tokenizer "UnicodeScripts"`},
 		{`"pre_tokenizer": null`, `"pre_tokenizer": {"type": "Split", "pattern": {"Regex": "("}}`, `pattern "("`},
 		{`"post_processor": null`, `"post_processor": {"type": "BertProcessing"}`, `post_processor "BertProcessing"`},
 		{`"Fuse"`, `"CTC"`, `decoder "CTC"`},

@@ -47,6 +47,7 @@ func TestVectorsOfLlamaCpp(t *testing.T) {
 	dir := llamaCppVocabularies(t)
 	for _, name := range []string{
 		"llama-bpe", "qwen2", "gpt-2", "llama-spm", "phi-3", "deepseek-coder", "deepseek-llm", "starcoder", "refact", "mpt",
+		"command-r", "falcon", "qwen35", "gemma-4", "bert-bge",
 	} {
 		t.Run(name, func(t *testing.T) {
 			path := filepath.Join(dir, "ggml-vocab-"+name+".gguf")
@@ -56,8 +57,9 @@ func TestVectorsOfLlamaCpp(t *testing.T) {
 }
 
 func checkVectors(t *testing.T, tok *tokenizer.Tokenizer, path string) {
-	texts := strings.Split(string(readFile(t, path+".inp")), "\n__ggml_vocab_test__\n")
-	lines := strings.Split(string(readFile(t, path+".out")), "\n")
+	const separator = "\n__ggml_vocab_test__\n"
+	texts := strings.Split(strings.TrimSuffix(string(readFile(t, path+".inp")), separator), separator)
+	lines := strings.Split(strings.TrimSuffix(string(readFile(t, path+".out")), "\n"), "\n")
 	if len(texts) != len(lines) || len(texts) < 2 {
 		t.Fatalf("%d texts and %d lines", len(texts), len(lines))
 	}
@@ -66,7 +68,7 @@ func checkVectors(t *testing.T, tok *tokenizer.Tokenizer, path string) {
 		if got, want := fmt.Sprint(ids), "["+strings.TrimSpace(lines[i])+"]"; got != want {
 			t.Errorf("Encode(%q) = %s, want %s", text, got, want)
 		}
-		if got := tok.Decode(ids, false); got != text {
+		if got := tok.Decode(ids, false); got != text && !strings.Contains(path, "bert") { // which keeps neither case nor spaces
 			t.Errorf("%q decodes to %q", text, got)
 		}
 	}

@@ -116,6 +116,9 @@ func (d *Decoder) ReadMaxTokens(v field.Value, fallback, least int) {
 	if v.Equals(generate.AsManyAsFit) || predict.Equals(generate.AsManyAsFit) {
 		fallback = generate.AsManyAsFit
 	}
+	if v.Present() || predict.Present() {
+		r.ModelsLimit = 0
+	}
 	r.MaxTokens = cmp.Or(r.MaxTokens, fallback)
 	switch {
 	case predict.Present() && !predict.Equals(generate.AsManyAsFit):

@@ -43,6 +43,9 @@ func ReadDefaults(overrides string, model generate.Request) (Defaults, error) {
 	if v := given.Get("max_tokens"); !v.Equals(generate.AsManyAsFit) {
 		d.Request.MaxTokens = v.Int(0, 1, math.MaxInt32)
 	}
+	if d.Request.MaxTokens != 0 || d.MaxNewTokens != 0 {
+		d.Request.ModelsLimit = 0
+	}
 	return d, given.Err()
 }
 

@@ -205,9 +205,7 @@ func (p *prompter) fit(f Field, length int) (int, error) {
 			"this server's memory holds a context length of %d tokens, output included; shorten it, or give the server more memory or more workers",
 			length, p.longest-1, p.maxModelLen, p.longest)
 	}
-	if p.maxNewTokens > 0 {
-		limit = min(limit, p.maxNewTokens)
-	}
+	limit = min(limit, cmp.Or(p.maxNewTokens, limit), cmp.Or(r.ModelsLimit, limit))
 	if r.MinTokens > limit {
 		return 0, r.Fields.MinTokens.errorf("is %d, but at most %d tokens may be generated", r.MinTokens, limit)
 	}

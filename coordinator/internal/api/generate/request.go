@@ -28,9 +28,11 @@ type Request struct {
 
 	// MaxTokens may be AsManyAsFit. It is lowered to what the context has room for, unless Fields names it.
 	MaxTokens, MinTokens int
-	StopTexts            []string
-	StopTokens           []int32
-	IgnoresEOS           bool
+	// ModelsLimit lowers MaxTokens, unless it is zero. Whoever sets a limit of their own clears it.
+	ModelsLimit int
+	StopTexts   []string
+	StopTokens  []int32
+	IgnoresEOS  bool
 	// Format holds a reply that is not a tool call to a grammar. It may be nil.
 	Format *Constraint
 
@@ -44,15 +46,17 @@ const AsManyAsFit = -1
 // DefaultRequest has the model's own sampling settings, for a decoder to change.
 func DefaultRequest(model checkpoint.Generation) Request {
 	return Request{
-		Choices: 1,
+		Choices: 1, ModelsLimit: orElse(model.MaxNewTokens, 0),
 		Params: wire.Params{
 			Temperature:       orElse(model.Temperature, 1),
 			TopK:              max(0, orElse(model.TopK, 0)),
 			TopP:              orElse(model.TopP, 1),
 			MinP:              orElse(model.MinP, 0),
 			RepetitionPenalty: orElse(model.RepetitionPenalty, 1),
+			PresencePenalty:   orElse(model.PresencePenalty, 0),
+			FrequencyPenalty:  orElse(model.FrequencyPenalty, 0),
 		},
-		Output: Output{SkipsSpecialTokens: true, Logprobs: wire.NoLogprobs, PromptLogprobs: wire.NoLogprobs},
+		Output: Output{SkipsSpecialTokens: orElse(model.SkipSpecialTokens, true), Logprobs: wire.NoLogprobs, PromptLogprobs: wire.NoLogprobs},
 	}
 }
 
