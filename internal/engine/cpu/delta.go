@@ -39,7 +39,9 @@ type strip struct {
 	gates []float32
 	// ahead is the state that the next call will probably read.
 	ahead uintptr
-	decay [lanes]float32 //nolint:unused // for the assembly
+	// For each token, the x86 kernels also prefetch a head's worth of two rows of activations, and move on by their strides.
+	rows, rowStrides [2]uintptr
+	decay            [lanes]float32 //nolint:unused // for the assembly
 }
 
 func advanceGo(s *strip) {

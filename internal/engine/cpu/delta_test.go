@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/engine/device"
+	"github.com/lockstep/lockstep/internal/layout"
 )
 
 func TestTheConvolutionHasTheSameBitsOnEveryInstructionSet(t *testing.T) {
@@ -67,5 +69,33 @@ func TestDecaysAndStrengthsAreWithinAFewRoundingsOfTheirDefinitions(t *testing.T
 		if want := 1 / (1 + math.Exp(-x)); math.Abs(float64(strengths[i])/want-1) > 4e-7 {
 			t.Errorf("the strength for %v is %v, want %v", x, strengths[i], want)
 		}
+	}
+}
+
+// BenchmarkRecurrence has one thread and the heads of Qwen3.5-9B. No cache holds a prefill's inputs, or the states of 16 sequences.
+func BenchmarkRecurrence(b *testing.B) {
+	shape := arch.StateShape{KeyHeads: 16, ValueHeads: 32, KeyDim: 128, ValueDim: 128, Gates: 64}
+	for _, size := range []struct{ sequences, tokens int }{{1, 512}, {16, 1}} {
+		b.Run(fmt.Sprintf("%dx%d", size.sequences, size.tokens), func(b *testing.B) {
+			d, m, random := NewDevice(newPool(b, 1)), memory{newArena(b, 64<<20)}, newRandom(1)
+			tensor := func(rows, width int) device.Tensor {
+				return device.NewTensor(&buffer{random.values(rows * width)}, rows, width)
+			}
+			r := &device.Recurrence{
+				States: m.States(size.sequences, 1, shape), KeyDim: shape.KeyDim, Taps: tensor(arch.Taps, shape.Channels()),
+				Rate: tensor(1, Block), Bias: tensor(1, Block), Norm: &device.Norm{Size: shape.ValueDim, Weight: tensor(1, shape.ValueDim)},
+			}
+			copy(valuesOf(r.Rate), slices.Repeat([]float32{-0.1}, Block))
+			for head := range shape.KeyHeads {
+				r.Groups = append(r.Groups, layout.Span{From: head, To: head + 1}.Times(2))
+			}
+			var runs []device.StateRun
+			for i := range size.sequences {
+				runs = append(runs, device.StateRun{Slot: int32(i), Row: i * size.tokens, Tokens: size.tokens})
+			}
+			rows, width := size.sequences*size.tokens, shape.ValueHeads*shape.ValueDim
+			dst, x := tensor(rows, width), tensor(rows, width+shape.LogWidth())
+			bestRate(b, 4*rows*shape.HistoryAt(), "G-operations/s", func() { d.Recur(dst, x, r, runs) })
+		})
 	}
 }

@@ -136,7 +136,9 @@ type headWalker struct {
 	queries, keys, values []float32
 	gates                 [2 * stretchTokens]float32
 	// drafted has the heads' states while they pass drafts.
-	drafted     []float32
+	drafted []float32
+	// ahead has, in pairs, the first rows of what a head will soon read or write. Only the first pair's second is not in x.
+	ahead       [3][2]uintptr
 	convolution convolution
 	strip       strip
 }
@@ -170,6 +172,7 @@ func (w *headWalker) walk(run *device.StateRun, b headBundle) {
 		steps := run.Stretch(done, stretchTokens)
 		w.prepareKeys(run, b.keyHead, steps)
 		for i := range b.heads.Len() {
+			w.listAhead(run, b.keyHead, b.heads.From+i, steps)
 			w.advance(b.heads.From+i, steps.Len(), from[i*w.HeadValues():], to[i*w.HeadValues():])
 			w.finish(run, b.heads.From+i, steps)
 		}
@@ -209,6 +212,20 @@ func (w *headWalker) convolve(dst []float32, channel, count int) {
 	active.swiglu(dst, ones[:len(dst)])
 }
 
+// listAhead finds this stretch's gates and results, and the next one's queries, keys and values. A head's part of
+// each row is too short for the CPU to prefetch by itself.
+func (w *headWalker) listAhead(run *device.StateRun, keyHead, head int, steps layout.Span) {
+	row := run.Row + max(0, steps.From-run.Replayed)
+	at := func(r rows, row, column int) uintptr { return address(r.data) + uintptr(4*(row*r.width+column)) }
+	next, queries, own := row+steps.Len(), w.out.width+keyHead*w.KeyDim, head*w.ValueDim
+	keys, values := queries+w.KeyHeads*w.KeyDim, w.out.width+2*w.KeyHeads*w.KeyDim+own
+	w.ahead = [...][2]uintptr{
+		{at(w.x, row, own), at(w.out, row, own)},
+		{at(w.x, next, queries), at(w.x, next, keys)},
+		{at(w.x, next, values), at(w.x, next, values)},
+	}
+}
+
 // advance takes one head's state through the stretch, and leaves its outputs in values.
 func (w *headWalker) advance(head, tokens int, from, to []float32) {
 	w.convolve(w.values[:tokens*w.ValueDim], 2*w.KeyHeads*w.KeyDim+head*w.ValueDim, w.ValueDim)
@@ -222,6 +239,11 @@ func (w *headWalker) advance(head, tokens int, from, to []float32) {
 	for i := range w.ValueDim / Block {
 		s.from, s.to, s.values = from[i*size:][:size], to[i*size:][:size], w.values[i*Block:]
 		s.ahead = address(s.from) + uintptr(4*size)
+		s.rows = w.ahead[min(i, len(w.ahead)-1)]
+		s.rowStrides = [2]uintptr{uintptr(4 * w.x.width), uintptr(4 * w.x.width)}
+		if i == 0 {
+			s.rowStrides[1] = uintptr(4 * w.out.width)
+		}
 		active.advance(s)
 	}
 }

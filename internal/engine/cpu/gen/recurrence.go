@@ -9,6 +9,8 @@ import (
 const (
 	taps       = 4
 	sliceBytes = 24
+	// rowLines is the cache lines of a head of the usual size.
+	rowLines = 8
 )
 
 func (t target) recurrence() {
@@ -96,16 +98,21 @@ func (t target) advance() {
 	from, keys, queries := load(d.field("from")), load(d.field("keys")), load(d.field("queries"))
 	values, gates := load(d.field("values")), load(d.field("gates"))
 	d.recall(load(from), load(keys))
-	repeat(load(d.field("tokens")), 1, func() {
+	token := func(isFirst bool) {
+		d.prefetchRows()
 		d.startToken(values, gates)
-		d.update(from, keys, queries)
+		d.update(from, keys, queries, isFirst)
 		for i, v := range d.outputs {
 			VMOVUPS(v, at(values, i*t.bytes()))
 		}
 		MOVQ(d.field("to"), from)
 		LEAQ(Mem{Base: values, Index: load(d.field("valueStride")), Scale: 4}, values)
 		ADDQ(U32(8), gates)
-	})
+	}
+	token(true)
+	left := load(d.field("tokens"))
+	DECQ(left)
+	while(left, 1, func() { token(false) })
 	finish()
 }
 
@@ -122,6 +129,17 @@ func (d *delta) recall(row, key reg.Register) {
 	})
 }
 
+func (d *delta) prefetchRows() {
+	for i := range 2 {
+		row := load(d.field("rows").Offset(8 * i))
+		for line := range rowLines {
+			PREFETCHT1(at(row, line*cacheLine))
+		}
+		ADDQ(d.field("rowStrides").Offset(8*i), row)
+		MOVQ(row, d.field("rows").Offset(8*i))
+	}
+}
+
 func (d *delta) startToken(values, gates reg.Register) {
 	decay, strength := d.key, d.query
 	VBROADCASTSS(at(gates, 0), decay)
@@ -136,7 +154,7 @@ func (d *delta) startToken(values, gates reg.Register) {
 }
 
 // update moves from, keys and queries past what it reads.
-func (d *delta) update(from, keys, queries reg.Register) {
+func (d *delta) update(from, keys, queries reg.Register, prefetches bool) {
 	const rowsPerTurn = 4
 	to, ahead, dim := load(d.field("to")), load(d.field("ahead")), load(d.field("dim"))
 	repeat(load(dim), rowsPerTurn, func() {
@@ -152,7 +170,7 @@ func (d *delta) update(from, keys, queries reg.Register) {
 				VMOVUPS(d.state, at(to, offset))
 				VFMADD231PS(d.query, d.state, d.outputs[i])
 				VFMADD231PS(d.nextKey, d.state, d.recalled[i])
-				if offset%cacheLine == 0 {
+				if prefetches && offset%cacheLine == 0 {
 					PREFETCHT1(at(ahead, offset))
 				}
 			}
