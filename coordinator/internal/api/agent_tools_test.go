@@ -105,3 +105,12 @@ func TestAnUnfinishedLastItemIsContinued(t *testing.T) {
 		t.Errorf("the prompt is %q", f.prompt())
 	}
 }
+
+func TestTheServersOwnToolPromptStartsASchemaWithItsType(t *testing.T) {
+	f := setup(t)
+	f.post(chats, hello+","+tools)
+	want := f.prompt()
+	f.post(chats, hello+`,"tools":[{"type":"function","function":{"name":"count",
+		"parameters":{"properties":{"n":{"type":"integer"}},"required":["n"],"type":"object"}}}]`)
+	f.expectPrompt(want)
+}

@@ -70,7 +70,7 @@ func describeTools(messages []Message, definitions []string, format *reply.CallF
 	}
 	text := []byte("You can call these functions:\n<tools>\n")
 	for _, definition := range definitions {
-		text = append(appendSpaced(text, definition), '\n')
+		text = append(appendSpaced(text, withTypeFirst(definition)), '\n')
 	}
 	example := format.Join([]string{writeCall(format, "the_function", `{"a_parameter": "its value"}`)})
 	description := string(text) + "</tools>\nTo call one, write its name and arguments as JSON, like this:\n" + example + "\nIf no function is needed, just answer."
