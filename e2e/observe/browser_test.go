@@ -155,10 +155,10 @@ func (b *browser) click(selector string) {
 	}
 }
 
-// enter types a text into a field, and presses Enter.
-func (b *browser) enter(selector, text string) {
+// say types a text into the chat box, and presses Enter.
+func (b *browser) say(text string) {
 	b.t.Helper()
-	b.click(selector)
+	b.click("#chat-text")
 	b.call("Input.insertText", object{"text": text}, nil)
 	b.call("Input.dispatchKeyEvent", object{"type": "keyDown", "key": "Enter", "windowsVirtualKeyCode": 13}, nil)
 }

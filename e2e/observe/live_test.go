@@ -106,16 +106,16 @@ func (p livePage) chats() {
 		// The tiny model babbles, so its request is given an answer that it must write.
 		b.eval(`(send => fetch = (route, options) => send(route, options.body ? {...options, body: JSON.stringify(
 			{...JSON.parse(options.body), structured_outputs: {choice: [` + strconv.Quote(markup) + `]}})} : options))(fetch.bind(window))`)
-		b.enter("#chat-text", markup)
+		b.say(markup)
 		b.await(".turn .why", "went to")
-		b.enter("#chat-text", "again")
+		b.say("again")
 		b.await(".turn:nth-child(2) .why", "went to")
 		b.want(`[...document.querySelectorAll(".reply")].map(reply => reply.textContent)`, markup+","+markup)
 		b.want(`document.querySelectorAll("#chat-log img, #chat-log b").length`, "0")
 		b.want(`/ tokens a second · first token after .* · [1-9]\d* of \d+ prompt tokens from the cache · [1-9]\d* of \d+ drafts accepted$/`+
 			`.test(document.querySelector(".turn:nth-child(2) .speed").textContent)`, "true")
 		b.eval(`document.getElementById("chat-limit").value = 99999`)
-		b.enter("#chat-text", "too much")
+		b.say("too much")
 		b.await(".turn:nth-child(3) .speed", "maximum context length")
 		b.screenshot("chat-" + name)
 	})

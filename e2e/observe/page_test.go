@@ -27,11 +27,11 @@ func TestPage(t *testing.T) {
 		b.await("#tiles", "40 generated")
 		b.await(".group .heading", "breaker closed")
 		for expression, want := range map[string]string{
-			`[...document.querySelectorAll("rect.stopped")].map(r => r.dataset.rank)`:      "1",
-			`[...document.querySelectorAll("rect.held")].map(r => r.dataset.rank)`:         "0",
-			`document.querySelector("rect.stopped").getBoundingClientRect().width > 200`:   "true",
-			`document.querySelectorAll("rect.compute").length > 40`:                        "true",
-			`document.documentElement.scrollWidth <= document.documentElement.clientWidth`: "true",
+			`[...document.querySelectorAll(".timeline rect.stopped")].map(r => r.dataset.rank)`:    "1",
+			`[...document.querySelectorAll(".timeline rect.held")].map(r => r.dataset.rank)`:       "0",
+			`document.querySelector(".timeline rect.stopped").getBoundingClientRect().width > 200`: "true",
+			`document.querySelectorAll(".timeline rect.compute").length > 40`:                      "true",
+			`document.documentElement.scrollWidth <= document.documentElement.clientWidth`:         "true",
 		} {
 			if got := b.eval(expression); got != want {
 				t.Errorf("%s is %q, want %q", expression, got, want)
@@ -93,7 +93,7 @@ func TestPictureOfADrill(t *testing.T) {
 	s.AwaitReady()
 	b.visit(s.URL)
 	b.await("#health", "serving")
-	b.enter("#chat-text", "In one sentence, what is a lighthouse for?")
+	b.say("In one sentence, what is a lighthouse for?")
 	b.await(".turn .why", "went to")
 	s.Background(slices.Repeat([]rig.Request{{"prompt": "Once upon a time", "max_tokens": 1000, "ignore_eos": true, "temperature": 0.5}}, 3)...)
 	b.await("#stalls", "stopped in step 150")

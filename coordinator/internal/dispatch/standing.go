@@ -23,8 +23,14 @@ func (j *Job) Standing() (cause report.Cause, group int) {
 
 // Limit says what keeps a group's queue from moving.
 func (d *Dispatcher) Limit(group int) report.Cause {
-	if r := d.fleet.replicas[group]; r.state == serving {
-		return r.scheduler.Limit()
+	r := d.fleet.replicas[group]
+	if r.state != serving {
+		return report.QueueCompute
 	}
-	return report.QueueCompute
+	limit := r.scheduler.Limit()
+	// A recurrent model has only as many places as memory holds states, and a higher --max-num-seqs would add none.
+	if limit == report.QueueSeqs && r.scheduler.Places() < d.settings.MaxSequences {
+		return report.QueueKV
+	}
+	return limit
 }
