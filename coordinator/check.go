@@ -28,7 +28,8 @@ const (
 func (c *Config) Check() error {
 	completed := *c
 	_, defaultsErr := api.NewDefaults(c.apiOptions())
-	return errors.Join(completed.complete(), defaultsErr, served.CheckFlags(c.Speculation, c.Quantization), c.textSettings().Check())
+	model := served.Settings{Speculation: c.Speculation, Quantization: c.Quantization, Task: c.task()}
+	return errors.Join(completed.complete(), defaultsErr, model.Check(), c.textSettings().Check())
 }
 
 // complete validates the configuration and fills in the defaults that do not depend on the model.

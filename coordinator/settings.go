@@ -36,12 +36,16 @@ func (c *Config) modelSettings() served.Settings {
 		Model: c.Model, Revision: c.Revision, Hub: c.hubOptions(), Overrides: c.ModelOverrides,
 		Quantization: c.Quantization, DummyWeights: c.DummyWeights, Speculation: c.Speculation,
 		Layout: c.layout(), Private: c.isPrivate(),
-		Task: served.Task{Runner: c.Runner, Convert: c.Convert, PoolerConfig: c.PoolerConfig},
+		Task: c.task(),
 	}
 	if c.PrefillReplicas > 0 {
 		settings.PrefillLayout = &c.topology().Layouts[c.DataParallel]
 	}
 	return settings
+}
+
+func (c *Config) task() served.Task {
+	return served.Task{Runner: c.Runner, Convert: c.Convert, PoolerConfig: c.PoolerConfig}
 }
 
 func (c *Config) hubOptions() hub.Options {

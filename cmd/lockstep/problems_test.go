@@ -39,7 +39,8 @@ func TestK8EveryProblemOfALineIsNamedAtOnce(t *testing.T) {
 		`m --tool-call-parser nosuch -sc {"method":"nosuch"} --gpu-memory-utilization 2 --ssl-keyfile k --log-level loud`: {
 			"--log-level", "--gpu-memory-utilization", "--ssl-certfile", "--tool-call-parser", "--speculative-config",
 		},
-		"LLAMA_ARG_CACHE_TYPE_K=q8_0 m --config " + config: {":1: unknown flag: --prot", "LLAMA_ARG_CACHE_TYPE_K q8_0", ":3: --lora", `:2: invalid argument "many"`},
+		"m --tool-call-parser a --reasoning-parser b --max-logprobs 5000 --temp 9": {"--tool-call-parser", "--reasoning-parser", "--max-logprobs", "temperature"},
+		"LLAMA_ARG_CACHE_TYPE_K=q8_0 m --config " + config:                         {":1: unknown flag: --prot", "LLAMA_ARG_CACHE_TYPE_K q8_0", ":3: --lora", `:2: invalid argument "many"`},
 	} {
 		_, err := checkServe(line)
 		if err == nil {
@@ -55,6 +56,9 @@ func TestK8EveryProblemOfALineIsNamedAtOnce(t *testing.T) {
 func TestK8RecipesThatCanBeHonouredStart(t *testing.T) {
 	for _, line := range []string{
 		"m --enable-auto-tool-choice --tool-call-parser qwen3_coder --reasoning-parser qwen3 --max-model-len 32768",
+		`m --speculative-config {"method":"mtp","num_speculative_tokens":2} --language-model-only`,
+		`m --speculative-config {"method":"qwen3_next_mtp","num_speculative_tokens":2}`,
+		"-hf o/r:Q4_K_M --spec-type draft-mtp --ctx-checkpoints 8 --reasoning-format deepseek --jinja",
 		"m --kv-cache-dtype bfloat16 --dtype bfloat16 --load-format fastsafetensors --log-level CRITICAL",
 		"m --mm-encoder-tp-mode data --mm-processor-cache-type shm --mamba-ssm-cache-dtype float32 --no-enable-log-requests -dcp 2",
 		"-m m --chat-template chatml -ctk bf16 -fa on --no-mmap --no-mmproj-auto --no-slots --image-min-tokens 1024 --no-reasoning-preserve",

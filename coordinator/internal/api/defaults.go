@@ -1,6 +1,7 @@
 package api
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -36,25 +37,28 @@ type Defaults struct {
 }
 
 // NewDefaults needs no model, so that a mistake is known before a download.
-func NewDefaults(o Options) (d Defaults, err error) {
-	switch {
-	case o.ToolCallParser != "" && !slices.Contains(generate.ToolCallParsers, o.ToolCallParser):
-		return d, fmt.Errorf("--tool-call-parser %q is not supported: use one of %s, or leave it out, and the format follows from the chat template",
-			o.ToolCallParser, strings.Join(generate.ToolCallParsers, ", "))
-	case o.ReasoningParser != "" && !slices.Contains(generate.ReasoningParsers, o.ReasoningParser):
-		return d, fmt.Errorf("--reasoning-parser %q is not supported: use one of %s, or leave it out, and the format follows from the chat template",
-			o.ReasoningParser, strings.Join(generate.ReasoningParsers, ", "))
-	case o.ThinkingBudget < 0:
-		return d, fmt.Errorf("--thinking-token-budget %d: use 1 or more, or leave it out", o.ThinkingBudget)
-	case o.MaxLogprobs < 0 || o.MaxLogprobs > mostLogprobs:
-		return d, fmt.Errorf("--max-logprobs %d: use 1 to %d", o.MaxLogprobs, mostLogprobs)
+func NewDefaults(o Options) (Defaults, error) {
+	var problems []error
+	if o.ToolCallParser != "" && !slices.Contains(generate.ToolCallParsers, o.ToolCallParser) {
+		problems = append(problems, fmt.Errorf("--tool-call-parser %q is not supported: use one of %s, or leave it out, and the format follows from the chat template",
+			o.ToolCallParser, strings.Join(generate.ToolCallParsers, ", ")))
+	}
+	if o.ReasoningParser != "" && !slices.Contains(generate.ReasoningParsers, o.ReasoningParser) {
+		problems = append(problems, fmt.Errorf("--reasoning-parser %q is not supported: use one of %s, or leave it out, and the format follows from the chat template",
+			o.ReasoningParser, strings.Join(generate.ReasoningParsers, ", ")))
+	}
+	if o.ThinkingBudget < 0 {
+		problems = append(problems, fmt.Errorf("--thinking-token-budget %d: use 1 or more, or leave it out", o.ThinkingBudget))
+	}
+	if o.MaxLogprobs < 0 || o.MaxLogprobs > mostLogprobs {
+		problems = append(problems, fmt.Errorf("--max-logprobs %d: use 1 to %d", o.MaxLogprobs, mostLogprobs))
 	}
 	if _, err := decode.ReadDefaults(o.GenerationOverrides, generate.Request{}); err != nil {
-		return d, fmt.Errorf("the sampling defaults (--override-generation-config, --temp and its kin): %w", err)
+		problems = append(problems, fmt.Errorf("the sampling defaults (--override-generation-config, --temp and its kin): %w", err))
 	}
 	variables, err := decode.ReadTemplateVariables(o.ChatTemplateKwargs)
 	if err != nil {
-		return d, fmt.Errorf("--default-chat-template-kwargs: %w", err)
+		problems = append(problems, fmt.Errorf("--default-chat-template-kwargs: %w", err))
 	}
-	return Defaults{o, variables}, nil
+	return Defaults{o, variables}, errors.Join(problems...)
 }

@@ -63,10 +63,10 @@ type Model struct {
 	keyContext int
 }
 
-// CheckFlags joins the problems of --speculative-config and --quantization that do not depend on the model.
-func CheckFlags(speculation, quantization string) error {
-	_, err := parseSpeculation(speculation)
-	return errors.Join(err, checkQuantization(quantization))
+// Check joins the problems that do not depend on the model.
+func (s Settings) Check() error {
+	_, err := parseSpeculation(s.Speculation)
+	return errors.Join(err, checkQuantization(s.Quantization), s.Task.Check())
 }
 
 // Open downloads the model and its drafter if it has to, and checks them against the settings.
