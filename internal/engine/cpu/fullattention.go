@@ -1,6 +1,10 @@
 package cpu
 
-import "github.com/lockstep/lockstep/internal/engine/device"
+import (
+	"math"
+
+	"github.com/lockstep/lockstep/internal/engine/device"
+)
 
 // fullQueries is how many queries meet a head's keys and values at a time. Their scores stay in the core's cache.
 const fullQueries = 2 * maxTileTokens
@@ -44,6 +48,7 @@ func (at *fullAttention) AttendToAll(dst, heads device.Tensor, a *device.FullAtt
 func (at *fullAttention) attendHead(task, thread int) {
 	c, h := &at.call, &at.threads[thread]
 	run, head := &c.runs[task/c.count], task%c.count
+	h.touch(c, run, head)
 	h.pack(c, run, head)
 	for first := 0; first < run.Tokens; first += fullQueries {
 		count := min(fullQueries, run.Tokens-first)
@@ -81,6 +86,21 @@ type fullHead struct {
 	scores           rows
 	sums             [fullQueries]float32
 	row              [MaxHeadDim]float32
+	touched          uint32
+}
+
+// touch reads a value of each cache line of a head. The rows lie far apart, and in so short a loop their misses overlap.
+func (h *fullHead) touch(c *fullCall, run *device.Run, head int) {
+	var bits uint32
+	for part := range valuePart + 1 {
+		values := c.heads.data[run.QueryRow*c.heads.width+(part*c.count+head)*c.dim:]
+		for line := 0; line < c.dim; line += lanes {
+			for position := range run.Length {
+				bits |= math.Float32bits(values[position*c.heads.width+line])
+			}
+		}
+	}
+	h.touched = bits
 }
 
 func (h *fullHead) pack(c *fullCall, run *device.Run, head int) {
