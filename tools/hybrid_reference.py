@@ -40,7 +40,12 @@ SIZES = {
     "rope_parameters": ROPE | AXES,
 }
 DENSE = {"intermediate_size": 24}
-EXPERTS = {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 8, "shared_expert_intermediate_size": 12}
+EXPERTS = {
+    "num_experts": 5,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 8,
+    "shared_expert_intermediate_size": 12,
+}
 TOWER = {"depth": 1, "hidden_size": 8, "intermediate_size": 8, "num_heads": 2, "patch_size": 2, "out_hidden_size": 32}
 FP8_BLOCK = [16, 128]
 
@@ -128,7 +133,10 @@ def main() -> None:
     # Each has the converter's flags. The first also has a drafting head, and the third keeps its experts fused.
     models = {
         "qwen3.5": (model_with_tower("qwen3_5", DENSE | {"tie_word_embeddings": True}), []),
-        "qwen3.5-moe": (text_model("qwen3_5_moe_text", EXPERTS | {"rope_parameters": ROPE | AXES | YARN}), ["--no-mtp"]),
+        "qwen3.5-moe": (
+            text_model("qwen3_5_moe_text", EXPERTS | {"rope_parameters": ROPE | AXES | YARN}),
+            ["--no-mtp"],
+        ),
         "qwen3-next": (text_model("qwen3_next", next_settings), ["--no-mtp", "--fuse-gate-up-exps", "--fuse-qkv"]),
         "qwen3.5-fp8": (text_model("qwen3_5_text", DENSE), None),
     }

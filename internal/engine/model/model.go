@@ -84,7 +84,7 @@ func (m *Model) Forward(g Group, b *Batch) error {
 	if err := b.check(&m.spec); err != nil {
 		return err
 	}
-	runs, err := m.states.begin(b)
+	runs, err := m.beginStates(b)
 	if err != nil {
 		return err
 	}
@@ -97,7 +97,7 @@ func (m *Model) Forward(g Group, b *Batch) error {
 	if err := m.run(m.step, mode); err != nil {
 		return err
 	}
-	m.states.commit(b)
+	m.commitStates(b)
 	return nil
 }
 

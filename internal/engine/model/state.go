@@ -126,8 +126,8 @@ func (s *states) checkSlot(slot int32) error {
 	return nil
 }
 
-// begin gives a run for each of a batch's chunks. Their slots are empty until commit, so a failed step leaves no half-made state.
-func (s *states) begin(b *Batch) ([]device.StateRun, error) {
+// beginStates gives a run for each of a batch's chunks. Their slots are empty until commitStates, so a failed step leaves no half-made state.
+func (s *states) beginStates(b *Batch) ([]device.StateRun, error) {
 	s.used, s.planned, s.saves = s.used[:0], s.planned[:0], s.saves[:0]
 	row := 0
 	for i := range b.Chunks {
@@ -185,8 +185,8 @@ func (s *states) plan(chunk *Chunk, row int) error {
 	return nil
 }
 
-// commit records what a step that succeeded has left in its slots.
-func (s *states) commit(b *Batch) {
+// commitStates records what a step that succeeded has left in its slots.
+func (s *states) commitStates(b *Batch) {
 	for i := range s.planned {
 		chunk := &b.Chunks[i]
 		s.slots[chunk.State] = slotRecord{position: chunk.Start + len(chunk.Tokens) - chunk.Drafts, logged: chunk.Drafts}
