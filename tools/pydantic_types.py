@@ -41,11 +41,13 @@ class Tree(p.BaseModel):
     children: list["Tree"] = []
 
 
-class Closed(p.BaseModel, extra="forbid"):
+class Closed(p.BaseModel):
+    model_config = p.ConfigDict(extra="forbid")
     user_name: str = p.Field(alias="userName", description="Who", examples=["ada"])
 
 
-class Open(p.BaseModel, extra="allow"):
+class Open(p.BaseModel):
+    model_config = p.ConfigDict(extra="allow")
     id: int
 
 
@@ -74,7 +76,7 @@ class Order(p.BaseModel):
     note: str | None = None
 
 
-def field(kind: object, **rules: Any) -> object:
+def field(kind: object, **rules: object) -> object:
     return Annotated[kind, p.Field(**rules)]
 
 

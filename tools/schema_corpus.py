@@ -39,26 +39,28 @@ def from_pydantic() -> Iterator[Json]:
         yield {"name": f"pydantic: {name}", "schema": model.model_json_schema(), "example": example}
 
 
-def run_zod(npm: Path, *arguments: str, given: str = "") -> Any:
+def run_zod(npm: Path, *arguments: str, given: str = "") -> list[Any]:
     command = ["node", str(TOOLS / "zod_types.mjs"), *arguments]
-    return json.loads(subprocess.run(command, cwd=npm, input=given, stdout=subprocess.PIPE, text=True, check=True).stdout)
+    done = subprocess.run(command, cwd=npm, input=given, stdout=subprocess.PIPE, text=True, check=True)
+    return list(json.loads(done.stdout))
 
 
-def list_tools(command: list[str]) -> Any:
+def list_tools(command: list[str]) -> list[Json]:
     """Ask an MCP server, over its standard input and output."""
     hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "corpus", "version": "1"}}
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
         assert server.stdin and server.stdout
-        for message in [
+        messages: list[Json] = [
             {"id": 1, "method": "initialize", "params": hello},
             {"method": "notifications/initialized"},
             {"id": 2, "method": "tools/list"},
-        ]:
+        ]
+        for message in messages:
             print(json.dumps({"jsonrpc": "2.0", **message}), file=server.stdin, flush=True)
             while "id" in message and (answer := json.loads(server.stdout.readline())).get("id") != message["id"]:
                 pass
         server.terminate()
-    return answer["result"]["tools"]
+    return list(answer["result"]["tools"])
 
 
 def without_prose(value: object) -> object:

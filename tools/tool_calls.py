@@ -57,7 +57,8 @@ TOOLS: dict[str, tuple[str, list[str], str, str]] = {
         ["duration"],
         "Started",
         """Set a timer for 5 minutes.|Start a 30 second timer.|Wake me in an hour.|Time my eggs for 7 minutes.
-        |I need a countdown of 10 minutes.|Remind me in 20 minutes.|Timer, two hours.|Can you start a 45 minute timer?""",
+        |I need a countdown of 10 minutes.|Remind me in 20 minutes.|Timer, two hours.
+        |Can you start a 45 minute timer?""",
     ),
 }
 SMALL_TALK = ["Hello!", "What is 2 + 2?", "Name a fruit.", "What is the capital of France?"]
@@ -101,11 +102,11 @@ def after_result(question: str, message: Json, name: str) -> list[Json]:
     return [user(question), {"role": "assistant", "content": "", "tool_calls": [call]}, result]
 
 
-def measure(port: int, pool: ThreadPoolExecutor, verbose: bool) -> None:
+def measure(port: int, pool: ThreadPoolExecutor, max_tokens: int, verbose: bool) -> None:
     questions = [(name, text.strip()) for name, tool in TOOLS.items() for text in tool[3].split("|")]
     # This puts the tools in the server's cache before the requests that share them.
     ask(port, [user("Hi")], 1)
-    replies = list(pool.map(lambda question: ask(port, [user(question[1])], 48), questions))
+    replies = list(pool.map(lambda question: ask(port, [user(question[1])], max_tokens), questions))
     right = [(name, text, m) for (name, text), m in zip(questions, replies, strict=True) if calls(m, name)]
     print(f"{sum(bool(m.get('tool_calls')) for m in replies)} of {len(questions)} questions got a call", flush=True)
     print(f"{len(right)} called the right tool with its arguments", flush=True)
@@ -120,11 +121,12 @@ def measure(port: int, pool: ThreadPoolExecutor, verbose: bool) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--max-tokens", type=int, default=48, help="the longest reply to one of the 40 questions")
     parser.add_argument("--verbose", action="store_true", help="print every reply")
     parser.add_argument("command", nargs=argparse.REMAINDER, help="what starts the server")
     args = parser.parse_args()
     with servers.running(args.command[0], args.command) as server, ThreadPoolExecutor(40) as pool:
-        measure(server.port, pool, args.verbose)
+        measure(server.port, pool, args.max_tokens, args.verbose)
 
 
 if __name__ == "__main__":

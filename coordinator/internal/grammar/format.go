@@ -2,6 +2,7 @@ package grammar
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 )
 
@@ -38,6 +39,9 @@ const (
 	uriVariables = `\{[+#./;?&]?\w+\*?(,\w+\*?)*\}`
 	uriTemplate  = `([a-z]{1,24}://[a-zA-Z0-9._-]*)?(/([a-zA-Z0-9._~!$&()*+,;=:@/?-]|` + uriVariables + `)*)?`
 
+	base64        = `([a-zA-Z0-9+/]{4})*([a-zA-Z0-9+/]{2}==|[a-zA-Z0-9+/]{3}=)?`
+	ipv4Interface = ipv4 + `(/(3[0-2]|[12]?\d))?`
+
 	jsonPointer = `(/([^/~]|~[01])*)*`
 	regexAtom   = `([^\\^$.|?*+()[\]{}]|\.|\\[dDsSwW\\^$.|?*+()[\]{}/]|\[\^?(a-z|A-Z|0-9|a-f|A-F|[a-zA-Z0-9_. @+]|\\[dsw.-])+-?\])`
 	regexCount  = `([?*+]\??|\{[1-9]\d?,?\}|\{[01],[1-9]\d?\}|\{[2-9],[1-9]\d\})?`
@@ -64,7 +68,7 @@ var formats = map[string]string{
 	"uuid4":         uuid("4", "[89abAB]"),
 	"uuid5":         uuid("5", "[89abAB]"),
 	"uuid7":         uuid("7", "[89abAB]"),
-	"base64":        `([a-zA-Z0-9+/]{4})*([a-zA-Z0-9+/]{2}==|[a-zA-Z0-9+/]{3}=)?`,
+	"base64":        base64,
 
 	"idn-email":             email,
 	"idn-hostname":          host,
@@ -74,6 +78,18 @@ var formats = map[string]string{
 	"json-pointer":          jsonPointer,
 	"relative-json-pointer": `(0|[1-9]\d{0,8})(#|` + jsonPointer + `)`,
 	"regex":                 regex,
+
+	// These are pydantic's and OpenAPI's, which come with no pattern of their own.
+	"byte":            base64,
+	"fraction":        `-?\d{1,19}(/[1-9]\d{0,18}|\.\d{1,19})?`,
+	"name-email":      `[a-zA-Z\x{C0}-\x{D6}\x{D8}-\x{F6}\x{F8}-\x{17F}]+( [a-zA-Z\x{C0}-\x{D6}\x{D8}-\x{F6}\x{F8}-\x{17F}'-]+)* <` + email + `>|` + email,
+	"multi-host-uri":  uri,
+	"ipv4interface":   ipv4Interface,
+	"ipv6interface":   ipv6Interface(),
+	"ipvanyinterface": ipv4Interface + `|` + ipv6Interface(),
+	"ipv4network":     ipv4Network(0),
+	"ipv6network":     ipv6Network(),
+	"ipvanynetwork":   ipv4Network(0) + `|` + ipv6Network(),
 }
 
 func uuid(version, variant string) string {
@@ -94,4 +110,40 @@ func ipv6() string {
 		forms = append(forms, groups(before, before)+"::"+groups(0, 7-before))
 	}
 	return strings.Join(forms, "|")
+}
+
+func ipv6Interface() string { return `(` + ipv6() + `)(/(12[0-8]|1[01]\d|[1-9]?\d))?` }
+
+// ipv4Network matches a network from one of its octets on. No bit may be set beyond its prefix.
+func ipv4Network(octets int) string {
+	zeros := strings.Repeat(`\.0`, 3-octets)
+	var forms []string
+	if octets == 0 {
+		forms = append(forms, `0`+zeros+`/0`)
+	}
+	for bits := 1; bits < 8; bits++ {
+		forms = append(forms, fmt.Sprintf("%s%s/%d", numbers(0, 255, 256>>bits), zeros, 8*octets+bits))
+	}
+	rest := fmt.Sprintf("%s/%d", zeros, 8*octets+8)
+	if octets < 3 {
+		rest += `|\.` + ipv4Network(octets+1)
+	}
+	return `(` + strings.Join(forms, "|") + `|` + octet + `(` + rest + `))`
+}
+
+// ipv6Network matches whole groups before a "::", with a prefix that covers them.
+func ipv6Network() string {
+	forms := []string{"::/0"}
+	for groups := 1; groups < 8; groups++ {
+		forms = append(forms, fmt.Sprintf("([0-9a-fA-F]{1,4}:){%d}:/%s", groups, numbers(16*groups, 128, 1)))
+	}
+	return strings.Join(forms, "|")
+}
+
+func numbers(from, to, step int) string {
+	var texts []string
+	for n := from; n <= to; n += step {
+		texts = append(texts, strconv.Itoa(n))
+	}
+	return `(` + strings.Join(texts, "|") + `)`
 }

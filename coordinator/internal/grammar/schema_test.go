@@ -107,6 +107,7 @@ var schemaCases = map[string]struct {
 		texts{`{"a":null,"b":1}`}, texts{`{"a":1}`, `{"b":""}`}},
 	"a format that only has a pattern": {`{"type":"string","format":"cuid2","pattern":"^[0-9a-z]+$"}`, texts{`"a1"`}, texts{`"A"`}},
 	"a service's address":              {`{"format":"uri"}`, texts{`"mongodb://me:pw@db:27017/a"`, `"file:///a"`}, texts{`"a b"`}},
+	"a network":                        {`{"format":"ipvanynetwork"}`, texts{`"10.64.0.0/10"`, `"192.0.2.1/32"`, `"2001:db8::/48"`}, texts{`"10.64.0.0/9"`, `"192.0.2.1/24"`, `"1:2::/16"`}},
 	"json-pointer":                     {`{"format":"json-pointer"}`, texts{`"/a~1b/0"`}, texts{`"a"`}},
 	"uri-template":                     {`{"format":"uri-template"}`, texts{`"/a/{id}{?b,c}"`}, texts{`"{a"`}},
 	"regex":                            {`{"format":"regex"}`, texts{`"^[a-z0-9_]+(\\.\\d{1,3})?$"`}, texts{`"(a"`}},
