@@ -104,6 +104,7 @@ func (c *Config) memory(m *served.Model) deploy.Memory {
 		RequestBytes: c.RequestMemoryBytes, Utilization: c.MemoryUtilization,
 		ModelContext: c.modelContext(m), RankBytes: m.Bytes, StateBytes: m.StateBytes, FreeBytes: host.FreeBytes(), Log: c.Log,
 		MaxSequences: c.MaxSequences, CheckpointBytes: c.CheckpointBytes, SequenceCheckpoints: c.SequenceCheckpoints,
+		Window: m.Window(), WindowBytes: m.WindowBytes,
 	}
 	if c.DisablePrefixCache {
 		memory.SequenceCheckpoints = -1
@@ -161,8 +162,9 @@ func (c *Config) dispatchSettings(m *served.Model, kv deploy.KV, policy *spec.Po
 		Model: dispatch.Model{
 			Vocab: m.Config.Vocab, Context: kv.Longest, PageBytes: m.WholePageBytes,
 			PerPosition: m.AttentionCost(), PerScore: m.Config.ScoreCost(), HasDraftModel: m.HasDraftModel(), HasMTP: m.HasMTP(),
-			StateBytes: int(m.Config.WholeStateBytes()), StateDrafts: m.StateDrafts(),
+			StateBytes: int(m.Config.WholeStateBytes()), StateDrafts: m.StateDrafts(), Window: m.Window(),
 		},
+		KeepsPassed:  kv.KeepsPassed,
 		MaxSequences: c.MaxSequences, MaxStepTokens: c.MaxStepTokens, PrefixCache: !c.DisablePrefixCache,
 		SequenceCheckpoints: max(0, cmp.Or(c.SequenceCheckpoints, deploy.DefaultSequenceCheckpoints)),
 		ShiftThreshold:      -1, PrefillThreshold: c.PrefillThreshold,

@@ -8,6 +8,10 @@ const PageTokens = 16
 // PagesFor is the number of pages that hold so many tokens.
 func PagesFor(tokens int) int { return ceilDiv(tokens, PageTokens) }
 
+// WindowSpan is the fewest windowed pages with which a sequence of any length gets on: those that a window of so many
+// tokens touches, the one that it has just passed, and one to write.
+func WindowSpan(window int) int { return PagesFor(window) + 2 }
+
 // HeadBytes is the size of one head's part of a page: its keys and its values, as float16.
 func HeadBytes(headDim int) int { return 2 * PageTokens * Padded(headDim) * 2 }
 
@@ -18,10 +22,32 @@ func PageBytes(layers, heads, headDim int) int64 {
 	return int64(ceilDiv(layers*heads*HeadBytes(headDim), unit)|1) * unit
 }
 
-// PageBytes is the memory of this rank's part of one page.
+// PageBytes is the memory of this rank's part of one page, without the layers that windowed pages have.
 func (s Spec) PageBytes() int64 {
 	owned := s.Owned()
-	return PageBytes(s.Config.AttentionLayers(owned.Layers), owned.KVHeads.Len(), s.Config.HeadDim)
+	return PageBytes(s.Config.AttentionLayers(owned.Layers)-s.WindowedLayers(owned.Layers), owned.KVHeads.Len(), s.Config.HeadDim)
+}
+
+// IsWindowed reports whether a layer keeps its keys and values in windowed pages.
+func (s Spec) IsWindowed(layer int) bool {
+	l := s.Config.Layer(layer)
+	return s.WindowPages > 0 && l.Window > 0 && l.Mixer != Recurrence
+}
+
+// WindowedLayers counts those of a run.
+func (s Spec) WindowedLayers(layers layout.Span) (count int) {
+	for layer := layers.From; layer < layers.To && s.WindowPages > 0; layer++ {
+		if s.IsWindowed(layer) {
+			count++
+		}
+	}
+	return count
+}
+
+// WindowPageBytes is the memory of this rank's part of one windowed page.
+func (s Spec) WindowPageBytes() int64 {
+	owned := s.Owned()
+	return PageBytes(s.WindowedLayers(owned.Layers), owned.KVHeads.Len(), s.Config.HeadDim)
 }
 
 // WholePageBytes is the size of a page as it is stored: every KV head of every layer of attention, whatever the layout.

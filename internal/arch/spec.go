@@ -17,6 +17,9 @@ type Spec struct {
 	Layout       layout.Layout
 	Rank         int
 	Pages        int
+	// WindowPages counts the windowed pages, which hold the layers with a sliding window and have numbers of their own.
+	// If it is zero, the other pages hold those layers too.
+	WindowPages int
 	// States is the number of slots for recurrent state. Each can log StateDrafts drafts.
 	States, StateDrafts int
 	// SharesVocabulary says that an MTP head uses the embedding and the output head of its model, and holds neither.
@@ -40,6 +43,9 @@ func (s Spec) Check() error {
 	}
 	if s.Rank < 0 || s.Rank >= s.Layout.Ranks() {
 		return fmt.Errorf("there is no rank %d in a layout of %d (%s)", s.Rank, s.Layout.Ranks(), s.Layout)
+	}
+	if most := min(addressable/s.WindowPageBytes(), 1<<31-1); s.WindowPages < 0 || int64(s.WindowPages) > most {
+		return fmt.Errorf("%d windowed pages are not between 0 and %d: change --num-gpu-blocks-override", s.WindowPages, most)
 	}
 	if most := min(addressable/s.PageBytes(), 1<<31-1); s.Pages < 0 || int64(s.Pages) > most {
 		return fmt.Errorf("%d pages of KV cache are not between 0 and %d: change --num-gpu-blocks-override", s.Pages, most)

@@ -32,6 +32,9 @@ type Shape struct {
 	// Either makes it another architecture.
 	LateLayers int // SwiftKV with this many
 	Experts    int // Qwen3-MoE with this many, two for each token
+	// Window makes it Qwen3 with a sliding window of so many tokens, in all layers but the FullLayers.
+	Window     int
+	FullLayers []int
 	// Hybrid makes it Qwen3.5, with experts if it has any. Every fourth layer attends, and the others are recurrent.
 	Hybrid bool
 	Delta  arch.DeltaShape // 2 key heads and 6 value heads, all of 32, and 4 taps
@@ -55,6 +58,15 @@ func (s Shape) config() map[string]any {
 	switch {
 	case s.Hybrid:
 		maps.Copy(config, s.hybridConfig())
+	case s.Window > 0:
+		kinds := slices.Repeat([]string{"sliding_attention"}, cmp.Or(s.Layers, 4))
+		for _, layer := range s.FullLayers {
+			kinds[layer] = "full_attention"
+		}
+		maps.Copy(config, map[string]any{
+			"architectures": []string{"Qwen3ForCausalLM"}, "model_type": "qwen3",
+			"use_sliding_window": true, "sliding_window": s.Window, "layer_types": kinds,
+		})
 	case s.LateLayers > 0:
 		maps.Copy(config, map[string]any{
 			"architectures": []string{"LlamaSwiftKVForCausalLM"}, "model_type": "llama_swiftkv",

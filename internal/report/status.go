@@ -78,6 +78,9 @@ type Group struct {
 	Waiting     int        `json:"waiting"`
 	Pages       int        `json:"pages"`
 	PagesInUse  int        `json:"pages_in_use"`
+	// These count the pages of the layers with a sliding window, if the group keeps those apart.
+	WindowPages      int `json:"window_pages,omitempty"`
+	WindowPagesInUse int `json:"window_pages_in_use,omitempty"`
 	// A model with recurrent state has slots for so many running sequences, and for so many checkpoints.
 	States          int `json:"states,omitempty"`
 	Checkpoints     int `json:"checkpoints,omitempty"`

@@ -54,8 +54,11 @@ const Pooling = "pooling"
 // RecurrentState is the capability to compute Qwen3.5's layers, and to keep and move their state.
 const RecurrentState = "recurrent state"
 
+// WindowedPages is the capability to keep the layers with a sliding window in pages of their own.
+const WindowedPages = "windowed pages"
+
 // Capabilities lists those of this build.
-func Capabilities() []string { return []string{RecurrentState, Pooling} }
+func Capabilities() []string { return []string{RecurrentState, Pooling, WindowedPages} }
 
 // The roles.
 const (
@@ -102,7 +105,8 @@ type Assignment struct {
 	Rank      int           `json:"rank"`
 	Layout    layout.Layout `json:"layout"`
 	Pages     int           `json:"pages"`
-	// States and StateDrafts are as in arch.Spec.
+	// WindowPages, States and StateDrafts are as in arch.Spec.
+	WindowPages int `json:"window_pages,omitempty"`
 	States      int `json:"states,omitempty"`
 	StateDrafts int `json:"state_drafts,omitempty"`
 

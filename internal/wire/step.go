@@ -30,6 +30,8 @@ type Chunk struct {
 	Tokens Int32s `json:"tokens"`
 	Start  int    `json:"start"` // position of Tokens[0]
 	Pages  Int32s `json:"pages"`
+	// WindowPages is as in model.Chunk.
+	WindowPages Int32s `json:"window_pages,omitempty"`
 	// State is the slot of the sequence's recurrent state, and Checkpoints are the copies of it to take on the way.
 	State       int32        `json:"state,omitempty"`
 	Checkpoints []Checkpoint `json:"checkpoints,omitempty"`
@@ -81,6 +83,8 @@ func (c *Chunk) Rows() int { return len(c.Given) + c.Draws }
 // Page names a page of the model, or of the draft model.
 type Page struct {
 	Number int32 `json:"number"`
+	// Window is the windowed page of the same tokens, if the group has such pages.
+	Window int32 `json:"window,omitempty"`
 	Draft  bool  `json:"draft,omitempty"`
 	Data   Bulk  `json:"data,omitempty"` // the whole page, where it is to be loaded
 }

@@ -60,6 +60,9 @@ type Model interface {
 	// StateBytes is the memory of a rank's part of one slot for recurrent state, and LayerStateBytes that of one layer of it.
 	StateBytes(l layout.Layout, rank int) int64
 	LayerStateBytes(l layout.Layout, rank int) int64
+	// Window and WindowBytes are as in deploy.Memory.
+	Window() int
+	WindowBytes(l layout.Layout, rank int) (page, windowPage int64)
 	DrafterFor(l layout.Layout, rank int, local bool) *wire.Drafter
 	MissingTypes(known []string) []string
 	MissingCapabilities(known []string) []string

@@ -17,13 +17,15 @@ const gib = 1 << 30
 // eightB has about the sizes of an 8B model in Q8_0.
 type eightB struct{}
 
-func (eightB) Bytes(layout.Layout, int) (weights, page int64)    { return 8 * gib, 2 << 20 }
-func (eightB) LayerPageBytes(layout.Layout, int) int64           { return 64 << 10 }
-func (eightB) DrafterFor(layout.Layout, int, bool) *wire.Drafter { return nil }
-func (eightB) StateBytes(layout.Layout, int) int64               { return 0 }
-func (eightB) LayerStateBytes(layout.Layout, int) int64          { return 0 }
-func (eightB) MissingCapabilities([]string) []string             { return nil }
-func (eightB) MissingTypes([]string) []string                    { return nil }
+func (eightB) Bytes(layout.Layout, int) (weights, page int64)          { return 8 * gib, 2 << 20 }
+func (eightB) LayerPageBytes(layout.Layout, int) int64                 { return 64 << 10 }
+func (eightB) DrafterFor(layout.Layout, int, bool) *wire.Drafter       { return nil }
+func (eightB) StateBytes(layout.Layout, int) int64                     { return 0 }
+func (eightB) LayerStateBytes(layout.Layout, int) int64                { return 0 }
+func (eightB) MissingCapabilities([]string) []string                   { return nil }
+func (eightB) Window() int                                             { return 0 }
+func (eightB) WindowBytes(layout.Layout, int) (page, windowPage int64) { return 0, 0 }
+func (eightB) MissingTypes([]string) []string                          { return nil }
 
 // join has one worker join a server of one rank, and returns its refusal or its assignment.
 func join(hello wire.Hello, kv deploy.KV) (refusal string, assignment *wire.Assignment) {

@@ -89,6 +89,7 @@ type (
 		Direct           bool
 		// States counts the slots for running sequences' recurrent state, and Checkpoints the others.
 		States, Checkpoints int
+		WindowPages         int
 	}
 	// ExplainStall asks for a report to be completed from the dumps of some workers. GroupFenced follows it.
 	ExplainStall struct {

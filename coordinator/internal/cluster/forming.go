@@ -75,7 +75,7 @@ func (c *Cluster) form(g *group, shape layout.Layout, ranks []*member) {
 	room := c.seating.shared(shape, ranks)
 	g.formation = formation{
 		epoch: c.lastEpoch, formedAt: c.now.Awake, layout: shape, ranks: ranks,
-		pages: room.Pages, stragglers: stall.NewStragglers(len(ranks)),
+		pages: room.Pages, windowPages: room.WindowPages, stragglers: stall.NewStragglers(len(ranks)),
 	}
 	g.states, g.checkpoints = c.KV.Divide(room.Slots)
 	g.setState(report.Loading, c.now)
@@ -94,8 +94,8 @@ func (c *Cluster) form(g *group, shape layout.Layout, ranks []*member) {
 	for rank, m := range ranks {
 		own := shared
 		own.Rank = rank
-		reserved := c.seating.reserved(m, shape, rank)
-		own.Pages, own.States = reserved.Pages, reserved.Slots
+		reserved := c.seating.reserved(m, shape, rank, room.WindowPages > 0)
+		own.Pages, own.WindowPages, own.States = reserved.Pages, reserved.WindowPages, reserved.Slots
 		own.Drafter = c.Model.DrafterFor(shape, rank, m.child != nil)
 		m.assign(g, &own)
 		if g.isWhole() {
@@ -149,7 +149,7 @@ func (c *Cluster) open(g *group) {
 	g.hasServed = true
 	c.hasServed = true
 	g.setState(report.Ready, c.now)
-	c.emit(GroupReady{g.index, g.epoch, g.layout, g.pages, c.seating.keepPages(g), g.direct, g.states, g.checkpoints})
+	c.emit(GroupReady{g.index, g.epoch, g.layout, g.pages, c.seating.keepPages(g), g.direct, g.states, g.checkpoints, g.windowPages})
 }
 
 // fence ends a group's epoch. A cause counts against its breaker.

@@ -29,7 +29,7 @@ func (g *gate) objection(h *wire.Hello) string {
 	sameRelease := fmt.Sprintf("run the same release on both (the worker is %q, the coordinator %q)", h.Version, host.Version())
 	missing := g.Model.MissingTypes(h.TensorTypes)
 	incapable := g.Model.MissingCapabilities(h.Capabilities)
-	leastBytes := g.seating.leastBytes()
+	leastBytes := g.seating.leastBytes(g.seating.keepsWindows(h))
 	known := g.roster.byID[h.Worker]
 	switch {
 	case h.OldestProtocol > wire.Protocol || h.Protocol < wire.OldestProtocol:

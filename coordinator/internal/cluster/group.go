@@ -48,13 +48,14 @@ type group struct {
 
 // formation is a group in one epoch. Its ranks are nil once that is over.
 type formation struct {
-	epoch      uint64
-	formedAt   time.Time
-	layout     layout.Layout
-	ranks      []*member
-	pages      int
-	direct     bool
-	stragglers *stall.Stragglers
+	epoch       uint64
+	formedAt    time.Time
+	layout      layout.Layout
+	ranks       []*member
+	pages       int
+	direct      bool
+	stragglers  *stall.Stragglers
+	windowPages int
 	// states and checkpoints count the slots for recurrent state.
 	states, checkpoints int
 	// breaksWhenReady is the link's count at that moment.
@@ -101,7 +102,7 @@ func (g *group) status(now stall.Moment, flight stall.Flight) report.Group {
 	status := report.Group{
 		Group: g.index, Prefill: g.isPrefill, Epoch: g.epoch, State: g.state, Breaker: g.breaker.State().String(),
 		Layout: g.full.String(), WantedRanks: g.full.Ranks(), Ranks: []report.Rank{}, Pages: g.pages,
-		States: g.states, Checkpoints: g.checkpoints,
+		States: g.states, Checkpoints: g.checkpoints, WindowPages: g.windowPages,
 	}
 	if g.lastFault != nil {
 		status.LastFault = g.lastFault.Error()

@@ -19,10 +19,30 @@ type seating struct {
 	longest int
 }
 
+// keepsWindows reports whether a worker can be in a group with windowed pages. One of the first release cannot, so its
+// group keeps all layers in the same pages.
+func (s *seating) keepsWindows(h *wire.Hello) bool {
+	return s.KV.WindowPages > 0 && slices.Contains(h.Capabilities, wire.WindowedPages)
+}
+
+func (s *seating) allKeepWindows(workers []*member) bool {
+	return !slices.ContainsFunc(workers, func(m *member) bool { return !s.keepsWindows(&m.hello) })
+}
+
+func (s *seating) sizes(shape layout.Layout, rank int, isWindowed bool) (weights int64, sizes deploy.Sizes) {
+	weights, sizes.Page = s.Model.Bytes(shape, rank)
+	sizes.Slot = s.Model.StateBytes(shape, rank)
+	if isWindowed {
+		sizes.Page, sizes.WindowPage = s.Model.WindowBytes(shape, rank)
+		sizes.WindowSpan = arch.WindowSpan(s.Model.Window())
+	}
+	return weights, sizes
+}
+
 // bytesNeeded is the least memory with which a worker can be a rank: its weights, and the state of the longest sequence.
-func (s *seating) bytesNeeded(shape layout.Layout, rank int) int64 {
-	weights, page := s.Model.Bytes(shape, rank)
-	return weights + int64(s.leastPages())*page + s.Model.StateBytes(shape, rank)
+func (s *seating) bytesNeeded(shape layout.Layout, rank int, isWindowed bool) int64 {
+	weights, sizes := s.sizes(shape, rank, isWindowed)
+	return weights + sizes.Sequence(s.leastPages())
 }
 
 func (s *seating) leastPages() int {
@@ -41,12 +61,12 @@ func (s *seating) room(h *wire.Hello) int64 {
 }
 
 // leastBytes is what the smallest rank needs. The groups of one kind have one layout, so the first and the last stand for all.
-func (s *seating) leastBytes() int64 {
+func (s *seating) leastBytes(isWindowed bool) int64 {
 	least := int64(math.MaxInt64)
 	layouts := s.Topology.Layouts
 	for _, shape := range []layout.Layout{layouts[0], layouts[len(layouts)-1]} {
 		for rank := range shape.Ranks() {
-			least = min(least, s.bytesNeeded(shape, rank))
+			least = min(least, s.bytesNeeded(shape, rank, isWindowed))
 		}
 	}
 	return least
@@ -59,19 +79,22 @@ func (s *seating) choose(g *group, workers []*member) (layout.Layout, []*member)
 	}
 	for count := min(len(workers), g.full.Ranks()); count > 0; count-- {
 		shape := g.full.Shrink(count)
-		if ranks := s.fill(g, shape, slices.Clone(workers)); !slices.Contains(ranks, nil) {
-			return shape, ranks
+		for _, isWindowed := range []bool{true, false} {
+			if ranks := s.fill(g, shape, workers, isWindowed); !slices.Contains(ranks, nil) {
+				return shape, ranks
+			}
 		}
 	}
 	return g.full, nil
 }
 
 // fill first gives each worker the rank whose weights it holds, and then fills the other ranks with anyone.
-func (s *seating) fill(g *group, shape layout.Layout, left []*member) []*member {
+func (s *seating) fill(g *group, shape layout.Layout, workers []*member, isWindowed bool) []*member {
+	left := slices.DeleteFunc(slices.Clone(workers), func(m *member) bool { return isWindowed && !s.keepsWindows(&m.hello) })
 	ranks := make([]*member, shape.Ranks())
 	for _, onlyAtHome := range []bool{true, false} {
 		for rank := range ranks {
-			needed := s.bytesNeeded(shape, rank)
+			needed := s.bytesNeeded(shape, rank, isWindowed)
 			fits := func(m *member) bool {
 				return (!onlyAtHome || m.home == rank && m.group == g) && s.room(&m.hello) >= needed
 			}
@@ -89,54 +112,66 @@ func (s *seating) shortfall(g *group, workers []*member) string {
 	if len(workers) < g.full.Ranks() {
 		return ""
 	}
-	rank := slices.Index(s.fill(g, g.full, slices.Clone(workers)), nil)
+	isWindowed := s.allKeepWindows(workers)
+	rank := slices.Index(s.fill(g, g.full, workers, isWindowed), nil)
 	if rank < 0 {
 		return ""
 	}
 	return fmt.Sprintf(", but rank %d needs %s of memory and no worker that is left has that much free: free some, or change --tensor-split",
-		rank, host.Size(s.bytesNeeded(g.full, rank)))
+		rank, host.Size(s.bytesNeeded(g.full, rank, isWindowed)))
 }
 
 // capacity is what a worker can hold as a rank.
-func (s *seating) capacity(m *member, shape layout.Layout, rank int) deploy.Room {
+func (s *seating) capacity(m *member, shape layout.Layout, rank int, isWindowed bool) deploy.Room {
 	usable := s.room(&m.hello)
 	// A local worker's share of the host's memory is in the plan already.
 	if m.child == nil || m.hello.HasGPU() {
 		share := int64(s.MemoryUtilization * float64(m.hello.FreeBytes))
-		usable = max(s.bytesNeeded(shape, rank), min(usable, share))
+		usable = max(s.bytesNeeded(shape, rank, isWindowed), min(usable, share))
 	}
-	want := s.planned()
+	want := s.planned(shape, isWindowed)
 	// Nothing else has a use for a GPU's own memory.
 	if m.hello.HasOwnMemory && s.KV.IsDefault {
-		want.Pages = math.MaxInt
+		want.Pages, want.WindowPages = math.MaxInt, math.MaxInt
 	}
 	if limit := m.hello.MaxLayerBytes; limit > 0 {
 		want.Pages = min(want.Pages, int(limit/s.Model.LayerPageBytes(shape, rank)))
 		want.Slots = min(want.Slots, int(limit/max(1, s.Model.LayerStateBytes(shape, rank))))
 	}
-	weights, page := s.Model.Bytes(shape, rank)
-	return want.Within(usable-weights, page, s.Model.StateBytes(shape, rank), s.leastPages())
+	weights, sizes := s.sizes(shape, rank, isWindowed)
+	return want.Within(usable-weights, sizes, s.leastPages(), arch.PagesFor(s.longest))
 }
 
-func (s *seating) planned() deploy.Room {
-	return deploy.Room{Pages: s.KV.Pages, Slots: s.KV.Slots}
+// planned is the room of the plan. A group that cannot keep its windowed pages gets whole ones of the same memory,
+// or as many as the longest sequence needs.
+func (s *seating) planned(shape layout.Layout, isWindowed bool) deploy.Room {
+	if isWindowed || s.KV.WindowPages == 0 {
+		return s.KV.Room()
+	}
+	_, whole := s.Model.Bytes(shape, 0)
+	page, windowPage := s.Model.WindowBytes(shape, 0)
+	pages := int((int64(s.KV.Pages)*page + int64(s.KV.WindowPages)*windowPage) / whole)
+	if s.KV.IsDefault {
+		pages = s.KV.Pages
+	}
+	return deploy.Room{Pages: min(s.KV.Pages, max(pages, s.leastPages()))}
 }
 
 // reserved is what a rank is told to make. It does not depend on the other ranks, so that a rank keeps
 // its weights when they change. The host's memory is taken only as it is used, and a GPU's at once.
-func (s *seating) reserved(m *member, shape layout.Layout, rank int) deploy.Room {
+func (s *seating) reserved(m *member, shape layout.Layout, rank int, isWindowed bool) deploy.Room {
 	if m.hello.HasGPU() {
-		return s.capacity(m, shape, rank)
+		return s.capacity(m, shape, rank, isWindowed)
 	}
-	return s.planned()
+	return s.planned(shape, isWindowed)
 }
 
 // shared is what all of a group's ranks can hold. If that is less than the longest sequence, the latter is lowered.
 func (s *seating) shared(shape layout.Layout, ranks []*member) deploy.Room {
-	room := deploy.Room{Pages: math.MaxInt, Slots: math.MaxInt}
+	room := deploy.Room{Pages: math.MaxInt, WindowPages: math.MaxInt, Slots: math.MaxInt}
+	isWindowed := s.allKeepWindows(ranks)
 	for rank, m := range ranks {
-		own := s.capacity(m, shape, rank)
-		room = deploy.Room{Pages: min(room.Pages, own.Pages), Slots: min(room.Slots, own.Slots)}
+		room = room.Least(s.capacity(m, shape, rank, isWindowed))
 	}
 	if tokens := room.Pages * arch.PageTokens; tokens < s.longest {
 		s.longest = tokens

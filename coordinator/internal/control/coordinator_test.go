@@ -1,6 +1,7 @@
 package control_test
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/lockstep/lockstep/coordinator/internal/cluster"
@@ -51,15 +52,17 @@ type savedPages struct {
 // facts stands for the model and for the cache's estimates.
 type facts struct{ stateBytes int64 }
 
-func (facts) Bytes(layout.Layout, int) (weights, page int64)    { return 1 << 20, 1 << 10 }
-func (facts) LayerPageBytes(layout.Layout, int) int64           { return 1 << 10 }
-func (facts) DrafterFor(layout.Layout, int, bool) *wire.Drafter { return nil }
-func (facts) MissingTypes([]string) []string                    { return nil }
-func (f facts) StateBytes(layout.Layout, int) int64             { return f.stateBytes }
-func (f facts) LayerStateBytes(layout.Layout, int) int64        { return f.stateBytes }
-func (facts) MissingCapabilities([]string) []string             { return nil }
-func (facts) HasRoom(int) bool                                  { return true }
-func (facts) Estimate(int, int) (time.Duration, bool)           { return time.Microsecond, true }
+func (facts) Bytes(layout.Layout, int) (weights, page int64)          { return 1 << 20, 1 << 10 }
+func (facts) LayerPageBytes(layout.Layout, int) int64                 { return 1 << 10 }
+func (facts) DrafterFor(layout.Layout, int, bool) *wire.Drafter       { return nil }
+func (facts) MissingTypes([]string) []string                          { return nil }
+func (f facts) StateBytes(layout.Layout, int) int64                   { return f.stateBytes }
+func (f facts) LayerStateBytes(layout.Layout, int) int64              { return f.stateBytes }
+func (facts) MissingCapabilities([]string) []string                   { return nil }
+func (facts) Window() int                                             { return windowTokens }
+func (facts) WindowBytes(layout.Layout, int) (page, windowPage int64) { return 1 << 9, 1 << 9 }
+func (facts) HasRoom(int) bool                                        { return true }
+func (facts) Estimate(int, int) (time.Duration, bool)                 { return time.Microsecond, true }
 
 func newCoordinator(w *sim) *coordinator {
 	c := &coordinator{
@@ -88,6 +91,7 @@ func newCoordinator(w *sim) *coordinator {
 		workers.Model, workers.Assignment.StateDrafts = facts{stateBytes}, stateDrafts
 		workers.KV.Sequences, workers.KV.Checkpoints, workers.KV.Slots = w.states, w.checkpoints, w.states+w.checkpoints
 	}
+	requests.Model.Window, workers.KV.WindowPages = windowTokens, w.windowPages
 	c.checkpoints = newCheckpointStore(c)
 	c.plane = &control.Plane{Cluster: cluster.New(workers, c.clock.Read(w.now)), Dispatcher: dispatch.New(requests), World: c}
 	c.after(0, c.tick)
@@ -174,6 +178,9 @@ func (c *coordinator) carryOut(effect any) {
 	case cluster.KillChild:
 		c.children[e.Slot].die("signal: killed")
 	case cluster.GroupReady:
+		if w.windowPages > 0 {
+			w.tally[fmt.Sprint("groups with windowed pages: ", e.WindowPages > 0)]++
+		}
 		c.isUp[e.Group] = e.Layout.Ranks() == w.topology.Layouts[e.Group].Ranks()
 	case cluster.GroupFenced:
 		c.isUp[e.Group] = false

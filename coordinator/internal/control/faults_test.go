@@ -41,6 +41,7 @@ func TestNoFaultChangesAnAnswerLosesAPageOrBlamesTheWrongRank(t *testing.T) {
 		"stalls: process_gone", "stalls: frozen", "stalls: stuck_in_compute", "stalls: link_lost", "stalls: frame_lost", "stalls: nats_down",
 		"poison requests blamed", "drafts accepted", "pages restored", "preemptions", "requests abandoned",
 		"checkpoints resumed from", "checkpoints restored", "checkpoints damaged",
+		"groups with windowed pages: true", "groups with windowed pages: false",
 	} {
 		if total[name] == 0 && !t.Failed() {
 			t.Errorf("the runs never came to: %s", name)

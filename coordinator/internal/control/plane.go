@@ -72,6 +72,7 @@ func (p *Plane) Status(now stall.Moment) report.Status {
 		g.Running = load.Running
 		g.Waiting = load.Waiting
 		g.PagesInUse = load.PagesInUse
+		g.WindowPagesInUse = load.WindowPagesInUse
 		g.CheckpointsKept = p.Dispatcher.Checkpoints(i)
 		status.Running += load.Running
 		status.Waiting += load.Waiting

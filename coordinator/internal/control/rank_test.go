@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/coordinator/internal/dispatch"
+	"github.com/lockstep/lockstep/coordinator/internal/sched/statetest"
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/fault"
 	"github.com/lockstep/lockstep/internal/report"
@@ -34,7 +35,7 @@ func (d digest) next() int32 {
 }
 
 // page holds a token where a real one holds its KV, so that a wrong or stale page gives a wrong answer.
-type page [arch.PageTokens]int32
+type page = statetest.Page
 
 // rank runs one epoch. Each rank computes a step and sends its part to the one that samples, which waits for them all.
 type rank struct {
@@ -45,10 +46,11 @@ type rank struct {
 	isReady    bool
 	isOver     bool
 
-	queue  []dispatch.SendStep
-	parts  map[part]bool
-	kv     map[int32]*page
-	states *rankStates
+	queue    []dispatch.SendStep
+	parts    map[part]bool
+	kv       map[int32]*page
+	states   *rankStates
+	windowed *statetest.Windows
 }
 
 type part struct {
@@ -58,7 +60,10 @@ type part struct {
 
 func startRank(k *worker, a *wire.Assignment) *rank {
 	r := &rank{worker: k, assignment: a, order: session.NewStepOrder(a), parts: map[part]bool{}, kv: map[int32]*page{}}
-	r.states = newRankStates(r)
+	r.states, r.windowed = newRankStates(r), statetest.NewWindows(a.WindowPages, windowTokens)
+	if a.WindowPages > 0 && k.hello.Capabilities == nil {
+		k.sim.violate("%s is told to keep windowed pages, and cannot", k.hello.Worker)
+	}
 	r.Position = report.Position{Site: fault.Site{Layer: fault.NoLayer, Phase: fault.Load}, WaitingFor: fault.NoRank}
 	k.sim.coordinator.ranks[a.Epoch] = append(k.sim.coordinator.ranks[a.Epoch], r)
 	// Now and then loading takes longer than the stall timeout, which is no stall as long as it moves.
@@ -174,11 +179,15 @@ func (r *rank) movePages(step dispatch.SendStep) {
 		for _, save := range step.Saves {
 			data, _ := binary.Append(nil, binary.LittleEndian, r.page(save.Number))
 			saved.data = append(saved.data, data)
+			if err := r.windowed.Save(save.Page, r.page(save.Number)); err != nil {
+				r.sim.violate("%v", err)
+			}
 		}
 		r.tell(savedFrame, saved)
 	}
 	for _, load := range step.Frame.Load {
 		_, _ = binary.Decode(load.Data, binary.LittleEndian, r.page(load.Number))
+		r.windowed.Load(load, r.page(load.Number))
 	}
 }
 
@@ -206,6 +215,9 @@ func (r *rank) forward(chunks []wire.Chunk, inState [][]int32) (rows []wire.Toke
 				rows = append(rows, wire.Token{ID: state.next()})
 			}
 		}
+	}
+	if err := r.windowed.Forward(chunks, r.page); err != nil {
+		r.sim.violate("%v", err)
 	}
 	return rows, true
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/lockstep/lockstep/coordinator/internal/cluster"
 	"github.com/lockstep/lockstep/coordinator/internal/deploy"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
@@ -26,6 +27,8 @@ type shape struct {
 	hasStore, drafts    bool
 	// states and checkpoints count slots, and are zero for a model without recurrent state.
 	states, checkpoints int
+	// windowPages is zero for a model without a sliding window.
+	windowPages int
 }
 
 func randomShape(r *rand.Rand) shape {
@@ -34,8 +37,11 @@ func randomShape(r *rand.Rand) shape {
 		{Stages: 2, Tensor: 1, Sequence: 1}, {Stages: 3, Tensor: 1, Sequence: 1},
 	}
 	s := shape{pages: 8 + r.IntN(24), maxSequences: 1 + r.IntN(8), maxStepTokens: 16 + r.IntN(64), hasStore: r.IntN(2) == 0, drafts: r.IntN(2) == 0}
-	if r.IntN(2) == 0 {
+	switch r.IntN(3) {
+	case 0:
 		s.states, s.checkpoints = 1+r.IntN(8), 1+r.IntN(12)
+	case 1:
+		s.windowPages = min(s.pages, arch.WindowSpan(windowTokens)+r.IntN(12))
 	}
 	s.topology.Decoders = 1 + r.IntN(2)
 	decoding := layouts[r.IntN(len(layouts))]

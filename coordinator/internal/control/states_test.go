@@ -10,7 +10,7 @@ import (
 	"github.com/lockstep/lockstep/internal/wire"
 )
 
-const stateBytes, stateDrafts = 1 << 10, 6
+const stateBytes, stateDrafts, windowTokens = 1 << 10, 6, 20
 
 // rankStates is a rank's recurrent state. Its transfers take several steps, during which a slot that loads holds garbage.
 type rankStates struct {

@@ -35,6 +35,10 @@ func (w *sim) startWorker(id string, isChild bool) *worker {
 		Worker: id, Proof: wire.Proof(token, id), OldestProtocol: wire.OldestProtocol, Protocol: wire.Protocol,
 		Arithmetic: arch.ArithmeticVersion, Host: fmt.Sprint("host", pid), PID: pid, FreeBytes: 1 << 40, LinkAddress: fmt.Sprintf("worker%d:1", pid),
 	}}
+	// The other workers are of the first release.
+	if pid%5 > 0 {
+		k.hello.Capabilities = wire.Capabilities()
+	}
 	w.workers = append(w.workers, k)
 	w.everyone[id] = k
 	k.after(w.between(20*time.Millisecond, 300*time.Millisecond), k.tick)

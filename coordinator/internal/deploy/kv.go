@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 
 	"github.com/lockstep/lockstep/coordinator/internal/budget"
 	"github.com/lockstep/lockstep/internal/arch"
@@ -44,8 +45,11 @@ type Memory struct {
 	RankBytes    RankBytes
 	// StateBytes is nil for a model without recurrent state.
 	StateBytes StateBytes
-	FreeBytes  int64
-	Log        *slog.Logger
+	// Window is zero unless the model has windowed pages. WindowBytes then divides the page of RankBytes between the two kinds.
+	Window      int
+	WindowBytes func(l layout.Layout, rank int) (page, windowPage int64)
+	FreeBytes   int64
+	Log         *slog.Logger
 }
 
 // KV is how much KV a group has. It is the same for every layout, so that a sequence fits wherever it moves.
@@ -54,6 +58,9 @@ type KV struct {
 	// Longest is the context, or as much of it as this host's memory holds.
 	Longest          int
 	Pages, KeepPages int
+	// WindowPages is zero for a model without them. KeepsPassed is as in sched.Windows.
+	WindowPages int
+	KeepsPassed bool
 	// Slots are for recurrent state. They are enough for so many Sequences and Checkpoints, unless memory is short.
 	Slots, Sequences, Checkpoints int
 	// IsDefault says that no flag has set Pages.
@@ -62,29 +69,40 @@ type KV struct {
 	RequestBytes int64
 }
 
+// Room is that of the plan.
+func (kv KV) Room() Room { return Room{kv.Pages, kv.WindowPages, kv.Slots} }
+
 // footprint adds up the memory of a topology's ranks.
 type footprint struct {
-	largestPage, groupPage  int64
-	localWeights, localPage int64
-	largestSlot, localSlot  int64
+	// These two count a page with all its layers.
+	largestPage, groupPage int64
+	localWeights           int64
+	largest, local         Sizes
 }
 
 func (m Memory) footprint(t Topology) (f footprint) {
+	f.largest.WindowSpan, f.local.WindowSpan = arch.WindowSpan(m.Window), arch.WindowSpan(m.Window)
 	for slot, seat := range t.Seats() {
 		weights, page := m.RankBytes(seat.Layout, seat.Rank)
 		f.largestPage = max(f.largestPage, page)
-		var state int64
-		if m.StateBytes != nil {
-			state = m.StateBytes(seat.Layout, seat.Rank)
-		}
-		f.largestSlot = max(f.largestSlot, state)
-		if slot < t.LocalWorkers && !t.HasGPU(slot) {
-			f.localWeights += weights
-			f.localPage += page
-			f.localSlot += state
-		}
 		if seat.Group == 0 {
 			f.groupPage += page
+		}
+		own := Sizes{Page: page}
+		if m.Window > 0 {
+			own.Page, own.WindowPage = m.WindowBytes(seat.Layout, seat.Rank)
+		}
+		if m.StateBytes != nil {
+			own.Slot = m.StateBytes(seat.Layout, seat.Rank)
+		}
+		f.largest.Page = max(f.largest.Page, own.Page)
+		f.largest.WindowPage = max(f.largest.WindowPage, own.WindowPage)
+		f.largest.Slot = max(f.largest.Slot, own.Slot)
+		if slot < t.LocalWorkers && !t.HasGPU(slot) {
+			f.localWeights += weights
+			f.local.Page += own.Page
+			f.local.WindowPage += own.WindowPage
+			f.local.Slot += own.Slot
 		}
 	}
 	return f
@@ -108,12 +126,12 @@ func PlanKV(t Topology, m Memory) (KV, error) {
 	}
 	spareBytes := int64(DefaultUtilization*float64(m.FreeBytes)) - f.localWeights
 	kv.RequestBytes = cmp.Or(m.RequestBytes, budget.Default(spareBytes))
-	if f.localPage > 0 {
+	if f.local.Page > 0 {
 		affordable, err := m.localRoom(t, f, kv)
 		if err != nil {
 			return KV{}, err
 		}
-		kv.Pages, kv.Slots = affordable.Pages, affordable.Slots
+		kv.Pages, kv.WindowPages, kv.Slots = affordable.Pages, affordable.WindowPages, affordable.Slots
 	}
 	kv.Longest = min(kv.Context, kv.Pages*arch.PageTokens)
 	if kv.Longest < kv.Context {
@@ -133,6 +151,10 @@ func PlanKV(t Topology, m Memory) (KV, error) {
 func (m Memory) wanted(f footprint) (KV, error) {
 	kv := KV{Context: cmp.Or(m.MaxModelLen, m.ModelContext)}
 	tokens := cmp.Or(m.KVTokens, int((m.KVBytes+f.largestPage-1)/f.largestPage)*arch.PageTokens)
+	if m.Window > 0 && m.KVBytes > 0 {
+		room := m.withinKVBytes(f, kv.Context)
+		tokens, kv.WindowPages = room.Pages*arch.PageTokens, room.WindowPages
+	}
 	switch {
 	case tokens == 0:
 		kv.IsDefault = true
@@ -153,20 +175,40 @@ func (m Memory) wanted(f footprint) (KV, error) {
 			kv.Pages = max(kv.Pages, kv.KeepPages)
 		}
 	}
+	if m.Window > 0 {
+		kv.KeepsPassed = !kv.IsDefault || m.PrefixCacheBytes > 1
+		kv.WindowPages = cmp.Or(kv.WindowPages, m.wantedWindowPages(f, kv))
+	}
 	return kv, nil
+}
+
+// withinKVBytes divides --kv-cache-memory-bytes between the two kinds of page. It gives at least one of each.
+func (m Memory) withinKVBytes(f footprint, context int) Room {
+	all := Room{Pages: math.MaxInt32, WindowPages: math.MaxInt32}
+	bytes := max(m.KVBytes, f.largest.Sequence(1))
+	return all.Within(bytes, f.largest, arch.PagesFor(m.MaxModelLen), arch.PagesFor(context))
+}
+
+// wantedWindowPages is as many as there are other pages if a flag gives those. By default they need not hold a context.
+func (m Memory) wantedWindowPages(f footprint, kv KV) int {
+	if !kv.IsDefault {
+		return kv.Pages
+	}
+	running := max(f.largest.WindowSpan, int(defaultKVBytes/f.largestPage))
+	return min(kv.Pages, running+int(m.PrefixCacheBytes/f.groupPage))
 }
 
 // wantSlots adds recurrent state to the plan for a host with memory to spare.
 func (m Memory) wantSlots(kv *KV, t Topology, f footprint) error {
-	if f.largestSlot == 0 {
+	if f.largest.Slot == 0 {
 		return nil
 	}
-	kv.Sequences, kv.Checkpoints = m.MaxSequences, m.wantedCheckpoints(f.largestSlot)
+	kv.Sequences, kv.Checkpoints = m.MaxSequences, m.wantedCheckpoints(f.largest.Slot)
 	kv.Slots = kv.Sequences + kv.Checkpoints
 	switch {
 	case kv.Checkpoints == 0 && m.SequenceCheckpoints >= 0:
 		return fmt.Errorf("--checkpoint-memory-bytes is %s, but one checkpoint takes %s on a rank: raise it, or keep none with --ctx-checkpoints 0",
-			host.Size(m.CheckpointBytes), host.Size(f.largestSlot))
+			host.Size(m.CheckpointBytes), host.Size(f.largest.Slot))
 	case kv.Checkpoints == 0 && t.HasPrefill():
 		return errors.New("--prefill-replicas hands this model's prompts over in checkpoints, which --ctx-checkpoints 0 forbids: leave one out")
 	}
@@ -176,14 +218,14 @@ func (m Memory) wantSlots(kv *KV, t Topology, f footprint) error {
 // localRoom is what this host has room for, beside the local workers' weights and the requests' budget.
 func (m Memory) localRoom(t Topology, f footprint, kv KV) (Room, error) {
 	free := max(1, m.FreeBytes-kv.RequestBytes)
-	need := func(tokens int) int64 { return f.localWeights + f.localSlot + int64(arch.PagesFor(tokens))*f.localPage }
+	need := func(tokens int) int64 { return f.localWeights + f.local.Sequence(arch.PagesFor(tokens)) }
 	// A command line from vLLM gives the share of each rank's own device, so it is read that way where it would else fall short.
 	neededShare := float64(need(cmp.Or(m.MaxModelLen, MinContext)+arch.PageTokens)) / float64(free)
 	share := max(m.Utilization, min(neededShare, m.Utilization*float64(t.LocalRanks()), DefaultUtilization))
 	usable := int64(share * float64(free))
 	if least := need(min(kv.Context, MinContext)); least > usable {
 		kept := "the KV"
-		if f.localSlot > 0 {
+		if f.local.Slot > 0 {
 			kept = "the KV with one sequence's recurrent state"
 		}
 		return Room{}, fmt.Errorf("too little memory: the weights need %s and %s %s, but %s is usable (%.0f%% of %s free, "+
@@ -195,5 +237,5 @@ func (m Memory) localRoom(t Topology, f footprint, kv KV) (Room, error) {
 			"together", host.Size(usable), "weights", host.Size(f.localWeights))
 	}
 	leastPages := arch.PagesFor(cmp.Or(m.MaxModelLen, MinContext))
-	return Room{kv.Pages, kv.Slots}.Within(usable-f.localWeights, f.localPage, f.localSlot, leastPages), nil
+	return kv.Room().Within(usable-f.localWeights, f.local, leastPages, arch.PagesFor(kv.Context)), nil
 }

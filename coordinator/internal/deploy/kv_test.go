@@ -67,3 +67,25 @@ func TestSlotsAndPagesShareMemory(t *testing.T) {
 		}
 	}
 }
+
+func TestWindowedPagesLeaveTheirMemoryToTheContext(t *testing.T) {
+	// These are the sizes of Gemma 4 26B-A4B, whose context takes 2.5 GiB in the global layers, and 25 GiB in the others.
+	const page, windowPage = 320 << 10, 3200 << 10
+	for name, c := range map[string]struct {
+		memory             Memory
+		pages, windowPages int
+	}{
+		"by default":                       {Memory{FreeBytes: 1 << 40}, 8192, 2048},
+		"tokens count for both":            {Memory{FreeBytes: 1 << 40, KVTokens: 16000}, 1000, 1000},
+		"bytes hold a context if they can": {Memory{FreeBytes: 1 << 40, KVBytes: 8 << 30}, 8194, 1802},
+		"or are halved":                    {Memory{FreeBytes: 1 << 40, KVBytes: 1 << 30}, 1796, 148},
+		"a given context comes first":      {Memory{FreeBytes: 1 << 40, KVBytes: 1 << 30, MaxModelLen: 40000}, 2506, 77},
+		"less than a window":               {Memory{FreeBytes: 1 << 40, KVBytes: 100 << 20}, 29, 29},
+	} {
+		c.memory.Window = 1024
+		c.memory.WindowBytes = func(layout.Layout, int) (int64, int64) { return page, windowPage }
+		if kv := plan(t, c.memory); kv.Pages != c.pages || kv.WindowPages != c.windowPages {
+			t.Errorf("%s: got %d pages and %d windowed ones", name, kv.Pages, kv.WindowPages)
+		}
+	}
+}

@@ -22,6 +22,8 @@ type Settings struct {
 
 	MaxSequences, MaxStepTokens int
 	PrefixCache                 bool
+	// KeepsPassed is as in sched.Windows.
+	KeepsPassed bool
 	// SequenceCheckpoints is the most checkpoints that are kept along one sequence.
 	SequenceCheckpoints int
 	// Steps of up to ShiftThreshold tokens run tensor-parallel over the Ulysses ranks. It is negative if none do.
@@ -43,6 +45,8 @@ type Model struct {
 	PageBytes int
 	// StateBytes is the size of a whole checkpoint, and zero without recurrent state. StateDrafts is as in arch.Spec.
 	StateBytes, StateDrafts int
+	// Window is the size of the sliding window, for the groups that have windowed pages.
+	Window int
 	// PerPosition and PerScore are as in sched.Budget.
 	PerPosition, PerScore float64
 	HasDraftModel, HasMTP bool

@@ -60,6 +60,7 @@ type (
 		Direct           bool
 		// States counts the slots for running sequences' recurrent state, and Checkpoints the others.
 		States, Checkpoints int
+		WindowPages         int
 	}
 	// GroupFenced ends it. Cause is nil if the group re-forms for no fault, and else StallExplained follows.
 	GroupFenced struct {

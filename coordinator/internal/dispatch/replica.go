@@ -62,8 +62,9 @@ func (r *replica) startEpoch(e GroupReady) {
 	s := r.settings
 	scheduler := sched.New(sched.Config{
 		MaxSequences: s.MaxSequences, Pages: e.Pages, KeepPages: e.KeepPages, PrefixCache: s.PrefixCache, Saves: s.Store != nil,
-		HasMTP: s.Model.HasMTP,
-		States: sched.States{Sequences: e.States, Checkpoints: e.Checkpoints, PerSequence: s.SequenceCheckpoints, Drafts: s.Model.StateDrafts},
+		HasMTP:  s.Model.HasMTP,
+		States:  sched.States{Sequences: e.States, Checkpoints: e.Checkpoints, PerSequence: s.SequenceCheckpoints, Drafts: s.Model.StateDrafts},
+		Windows: sched.Windows{Tokens: s.Model.Window, Pages: e.WindowPages, KeepsPassed: s.KeepsPassed},
 	})
 	r.tenure = tenure{epoch: e.Epoch, layout: e.Layout, direct: e.Direct, scheduler: scheduler}
 	r.pace.MaxTokens = s.MaxStepTokens

@@ -51,8 +51,8 @@ type Observer struct {
 	totals        report.Totals
 	droppedFrames atomic.Int64
 	longestTurn   time.Duration
-	// pages is each group's, and zero while it does not serve.
-	pages []int
+	// pages and windowPages are each group's. The first is zero while it does not serve.
+	pages, windowPages []int
 	// cache is nil without a store.
 	cache *kvcache.Cache
 }
@@ -65,6 +65,7 @@ func New(s Settings) *Observer {
 		settings: s, metrics: newMetrics(s, ledgers), stalls: stall.NewArchive(s.StallDir, s.Log), ledgers: ledgers, keeper: keeper,
 		steps:    stepLog{tracer: s.Tracer, keeper: keeper, groups: make([]groupSteps, s.Groups)},
 		requests: map[*dispatch.Job]*Request{}, pages: make([]int, s.Groups),
+		windowPages: make([]int, s.Groups),
 	}
 }
 
@@ -128,7 +129,7 @@ func (o *Observer) SaveStall(s *report.Stall) { o.stalls.Save(s) }
 func (o *Observer) Cluster(effect cluster.Effect) {
 	switch e := effect.(type) {
 	case cluster.GroupReady:
-		o.pages[e.Group] = e.Pages
+		o.pages[e.Group], o.windowPages[e.Group] = e.Pages, e.WindowPages
 		o.keeper.GroupReady(e.Group, e.Layout.Stages)
 		if e.States > 0 {
 			o.settings.Log.Info("memory holds recurrent state", "group", e.Group, "sequences", e.States, "checkpoints", e.Checkpoints)
@@ -232,7 +233,7 @@ func (o *Observer) SetGauges(d *dispatch.Dispatcher) {
 		g.up.Set(float64(min(1, pages)))
 		g.running.Set(float64(load.Running))
 		g.waiting.Set(float64(load.Waiting))
-		g.kvUsage.Set(float64(load.PagesInUse) / float64(max(1, pages)))
+		g.kvUsage.Set(max(float64(load.PagesInUse)/float64(max(1, pages)), float64(load.WindowPagesInUse)/float64(max(1, o.windowPages[group]))))
 	}
 }
 

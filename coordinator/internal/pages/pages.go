@@ -161,6 +161,28 @@ func (p *Pool) Release(list []int32) {
 	}
 }
 
+// Pass gives back a page that no later prompt is expected to need, so that it is the first to be reused.
+// Unless isKept, it can then no longer be found, and the pool does not grow for its sake.
+func (p *Pool) Pass(id int32, isKept bool) {
+	p.Release([]int32{id})
+	pg := &p.pages[id]
+	if pg.users > 0 || !pg.published {
+		return
+	}
+	if !isKept {
+		p.Withdraw(pg.key)
+		return
+	}
+	p.unlink(id)
+	pg.older, pg.newer = none, p.oldest
+	if p.oldest == none {
+		p.newest = id
+	} else {
+		p.pages[p.oldest].older = id
+	}
+	p.oldest = id
+}
+
 func (p *Pool) unlink(id int32) {
 	older, newer := p.pages[id].older, p.pages[id].newer
 	if older == none {

@@ -4,12 +4,14 @@ import (
 	"github.com/lockstep/lockstep/internal/wire"
 )
 
-// A class is one kind of state that the ranks keep for a sequence, such as KV pages or recurrent state. Each has its own
+// A class is one kind of state that the ranks keep for a sequence: KV pages, windowed pages or recurrent state. Each has its own
 // pool, and the scheduler tells them all the same things. Positions between which a class can resume are counted in pages.
 type class interface {
 	// resumable is the most leading pages, up to limit, after which the class has what it needs to go on with q.
 	resumable(q *Sequence, limit int) int
-	// admit gives a waiting sequence what it needs from a hit up to its last known token. If there is no room, it gives nothing.
+	// estimate is resumable at a bounded cost, and is nearly always right.
+	estimate(q *Sequence, limit int) int
+	// admit gives a waiting sequence what it needs to go on from a hit. If there is no room, it gives nothing.
 	admit(q *Sequence, h hit, step *Step) bool
 	// grow makes room for a running sequence's first tokens, or reports that there is none.
 	grow(q *Sequence, tokens int) bool
@@ -46,6 +48,16 @@ func (s *Scheduler) findHit(q *Sequence) hit {
 			agreed = 0
 		}
 		agreed++
+	}
+	return hit{resume, reach}
+}
+
+// estimateHit is findHit at a bounded cost.
+func (s *Scheduler) estimateHit(q *Sequence) hit {
+	reach := s.kv.estimate(q, q.reusablePages())
+	resume := reach
+	for _, c := range s.classes[1:] {
+		resume = c.estimate(q, resume)
 	}
 	return hit{resume, reach}
 }

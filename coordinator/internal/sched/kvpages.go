@@ -30,9 +30,9 @@ func (k *kvPages) resumable(q *Sequence, limit int) (hits int) {
 	return hits
 }
 
-// estimate is resumable at less cost. The pool gives up the tails of prefixes first, so it is nearly always right.
-func (k *kvPages) estimate(q *Sequence) int {
-	return sort.Search(q.reusablePages(), func(page int) bool { return !k.pool.Has(q.key(page)) })
+// estimate relies on the pool giving up the tails of prefixes first.
+func (k *kvPages) estimate(q *Sequence, limit int) int {
+	return sort.Search(limit, func(page int) bool { return !k.pool.Has(q.key(page)) })
 }
 
 // admit shares the pages of the hit, and adds fresh ones for the rest of the sequence's tokens.
@@ -92,12 +92,21 @@ func (k *kvPages) commit(q *Sequence, from int, c *wire.Chunk) {
 		delete(k.coming, key)
 		isNew := k.pool.Publish(q.pages[page], key)
 		if isNew && k.cfg.Saves && c != nil {
-			k.saves = append(k.saves, Save{wire.Page{Number: q.pages[page]}, key, page})
+			k.saves = append(k.saves, Save{q.page(page), key, page})
 			if k.cfg.HasMTP {
 				k.saves = append(k.saves, Save{wire.Page{Number: q.pages[page], Draft: true}, key, page})
 			}
 		}
 	}
+}
+
+// page names one of a sequence's pages to the ranks.
+func (q *Sequence) page(index int) wire.Page {
+	page := wire.Page{Number: q.pages[index]}
+	if q.window.pages != nil {
+		page.Window = q.window.pages[index]
+	}
+	return page
 }
 
 func (k *kvPages) release(q *Sequence) { k.pool.Release(q.pages) }

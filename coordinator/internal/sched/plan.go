@@ -153,6 +153,9 @@ func (q *Sequence) drawBytes() int {
 // addChunk adds up to n tokens of a running sequence to the step, and reports whether there was room for any.
 func (p *planner) addChunk(q *Sequence, n int) bool {
 	n = q.suspicion.longestChunk(q.planned, min(n, p.left.Tokens))
+	if p.windows != nil {
+		n = min(n, p.windows.longestChunk(q))
+	}
 	if q.isWhole() {
 		n = q.gap()
 	}

@@ -66,7 +66,8 @@ func (s *Scheduler) mayOvertakeStarved(q *Sequence) bool {
 	if s.starved == nil || !s.starved.precedes(q) {
 		return true
 	}
-	if !s.isLight(q) {
+	// Where windowed pages are the scarcer ones, being light says too little.
+	if !s.isLight(q) || s.windows != nil && s.cfg.Windows.Pages < s.cfg.Pages {
 		return false
 	}
 	needed := arch.PagesFor(s.starved.len()) + arch.PagesFor(q.len())

@@ -143,7 +143,7 @@ func (p *planner) mayAdmit() bool { return p.hasPlace() && p.lookups > 0 && !p.i
 // awaitsTwin reports whether another sequence is computing what q needs next, as the choices of one request do.
 func (p *planner) awaitsTwin(q *Sequence) bool {
 	p.lookups--
-	if len(p.kv.coming) == 0 && !p.hasPromises() || q.reusablePages() == 0 {
+	if len(p.kv.coming)+len(p.promised) == 0 || q.reusablePages() == 0 {
 		return false
 	}
 	if q.prompt == p.twinned && q.Generated() == 0 {
@@ -157,13 +157,13 @@ func (p *planner) awaitsTwin(q *Sequence) bool {
 	return isComing
 }
 
-func (s *Scheduler) hasPromises() bool { return s.states != nil && len(s.states.promised) > 0 }
-
-// isPrefixComing reports whether a waiting sequence's next page, or a checkpoint that it needs, is on its way.
+// isPrefixComing reports whether a waiting sequence's next page, or a place to resume from, is on its way.
 func (s *Scheduler) isPrefixComing(q *Sequence) bool {
-	next := s.kv.estimate(q)
-	if s.hasPromises() && s.states.isPromised(q, next) {
-		return true
+	next := s.kv.estimate(q, q.reusablePages())
+	if len(s.promised) > 0 {
+		if depth := s.promised.deepest(q, next); depth > 0 && s.estimateHit(q).resume < depth {
+			return true
+		}
 	}
 	if next == q.reusablePages() {
 		return false

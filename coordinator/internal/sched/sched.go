@@ -26,8 +26,9 @@ type Config struct {
 	KeepPages   int
 	PrefixCache bool
 	// Saves sends full pages and checkpoints to the stores.
-	Saves  bool
-	States States
+	Saves   bool
+	States  States
+	Windows Windows
 	// HasMTP says that the drafter computes every token with the model, so that its pages fill as the model's do.
 	HasMTP bool
 }
@@ -35,10 +36,12 @@ type Config struct {
 // Scheduler holds one group's sequences for one epoch.
 type Scheduler struct {
 	cfg Config
-	// classes has kv first, and then states unless that is nil, as it is for a model without recurrent state.
-	classes []class
-	kv      *kvPages
-	states  *states
+	// classes has kv first, and then those of states and windows that the model has. The others are nil.
+	classes  []class
+	kv       *kvPages
+	states   *states
+	windows  *windows
+	promised promises
 	shares
 	// starved is the first request's sequence that found too few pages. Later ones must not take what it waits for.
 	starved *Sequence
@@ -47,7 +50,7 @@ type Scheduler struct {
 
 // New makes an empty scheduler.
 func New(cfg Config) *Scheduler {
-	s := &Scheduler{cfg: cfg, shares: shares{byRequest: map[uint64]*share{}}}
+	s := &Scheduler{cfg: cfg, promised: promises{}, shares: shares{byRequest: map[uint64]*share{}}}
 	s.kv = newKVPages(&s.cfg)
 	s.classes = []class{s.kv}
 	if cfg.States.Sequences > 0 {
@@ -55,8 +58,12 @@ func New(cfg Config) *Scheduler {
 		if !cfg.PrefixCache || cfg.States.PerSequence == 0 {
 			s.cfg.States.Checkpoints = 0
 		}
-		s.states = newStates(&s.cfg)
+		s.states = newStates(&s.cfg, s.promised)
 		s.classes = append(s.classes, s.states)
+	}
+	if cfg.Windows.Pages > 0 {
+		s.windows = newWindows(&s.cfg, s.promised)
+		s.classes = append(s.classes, s.windows)
 	}
 	return s
 }
@@ -167,11 +174,7 @@ func (s *Scheduler) CachedTokens(q *Sequence) int {
 	if !s.cfg.PrefixCache {
 		return 0
 	}
-	hits := s.kv.estimate(q)
-	if s.states != nil {
-		hits = s.states.estimate(q, hits)
-	}
-	return hits * arch.PageTokens
+	return s.estimateHit(q).resume * arch.PageTokens
 }
 
 // Backlog counts the streams, which want one token a step, and the tokens that all other sequences could be given now.
@@ -195,10 +198,16 @@ func (s *Scheduler) Backlog() (streams, tokens int) {
 }
 
 // Load is a scheduler's gauges.
-type Load struct{ Running, Waiting, PagesInUse int }
+type Load struct{ Running, Waiting, PagesInUse, WindowPagesInUse int }
 
 // Load reads the gauges.
-func (s *Scheduler) Load() Load { return Load{len(s.running), s.waiting, s.kv.pool.InUse()} }
+func (s *Scheduler) Load() Load {
+	load := Load{Running: len(s.running), Waiting: s.waiting, PagesInUse: s.kv.pool.InUse()}
+	if s.windows != nil {
+		load.WindowPagesInUse = s.windows.pool.InUse()
+	}
+	return load
+}
 
 // Places is the most sequences that run at once.
 func (s *Scheduler) Places() int { return s.cfg.MaxSequences }
@@ -230,5 +239,5 @@ func (s *Scheduler) Check() error {
 			return err
 		}
 	}
-	return nil
+	return s.promised.check(s.running)
 }

@@ -42,8 +42,11 @@ type Sequence struct {
 // residence is the part of a sequence that belongs to one scheduler.
 type residence struct {
 	// pages is nil while the sequence waits.
-	pages []int32
-	state recurrence
+	pages  []int32
+	state  recurrence
+	window window
+	// marks has the depths, rising, at which it has promised to leave a place to resume from.
+	marks []int
 	// planned counts the tokens that are computed or in flight.
 	planned, computed int
 	// seen counts the tokens that a draft model has computed. Its pages have the same numbers.

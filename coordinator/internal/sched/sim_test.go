@@ -9,6 +9,7 @@ import (
 
 	"github.com/lockstep/lockstep/coordinator/internal/pages"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
+	"github.com/lockstep/lockstep/coordinator/internal/sched/statetest"
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/wire"
 )
@@ -87,13 +88,19 @@ type sim struct {
 	store    map[pages.Key][]byte
 	restores []Lookup
 	states   *simStates
+	windowed *statetest.Windows
 }
 
 func newSim(seed uint64) *sim {
 	w := &sim{Rand: rand.New(rand.NewPCG(seed, 0)), rank: rank{}, got: map[*Sequence][]int32{}, store: map[pages.Key][]byte{}}
 	w.cfg = Config{MaxSequences: 1 + w.IntN(12), Pages: arch.PagesFor(simLength) + w.IntN(12) + 26*w.IntN(2), KeepPages: w.IntN(20), PrefixCache: w.IntN(4) > 0}
 	w.cfg.Saves = w.cfg.PrefixCache && w.IntN(2) == 0
-	if seed%2 == 1 {
+	if seed%3 == 2 {
+		w.cfg.Windows = Windows{Tokens: 1 + w.IntN(40), KeepsPassed: w.IntN(2) == 0}
+		w.cfg.Windows.Pages = arch.WindowSpan(w.cfg.Windows.Tokens) + w.IntN(3) + 12*w.IntN(2)
+	}
+	w.windowed = statetest.NewWindows(w.cfg.Windows.Pages, w.cfg.Windows.Tokens)
+	if seed%3 == 1 {
 		w.cfg.States = States{Sequences: 1 + w.IntN(8), Checkpoints: w.IntN(16), PerSequence: w.IntN(7), Drafts: w.IntN(12)}
 	}
 	w.states = newSimStates(w)
@@ -134,30 +141,38 @@ func (w *sim) plan() error {
 		budget.Loads, budget.MinRestore, budget.LookupPages = 1+w.IntN(3), 1+w.IntN(2), 1+w.IntN(3)
 	}
 	step := w.sched.Plan(budget)
-	w.movePages(step)
+	if err := w.movePages(step); err != nil {
+		return err
+	}
 	if step.Tokens > budget.Tokens || w.sched.Load().Running > w.cfg.MaxSequences {
 		return fmt.Errorf("%d tokens on a budget of %d, and %+v", step.Tokens, budget.Tokens, w.sched.Load())
 	}
 	inState, err := w.states.run(step)
 	if !step.IsEmpty() && err == nil {
 		w.inFlight = append(w.inFlight, flight{step, w.rank.run(step.FullChunks(), inState...)})
+		err = w.windowed.Forward(step.Chunks, func(page int32) *statetest.Page { return w.rank[page] })
 	}
 	return err
 }
 
-func (w *sim) movePages(step *Step) {
+func (w *sim) movePages(step *Step) error {
 	w.restores = append(w.restores, step.Lookups...)
 	for _, s := range step.Saves {
 		if !s.Draft {
 			w.store[s.Key], _ = binary.Append(nil, binary.LittleEndian, w.rank[s.Number])
+			if err := w.windowed.Save(s.Page, w.rank[s.Number]); err != nil {
+				return err
+			}
 		}
 	}
 	for _, page := range step.Loads {
 		if !page.Draft {
 			w.rank[page.Number] = new([arch.PageTokens]int32)
 			_, _ = binary.Decode(page.Data, binary.LittleEndian, w.rank[page.Number])
+			w.windowed.Load(page, w.rank[page.Number])
 		}
 	}
+	return nil
 }
 
 // restore answers the oldest lookup, from a store that loses pages.
@@ -216,6 +231,7 @@ func (w *sim) randomEvent() error {
 		drained := w.sched.Drain()
 		w.sched, w.rank, w.inFlight, w.restores = New(w.cfg), rank{}, nil, nil
 		w.states.forgetGroup()
+		w.windowed = statetest.NewWindows(w.cfg.Windows.Pages, w.cfg.Windows.Tokens)
 		for _, q := range drained {
 			w.sched.Add(q)
 		}

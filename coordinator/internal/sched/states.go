@@ -33,15 +33,12 @@ type states struct {
 	// live has a slot for each place, so a sequence that has a place never waits for one.
 	live        *pages.Pool
 	checkpoints *checkpoints
-	// promised counts, by key, the running sequences that are to leave that checkpoint.
-	promised map[pages.Key]int
+	promised    promises
 }
 
 // recurrence is a running sequence's part of the class.
 type recurrence struct {
 	slot int32
-	// marks has the depths, rising, at which it is still to leave checkpoints.
-	marks []int
 	// taking has the slots to which its steps in flight copy its state.
 	taking []int32
 	// trail has the depths, rising, of the checkpoints along it, except for the rolling one.
@@ -50,10 +47,10 @@ type recurrence struct {
 	rolling int
 }
 
-func newStates(cfg *Config) *states {
+func newStates(cfg *Config, promised promises) *states {
 	return &states{
 		cfg: cfg.States, live: pages.New(cfg.MaxSequences, cfg.MaxSequences),
-		checkpoints: newCheckpoints(cfg), promised: map[pages.Key]int{},
+		checkpoints: newCheckpoints(cfg), promised: promised,
 	}
 }
 
@@ -70,7 +67,6 @@ func (s *states) resumable(q *Sequence, limit int) int {
 	return limit
 }
 
-// estimate is resumable at a bounded cost.
 func (s *states) estimate(q *Sequence, limit int) int {
 	for depth := range likelyDepths(q.spec.Forks, 1, limit) {
 		if s.has(q, depth) {
@@ -78,17 +74,6 @@ func (s *states) estimate(q *Sequence, limit int) int {
 		}
 	}
 	return 0
-}
-
-// isPromised reports whether a running sequence is about to leave a checkpoint that would save a waiting one some work.
-func (s *states) isPromised(q *Sequence, reach int) bool {
-	for _, position := range slices.Backward(append(q.forks(), reach*arch.PageTokens)) {
-		depth := q.depthBefore(position)
-		if depth > 0 && depth <= q.reusablePages() && s.promised[q.checkpointKey(depth)] > 0 && s.estimate(q, reach) < depth {
-			return true
-		}
-	}
-	return false
 }
 
 func (s *states) admit(q *Sequence, h hit, step *Step) bool {
@@ -127,27 +112,10 @@ func (s *states) resume(q *Sequence, depth int, source int32, step *Step) {
 
 // mark decides anew where a sequence is to leave checkpoints.
 func (s *states) mark(q *Sequence, h hit) {
-	s.unmark(q, len(q.state.marks))
-	if s.cfg.Checkpoints == 0 {
-		return
+	if s.cfg.Checkpoints > 0 {
+		marks := q.chooseMarks(h)
+		s.promised.make(q, marks[max(0, len(marks)-s.cfg.PerSequence):])
 	}
-	marks := q.chooseMarks(h)
-	q.state.marks = marks[max(0, len(marks)-s.cfg.PerSequence):]
-	for _, depth := range q.state.marks {
-		s.promised[q.checkpointKey(depth)]++
-	}
-}
-
-// unmark takes back the first n promises of a sequence.
-func (s *states) unmark(q *Sequence, n int) {
-	for _, depth := range q.state.marks[:n] {
-		key := q.checkpointKey(depth)
-		s.promised[key]--
-		if s.promised[key] == 0 {
-			delete(s.promised, key)
-		}
-	}
-	q.state.marks = q.state.marks[n:]
 }
 
 func (s *states) grow(*Sequence, int) bool { return true }
@@ -159,7 +127,7 @@ func (s *states) describe(q *Sequence, c *wire.Chunk) {
 	c.State = q.state.slot
 	end := c.Start + len(c.Tokens)
 	var depths []int
-	for _, depth := range q.state.marks {
+	for _, depth := range q.marks {
 		if position := depth * arch.PageTokens; c.Start < position && position <= end {
 			depths = append(depths, depth)
 		}
@@ -188,7 +156,7 @@ func (s *states) commit(q *Sequence, _ int, c *wire.Chunk) {
 		s.checkpoints.release(taken.Slot)
 	}
 	q.state.taking = q.state.taking[len(c.Checkpoints):]
-	s.unmark(q, serving(q.state.marks, q.computed)+1)
+	s.promised.pass(q)
 }
 
 func (s *states) publish(q *Sequence, depth int, slot int32) {
@@ -198,7 +166,7 @@ func (s *states) publish(q *Sequence, depth int, slot int32) {
 		s.checkpoints.pool.Withdraw(q.checkpointKey(r.rolling))
 		r.rolling = 0
 	}
-	if !slices.Contains(r.marks, depth) {
+	if !slices.Contains(q.marks, depth) {
 		if isNew {
 			r.rolling = depth
 		}
@@ -223,7 +191,7 @@ func (s *states) release(q *Sequence) {
 		return
 	}
 	s.live.Release([]int32{q.state.slot})
-	s.unmark(q, len(q.state.marks))
+	s.promised.make(q, nil)
 	if q.isFinished && q.state.rolling > 0 {
 		s.checkpoints.save(q.checkpointKey(q.state.rolling), q.state.rolling)
 	}
@@ -235,20 +203,15 @@ func (s *states) release(q *Sequence) {
 func (s *states) check(running []*Sequence) error {
 	live := map[int32]int{}
 	var held []int32
-	promises := 0
 	for _, q := range running {
 		live[q.state.slot]++
 		held = append(held, q.state.taking...)
 		if q.restore.stage == paging {
 			held = append(held, q.restore.source)
 		}
-		promises += len(q.state.marks)
 	}
-	for _, n := range s.promised {
-		promises -= n
-	}
-	if promises != 0 || len(live) != len(running) {
-		return fmt.Errorf("%d sequences have %d states, and %d more marks than promises", len(running), len(live), promises)
+	if len(live) != len(running) {
+		return fmt.Errorf("%d sequences have %d states", len(running), len(live))
 	}
 	if err := s.live.Check(live); err != nil {
 		return fmt.Errorf("states: %w", err)

@@ -129,8 +129,8 @@ func (s *Scheduler) Found(l Lookup, found, draft [][]byte) {
 	for i, data := range draft {
 		q.restore.found = append(q.restore.found, wire.Page{Number: q.pages[q.seen/arch.PageTokens+i], Draft: true, Data: data})
 	}
-	for i, data := range found {
-		q.restore.found = append(q.restore.found, wire.Page{Number: q.pages[l.First+i], Data: data})
+	for _, data := range found {
+		q.restore.found = append(q.restore.found, wire.Page{Data: data})
 	}
 	if next := l.First + len(found); len(found) == len(l.Keys) && next < q.restore.end {
 		s.awaitPage(q, next)
@@ -158,6 +158,10 @@ func (s *Scheduler) movePages(step *Step, budget Budget) {
 	for _, q := range s.running {
 		start := q.planned
 		for len(q.restore.found) > 0 && len(step.Loads) < budget.Loads && !q.isFinished && !q.isYielding {
+			if !q.restore.found[0].Draft && !s.grow(q, q.planned+arch.PageTokens) {
+				s.pauseRestore(q)
+				break
+			}
 			s.loadNext(q, step)
 		}
 		if q.planned > start {
@@ -167,16 +171,28 @@ func (s *Scheduler) movePages(step *Step, budget Budget) {
 	s.startLookups(step, budget)
 }
 
+// pauseRestore follows a load that found no windowed page. If no step will free one, the sequence computes the rest,
+// for which it may preempt others.
+func (s *Scheduler) pauseRestore(q *Sequence) {
+	if !q.InFlight() {
+		s.endRestore(q)
+		q.restore.found = nil
+	}
+}
+
 func (s *Scheduler) loadNext(q *Sequence, step *Step) {
 	page := q.restore.found[0]
 	// Clearing the slot lets the page's bytes be collected once the step is sent.
 	q.restore.found[0] = wire.Page{}
 	q.restore.found = q.restore.found[1:]
-	step.Loads = append(step.Loads, page)
 	if page.Draft {
+		step.Loads = append(step.Loads, page)
 		q.seen += arch.PageTokens
 		return
 	}
+	named := q.page(q.planned / arch.PageTokens)
+	named.Data = page.Data
+	step.Loads = append(step.Loads, named)
 	s.kv.coming[q.key(q.planned/arch.PageTokens)] = struct{}{}
 	q.planned += arch.PageTokens
 }

@@ -40,7 +40,8 @@ func (a *lateAttention) forward(s *step, x device.Tensor, in shared, out *select
 // projection turns this rank's rows into this rank's heads, and caches the keys and values among them.
 type projection struct {
 	mixerInput
-	heads device.Heads
+	heads      device.Heads
+	isWindowed bool
 }
 
 func (p *projection) forward(s *step, x, angles device.Tensor, rows *selection) (device.Tensor, error) {
@@ -48,7 +49,7 @@ func (p *projection) forward(s *step, x, angles device.Tensor, rows *selection) 
 	if err != nil {
 		return device.Tensor{}, err
 	}
-	s.dev.RotateAndCache(heads, &p.heads, angles, rows.slots)
+	s.dev.RotateAndCache(heads, &p.heads, angles, rows.in(p.isWindowed).slots)
 	return heads, nil
 }
 
@@ -86,12 +87,13 @@ func (p *mixerInput) project(s *step, x device.Tensor, rows *selection) (device.
 // attentionOutput is output(attend(queries)), over keys and values that are already cached.
 type attentionOutput struct {
 	mixerOutput
-	attention device.Attention
+	attention  device.Attention
+	isWindowed bool
 }
 
 func (o *attentionOutput) forward(s *step, queries device.Tensor, rows *selection) (partial, error) {
 	attended := s.scratch.Tensor(rows.count, o.widths[s.mode.shard])
-	s.dev.Attend(attended, queries, &o.attention, rows.runs)
+	s.dev.Attend(attended, queries, &o.attention, rows.in(o.isWindowed).runs)
 	return o.project(s, attended, rows)
 }
 

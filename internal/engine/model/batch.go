@@ -34,6 +34,9 @@ type Chunk struct {
 	Start int
 	// Pages lists the sequence's pages from position 0, at least up to the last token's.
 	Pages []int32
+	// WindowPages lists its windowed pages in the same way, if the model has any. Those that no token's window reaches
+	// may be any pages.
+	WindowPages []int32
 	// Logits is how many of the last tokens need logits, or are pooled. An encoder counts from the first token.
 	Logits int
 	// PairStart is the position from which tokens have the second type, or zero if none has.
@@ -68,18 +71,31 @@ func (b *Batch) check(spec *arch.Spec) error {
 			return fmt.Errorf("chunk %d asks for logits of %d of its %d tokens", i, chunk.Logits, n)
 		case c.Encoder && chunk.Start != 0 || chunk.PairStart != 0 && c.TokenTypes < 2:
 			return fmt.Errorf("chunk %d is not a whole input with the model's token types", i)
-		case chunk.Start+n > len(chunk.Pages)*arch.PageTokens:
-			return fmt.Errorf("chunk %d has %d pages, too few for %d positions", i, len(chunk.Pages), chunk.Start+n)
 		}
 		for _, token := range chunk.Tokens {
 			if token < 0 || int(token) >= c.Vocab {
 				return fmt.Errorf("chunk %d has token %d, outside the vocabulary of %d", i, token, c.Vocab)
 			}
 		}
-		for _, page := range chunk.Pages {
-			if page < 0 || int(page) >= spec.Pages {
-				return fmt.Errorf("chunk %d has page %d, outside the cache of %d", i, page, spec.Pages)
-			}
+		err := checkPages(chunk.Pages, chunk.Start+n, spec.Pages)
+		if err == nil && spec.WindowPages > 0 {
+			err = checkPages(chunk.WindowPages, chunk.Start+n, spec.WindowPages)
+		}
+		if err != nil {
+			return fmt.Errorf("chunk %d %w", i, err)
+		}
+	}
+	return nil
+}
+
+// checkPages returns an error that continues a sentence about a chunk.
+func checkPages(pages []int32, positions, count int) error {
+	if positions > len(pages)*arch.PageTokens {
+		return fmt.Errorf("has %d pages, too few for %d positions", len(pages), positions)
+	}
+	for _, page := range pages {
+		if page < 0 || int(page) >= count {
+			return fmt.Errorf("has page %d, outside the cache of %d", page, count)
 		}
 	}
 	return nil

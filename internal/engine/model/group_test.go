@@ -224,7 +224,7 @@ func fillPages(t testing.TB, m *Model, value byte) {
 	t.Helper()
 	whole := bytes.Repeat([]byte{value}, m.spec.WholePageBytes())
 	for page := range int32(m.spec.Pages) {
-		if err := m.ImportPage(page, whole); err != nil {
+		if err := m.ImportPage(page, 0, whole); err != nil {
 			t.Fatal(err)
 		}
 	}

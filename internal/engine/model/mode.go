@@ -23,7 +23,7 @@ type peer struct {
 	layout.Share
 }
 
-func newMode(spec arch.Spec, w *weights.Set, cache device.Cache, states device.States, ulysses bool) *mode {
+func newMode(spec arch.Spec, w *weights.Set, kv *pages, states device.States, ulysses bool) *mode {
 	l, shape := spec.Layout, spec.Config.Shape()
 	stage, tensor, sequence := l.Place(spec.Rank)
 	m := &mode{}
@@ -46,7 +46,7 @@ func newMode(spec arch.Spec, w *weights.Set, cache device.Cache, states device.S
 		}
 	}
 	b := layerBuilder{
-		config: spec.Config, weights: w, cache: cache, states: states, shards: m.shards,
+		spec: spec, config: spec.Config, weights: w, kv: kv, states: states, shards: m.shards,
 		owned: spec.Owned(), share: shareOf(shape, spec.Rank),
 		attentionSum:  newReduction(shape.Heads, partners, spec.Rank, func(p peer) layout.Span { return p.Heads }),
 		recurrenceSum: newReduction(shape.ValueHeads, partners, spec.Rank, func(p peer) layout.Span { return p.ValueHeads }),
@@ -63,7 +63,8 @@ func newMode(spec arch.Spec, w *weights.Set, cache device.Cache, states device.S
 type layerBuilder struct {
 	config  arch.Config
 	weights *weights.Set
-	cache   device.Cache
+	spec    arch.Spec
+	kv      *pages
 	states  device.States
 	shards  []peer
 	// The rank attends with the owned heads, and computes its share of every sum.
@@ -129,24 +130,35 @@ func (b *layerBuilder) recurrence(number int, w *weights.Recurrence) mixer {
 	}
 }
 
+// cacheOf returns the cache that holds a layer of attention, and the layer's number within it.
+func (b *layerBuilder) cacheOf(number int) (device.Cache, int) {
+	windowed := b.spec.WindowedLayers(b.before(number))
+	if b.spec.IsWindowed(number) {
+		return b.kv.windowed.cache, windowed
+	}
+	return b.kv.full.cache, b.config.AttentionLayers(b.before(number)) - windowed
+}
+
 func (b *layerBuilder) attention(number int, described arch.Layer, w *weights.Attention) mixer {
 	c := b.config
-	cacheLayer := c.AttentionLayers(b.before(number))
+	cache, cacheLayer := b.cacheOf(number)
+	isWindowed := b.spec.IsWindowed(number)
 	project := func(p *weights.Projection, norm *device.Norm, queries, keys int) projection {
 		heads := device.Heads{
-			Queries: queries, Keys: keys, Bias: p.Bias, QueryNorm: w.QueryNorm, KeyNorm: w.KeyNorm, Cache: b.cache, Layer: cacheLayer,
+			Queries: queries, Keys: keys, Bias: p.Bias, QueryNorm: w.QueryNorm, KeyNorm: w.KeyNorm, Cache: cache, Layer: cacheLayer,
 		}
 		if c.GatedAttention {
 			heads.Gates = queries
 		}
-		return projection{mixerInput: b.input(number, p, norm), heads: heads}
+		return projection{mixerInput: b.input(number, p, norm), heads: heads, isWindowed: isWindowed}
 	}
 	output := attentionOutput{
 		mixerOutput: mixerOutput{
 			layer: number, widths: b.widths(arch.Output), weights: b.weights.Output(w, b.share), bias: w.OutputBias, sum: b.attentionSum,
 		},
+		isWindowed: isWindowed,
 		attention: device.Attention{
-			Cache: b.cache, Layer: cacheLayer, HeadDim: c.HeadDim, Window: described.Window, Gated: c.GatedAttention,
+			Cache: cache, Layer: cacheLayer, HeadDim: c.HeadDim, Window: described.Window, Gated: c.GatedAttention,
 			Groups: headGroups(b.owned.Heads, b.owned.KVHeads, c.Heads/c.KVHeads),
 		},
 	}

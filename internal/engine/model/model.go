@@ -41,7 +41,8 @@ func Load(ctx context.Context, spec arch.Spec, source checkpoint.Source, dev dev
 	if err := spec.Check(); err != nil {
 		return nil, err
 	}
-	memory, err := dev.Allocate(spec.WeightBytes() + int64(spec.Pages)*spec.PageBytes() + int64(spec.States)*spec.StateBytes())
+	pageBytes := int64(spec.Pages)*spec.PageBytes() + int64(spec.WindowPages)*spec.WindowPageBytes()
+	memory, err := dev.Allocate(spec.WeightBytes() + pageBytes + int64(spec.States)*spec.StateBytes())
 	if errors.Is(err, device.ErrNoMemory) {
 		return nil, fmt.Errorf("%w: lower --num-gpu-blocks-override, set --quantization or use more ranks", err)
 	}
@@ -58,8 +59,8 @@ func Load(ctx context.Context, spec arch.Spec, source checkpoint.Source, dev dev
 		pages: pages, states: states, spec: spec, dev: dev, memory: memory, weights: w,
 		embedding: newEmbedding(spec, w),
 		fusion:    fusion{Fusion: w.Fusion},
-		tensor:    newMode(spec, w, pages.cache, states.held, false),
-		ulysses:   newMode(spec, w, pages.cache, states.held, true),
+		tensor:    newMode(spec, w, &pages, states.held, false),
+		ulysses:   newMode(spec, w, &pages, states.held, true),
 		step:      newStep(spec, dev, memory),
 		logits:    device.NewScratch(memory),
 		hidden:    device.NewScratch(memory),

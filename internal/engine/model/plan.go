@@ -10,8 +10,9 @@ import (
 type plan struct {
 	layout layout.Layout
 	// late is set if the model has late layers.
-	late    bool
-	encoder bool
+	late           bool
+	encoder        bool
+	hasWindowPages bool
 
 	// Only an encoder's tokens have types.
 	tokens, positions, types []int32
@@ -32,12 +33,38 @@ type selection struct {
 	// shards has the rows that each sequence shard computes outside attention, and own has this rank's.
 	shards []layout.Span
 	own    layout.Span
-	slots  []device.Slot
-	runs   []device.Run
+	// The rows' places are in the full pages, and windowed has those in the windowed pages if the model has any.
+	places
+	windowed places
+}
+
+// places has a slot for each row, and a run for each chunk.
+type places struct {
+	slots []device.Slot
+	runs  []device.Run
+}
+
+func (s *selection) in(isWindowed bool) *places {
+	if isWindowed {
+		return &s.windowed
+	}
+	return &s.places
+}
+
+// placeWindowed comes after all chunks have been added.
+func (s *selection) placeWindowed(chunks []Chunk) {
+	for i, run := range s.runs {
+		run.Pages = chunks[i].WindowPages
+		s.windowed.runs = append(s.windowed.runs, run)
+		for _, slot := range s.slots[run.OutRow:][:run.Tokens] {
+			slot.Page = run.Pages[slot.Position/arch.PageTokens]
+			s.windowed.slots = append(s.windowed.slots, slot)
+		}
+	}
 }
 
 func (s *selection) reset() {
-	*s = selection{shards: s.shards[:0], slots: s.slots[:0], runs: s.runs[:0]}
+	*s = selection{shards: s.shards[:0], places: places{s.slots[:0], s.runs[:0]}, windowed: places{s.windowed.slots[:0], s.windowed.runs[:0]}}
 }
 
 func (s *selection) add(run device.Run) {
@@ -61,6 +88,10 @@ func (p *plan) fill(b *Batch, shards, shard int) {
 		} else {
 			p.addChunk(&b.Chunks[i])
 		}
+	}
+	if p.hasWindowPages {
+		p.all.placeWindowed(b.Chunks)
+		p.wanted.placeWindowed(b.Chunks)
 	}
 	p.divide(shards)
 	p.all.own = p.all.shards[shard]

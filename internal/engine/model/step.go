@@ -29,7 +29,7 @@ type step struct {
 func newStep(spec arch.Spec, dev device.Device, memory device.Memory) *step {
 	stageRanks := spec.Layout.StageRanks(0).Len()
 	return &step{
-		plan:    plan{layout: spec.Layout, late: spec.Config.LateLayers > 0, encoder: spec.Config.Encoder},
+		plan:    plan{layout: spec.Layout, late: spec.Config.LateLayers > 0, encoder: spec.Config.Encoder, hasWindowPages: spec.WindowPages > 0},
 		dev:     dev,
 		mailbox: newMailbox(dev, spec.Layout.Ranks(), spec.Rank),
 		rank:    spec.Rank, stageRanks: stageRanks,

@@ -89,11 +89,11 @@ func TestGPUsPagesAreTheCPUs(t *testing.T) {
 	for _, c := range []*cluster{onCPU, onGPU} {
 		c.step(&Batch{Chunks: []Chunk{{Tokens: tokens[:arch.PageTokens], Pages: []int32{1}}}})
 	}
-	want, _ := onCPU.ranks[0].ExportPage(nil, 1)
-	if got, err := onGPU.ranks[0].ExportPage(nil, 1); err != nil || !bytes.Equal(got, want) {
+	want, _ := onCPU.ranks[0].ExportPage(nil, 1, 0)
+	if got, err := onGPU.ranks[0].ExportPage(nil, 1, 0); err != nil || !bytes.Equal(got, want) {
 		t.Fatalf("the GPU's page differs (%v)", err)
 	}
-	if err := onGPU.ranks[0].ImportPage(2, want); err != nil {
+	if err := onGPU.ranks[0].ImportPage(2, 0, want); err != nil {
 		t.Fatal(err)
 	}
 	got := onGPU.step(&Batch{Chunks: []Chunk{{Tokens: tokens[arch.PageTokens:], Start: arch.PageTokens, Pages: []int32{2, 0, 1}, Logits: 1}}})

@@ -49,7 +49,7 @@ func (p *pageMover) move(step *wire.Step) error {
 		if holder == nil {
 			continue
 		}
-		if err := holder.ImportPage(page.Number, page.Data); err != nil {
+		if err := holder.ImportPage(page.Number, page.Window, page.Data); err != nil {
 			return err
 		}
 		p.epoch.Tracker.Moved()
@@ -64,7 +64,7 @@ func (p *pageMover) save(step *wire.Step) error {
 		if holder == nil {
 			continue
 		}
-		part, err := holder.ExportPage(spare(&spareParts), page.Number)
+		part, err := holder.ExportPage(spare(&spareParts), page.Number, page.Window)
 		if err != nil {
 			return err
 		}

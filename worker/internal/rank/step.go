@@ -157,7 +157,9 @@ func (x *executor) unpack() error {
 		if !rowsFit(c) || !poolFits(c, &x.Config) {
 			return fmt.Errorf("chunk %d of the step is damaged: its rows do not fit its tokens", i)
 		}
-		chunk := model.Chunk{Tokens: c.Tokens, Start: c.Start, Pages: c.Pages, Logits: c.Rows(), State: c.State, Drafts: c.Drafted()}
+		chunk := model.Chunk{
+			Tokens: c.Tokens, Start: c.Start, Pages: c.Pages, WindowPages: c.WindowPages, Logits: c.Rows(), State: c.State, Drafts: c.Drafted(),
+		}
 		if c.Pool != nil {
 			chunk.Logits, chunk.PairStart = x.Config.PooledRows(len(c.Tokens)), c.PairStart
 		}

@@ -1,5 +1,5 @@
-// Package statetest is a rank's slots for recurrent state, for simulations. A state is the list of the tokens in it, so
-// that a wrong, stale or half-loaded one shows.
+// Package statetest is a rank's slots for recurrent state and its windowed pages, for simulations. Each holds the tokens
+// that went into it, so that a wrong, stale or half-loaded one shows.
 package statetest
 
 import (

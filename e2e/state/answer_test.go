@@ -1,10 +1,9 @@
-package recurrent
+package state
 
 import (
 	"bytes"
 	"flag"
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -68,13 +67,33 @@ func workload(t *testing.T, s *rig.Server) (requests []rig.Request, want []reply
 	return requests, want
 }
 
-func TestNoServerChangesAnAnswer(t *testing.T) {
-	model, store := modeltest.Tiny(t, modeltest.Shape{Hybrid: true, Heads: 6, KVHeads: 2, Experts: 4, MTP: true}), "file://"+t.TempDir()
+func TestNoServerChangesAnAnswerWithRecurrentState(t *testing.T) {
+	seen := tryServers(t, modeltest.Shape{Hybrid: true, Heads: 6, KVHeads: 2, Experts: 4, MTP: true}, *servers)
+	wantSeen(t, seen, "stalls", "preemptions", "accepted drafts", "rejected drafts", "checkpoints resumed", "checkpoints saved", "checkpoints loaded")
+}
+
+func TestNoServerChangesAnAnswerWithAWindow(t *testing.T) {
+	seen := tryServers(t, modeltest.Shape{Window: 37, FullLayers: []int{2}, Heads: 6, KVHeads: 2}, (*servers+1)/2)
+	wantSeen(t, seen, "stalls", "accepted drafts", "rejected drafts", "pages restored", "windowed pages")
+}
+
+func wantSeen(t *testing.T, seen map[string]int, events ...string) {
+	t.Log(seen)
+	for _, event := range events {
+		if seen[event] == 0 && *servers >= len(layouts) {
+			t.Errorf("the servers never came to: %s", event)
+		}
+	}
+}
+
+// tryServers compares random servers with a plain one, and counts what happened in them.
+func tryServers(t *testing.T, shape modeltest.Shape, count int) map[string]int {
+	model, store := modeltest.Tiny(t, shape), "file://"+t.TempDir()
 	plain := rig.Serve(t, model, "-q q8_0 "+rig.Reference)
 	requests, want := workload(t, plain)
 	plain.Kill()
 	seen := map[string]int{}
-	for seed := *firstSeed; seed < *firstSeed+uint64(*servers); seed++ {
+	for seed := *firstSeed; seed < *firstSeed+uint64(count); seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			flags := randomFlags(seed, store)
 			t.Log(flags)
@@ -87,12 +106,7 @@ func TestNoServerChangesAnAnswer(t *testing.T) {
 			stop(s)
 		})
 	}
-	t.Log(seen)
-	for _, event := range slices.Sorted(maps.Keys(seen)) {
-		if seen[event] == 0 && *servers >= len(layouts) {
-			t.Errorf("the servers never came to: %s", event)
-		}
-	}
+	return seen
 }
 
 func sendAll(t *testing.T, s *rig.Server, requests []rig.Request, want []reply) {
@@ -115,7 +129,12 @@ func sendAll(t *testing.T, s *rig.Server, requests []rig.Request, want []reply) 
 }
 
 func countEvents(s *rig.Server, seen map[string]int) {
-	totals := s.Status().Totals
+	status := s.Status()
+	totals := status.Totals
+	seen["windowed pages"] += status.Groups[0].WindowPages
+	for _, tier := range status.Tiers {
+		seen["pages restored"] += int(tier.Hits)
+	}
 	accepted := s.Metric("vllm:spec_decode_num_accepted_tokens_total")
 	seen["stalls"] += int(totals.Stalls)
 	seen["preemptions"] += int(totals.Preemptions)

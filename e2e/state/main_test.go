@@ -1,4 +1,4 @@
-package recurrent
+package state
 
 import (
 	"encoding/json"

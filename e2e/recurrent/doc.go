@@ -1,2 +1,0 @@
-// Package recurrent tests models with recurrent state in the built binary: their answers, and their checkpoints.
-package recurrent
