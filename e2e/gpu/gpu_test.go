@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/lockstep/lockstep/e2e/internal/rig"
@@ -119,6 +120,25 @@ func TestPagesThatOneDeviceStoredTheOtherRestores(t *testing.T) {
 		rig.Same(t, got, want)
 		if got[0].Cached != 64 {
 			t.Errorf("%s restored %d tokens from %s", devices[1], got[0].Cached, devices[0])
+		}
+	}
+}
+
+func TestCheckpointsAndWindowsPassBetweenDevices(t *testing.T) {
+	name, asked := theGPU(t), requests(8)[2]
+	for kind, shape := range map[string]modeltest.Shape{"recurrent": {Hybrid: true}, "windowed": {Window: 21, FullLayers: []int{1}}} {
+		model := modeltest.Tiny(t, shape)
+		want := onCPU(t, model, asked)
+		for _, devices := range [][2]string{{name, "cpu"}, {"cpu", name}} {
+			flags := "-q q8_0 --kv-store file://" + t.TempDir() + patient + "--device "
+			writer := rig.Serve(t, model, flags+devices[0])
+			rig.Same(t, writer.InTurn(asked), want)
+			rig.Signal(t, writer.PID, syscall.SIGTERM)
+			writer.Wait()
+			got := rig.Serve(t, model, flags+devices[1]).InTurn(asked)
+			if rig.Same(t, got, want); got[0].Cached != 64 {
+				t.Errorf("%s: %s restored %d tokens from %s", kind, devices[1], got[0].Cached, devices[0])
+			}
 		}
 	}
 }
