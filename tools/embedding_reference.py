@@ -1,18 +1,22 @@
 """Record what sentence-transformers gives, for `go test ./e2e/embeddings`.
 
     pip install torch sentence-transformers
-    python tools/embedding_reference.py
+    python tools/embedding_reference.py LLAMA_CPP
 
 It asks three models of the hub, and saves and asks small random ones for the decoders and the other kinds of pooling.
 """
 
+import argparse
 import base64
 import json
 import random
+import runpy
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from sentence_transformers import CrossEncoder, SentenceTransformer
@@ -114,7 +118,22 @@ def rerank(name: str, source: str | Path) -> Json:
     }
 
 
+def convert(source: Path, folder: Path) -> None:
+    """Run llama.cpp's converter, which by itself accepts only the vocabularies that it knows."""
+    script = str(source / "convert_hf_to_gguf.py")
+    sys.path[:0] = [str(source), str(source / "gguf-py")]
+    arguments = [script, str(folder), "--outtype", "f16", "--outfile", f"{folder}.gguf"]
+    with (
+        mock.patch("conversion.base.TextModel.get_vocab_base_pre", return_value="bert-bge"),
+        mock.patch("sys.argv", arguments),
+    ):
+        runpy.run_path(script, run_name="__main__")
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("source", type=Path, help="the folder of llama.cpp's source")
+    source = parser.parse_args().source
     torch.manual_seed(0)
     shutil.rmtree(TESTDATA, ignore_errors=True)
     small = [
@@ -127,6 +146,7 @@ def main() -> None:
     entries += [rerank(HUB_RERANKER, HUB_RERANKER), rerank(reranker.name, reranker)]
     reference = {"query": QUERY, "texts": texts(), "models": entries}
     (TESTDATA / "reference.json").write_text(json.dumps(reference, indent=1) + "\n")
+    convert(source, small[0])
 
 
 if __name__ == "__main__":

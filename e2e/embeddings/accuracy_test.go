@@ -28,6 +28,15 @@ func TestModelsEqualSentenceTransformersAloneAndInABatch(t *testing.T) {
 	}
 }
 
+func TestAnEncoderFromLlamaCppsConverterEqualsItsOriginal(t *testing.T) {
+	ref := readReference(t)
+	want := ref.Models[slices.IndexFunc(ref.Models, func(r recorded) bool { return r.Model == "bert-cls" })]
+	// The converter takes every encoder's tokenizer for WordPiece, which this one's is not.
+	flags := fmt.Sprintf(`--tokenizer testdata/bert-cls --max-model-len %d --pooler-config {"normalize":false}`, want.Length)
+	s := rig.Serve(t, folder(t, "bert-cls.gguf"), flags)
+	checkVectors(t, s, ref.Texts, want)
+}
+
 func checkVectors(t *testing.T, s *rig.Server, texts []string, want recorded) {
 	batch := embed(s, cut.With(rig.Request{"input": texts}))
 	var alone [][]float32
