@@ -17,9 +17,12 @@ type thoughtfulReply struct {
 	TokenIDs []int `json:"token_ids"`
 }
 
-// repeat has the model say a text, by showing it a conversation in which it has said nothing else.
-func repeat(t *testing.T, s *rig.Server, text string, fields object) thoughtfulReply {
+const thought = "one two three four five"
+
+// repeat has the model think the thought and answer, by showing it a conversation in which it has said nothing else.
+func repeat(t *testing.T, s *rig.Server, fields object) thoughtfulReply {
 	t.Helper()
+	const text = "<think> " + thought + `</think>{"pet": null}`
 	var messages []object
 	for range 4 {
 		messages = append(messages, object{"role": "user", "content": "go"}, object{"role": "assistant", "content": text})
@@ -33,23 +36,21 @@ func repeat(t *testing.T, s *rig.Server, text string, fields object) thoughtfulR
 
 // Speculation is on, and by the second request it drafts the whole thought, which the budget must cut.
 func TestARealModelThinksWithinItsBudgetAndThenAnswers(t *testing.T) {
-	const thought = "one two three four five"
 	s := rig.Serve(t, modeltest.SmolLM(t), "-q q8_0 --reasoning-parser qwen3")
-	text := "<think> " + thought + `</think>{"pet": null}`
-	free := repeat(t, s, text, nil)
+	free := repeat(t, s, nil)
 	if free.Message.Reasoning != thought {
 		t.Fatalf("the model says %+v", free.Message)
 	}
-	if got := repeat(t, s, text, object{"thinking_token_budget": 20}); !slices.Equal(got.TokenIDs, free.TokenIDs) {
+	if got := repeat(t, s, object{"thinking_token_budget": 20}); !slices.Equal(got.TokenIDs, free.TokenIDs) {
 		t.Errorf("a budget that is not spent changes the answer to %+v", got.Message)
 	}
 
 	schema := object{"properties": object{"pet": object{"type": "string", "nullable": true}}, "required": []string{"pet"}}
-	if got := repeat(t, s, text, object{"guided_json": schema}).Message; got != free.Message {
+	if got := repeat(t, s, object{"guided_json": schema}).Message; got != free.Message {
 		t.Errorf("with a schema it says %+v", got)
 	}
 	for _, fields := range []object{{"thinking_token_budget": 2}, {"thinking_token_budget": 2, "guided_json": schema}} {
-		if got := repeat(t, s, text, fields).Message; got.Reasoning != "one two" || !strings.HasPrefix(got.Content, `{"pet"`) {
+		if got := repeat(t, s, fields).Message; got.Reasoning != "one two" || !strings.HasPrefix(got.Content, `{"pet"`) {
 			t.Errorf("with %v it says %+v", fields, got)
 		}
 	}

@@ -63,9 +63,10 @@ func (r *tagReader) step(out *output) bool {
 	case undecided:
 		rest, _, result := cutTag(r.unread, r.syntax.Think.Open)
 		r.unread = rest
-		if result == advanced {
+		switch result {
+		case advanced:
 			r.open()
-		} else if result == finished {
+		case finished:
 			r.state = answering
 		}
 		return result != needsMore

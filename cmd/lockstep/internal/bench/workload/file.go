@@ -105,7 +105,7 @@ func (f *File) readRecords(rows []row) (records []record, err error) {
 			continue
 		}
 		r.number = number
-		f.Traits.add(r)
+		f.add(r)
 		records = append(records, r)
 		unsent = append(unsent, r.unsent...)
 	}
