@@ -35,7 +35,7 @@ func (c *Config) modelSettings() served.Settings {
 	settings := served.Settings{
 		Model: c.Model, Revision: c.Revision, Hub: c.hubOptions(), Overrides: c.ModelOverrides,
 		Quantization: c.Quantization, DummyWeights: c.DummyWeights, Speculation: c.Speculation,
-		Layout: c.layout(), Private: c.isPrivate(),
+		Layout: c.layout(), Private: c.isPrivate(), MaxModelLen: c.MaxModelLen,
 		Task: c.task(),
 	}
 	if c.PrefillReplicas > 0 {

@@ -1,4 +1,4 @@
-"""Write GGUF files with random weights at a Llama's or Qwen3.5's shape, to compare speed and memory with llama.cpp.
+"""Write GGUF files with random weights at one of the shapes in tools/shapes, to compare speed and memory with llama.cpp.
 
     pip install gguf numpy
     python tools/gguf_shape.py --quantize BIN/llama-quantize --vocabulary LLAMA_CPP/models/ggml-vocab-llama-bpe.gguf \\
@@ -17,6 +17,7 @@ from pathlib import Path
 
 import gguf
 import numpy as np
+from family_shape import gemma4, gpt_oss
 from gguf_writing import Array, Keys, decoder_keys, llama_shapes, llama_sizes, normal, read_keys, run, start, write
 from hybrid_shape import Shapes, hybrid_keys, hybrid_shapes
 
@@ -28,8 +29,10 @@ def describe(folder: Path, layers: int | None) -> tuple[Keys, Shapes]:
     config["num_hidden_layers"] = layers or config["num_hidden_layers"]
     if config["model_type"] in ("qwen3_5_text", "qwen3_5_moe_text"):
         return hybrid_keys(config), hybrid_shapes(config)
+    if describer := {"gemma4_text": gemma4, "gpt_oss": gpt_oss}.get(config["model_type"]):
+        return describer(config)
     if config["model_type"] != "llama" or not config["tie_word_embeddings"]:
-        raise SystemExit(f"{folder} is neither a Llama with a tied head nor the text model of Qwen3.5")
+        raise SystemExit(f"{folder} is neither a Llama with a tied head nor Qwen3.5, Gemma 4 or gpt-oss")
     names = "num_hidden_layers hidden_size intermediate_size num_attention_heads num_key_value_heads head_dim"
     sizes = llama_sizes(*(config[name] for name in names.split()))
     sizes |= {"context_length": config["max_position_embeddings"], "rope.freq_base": float(config["rope_theta"])}
@@ -40,7 +43,7 @@ def write_hollow(path: Path, keys: Keys, shapes: Shapes) -> None:
     """Write a model in F16 whose data is a hole in the file."""
     writer, size = start(path, keys), 0
     for name, shape in shapes.items():
-        dtype = np.dtype(np.float16 if len(shape) > 1 else np.float32)
+        dtype = np.dtype(np.float16 if len(shape) > 1 and name.endswith("weight") else np.float32)
         tensor_bytes = int(np.prod(shape)) * dtype.itemsize
         writer.add_tensor_info(name, shape, dtype, tensor_bytes)
         size += tensor_bytes + 32
@@ -77,7 +80,9 @@ def draw(blocks: Array, dtype: str, shape: tuple[int, ...], seed: int) -> Array:
 
 def floats(name: str, shape: tuple[int, ...], seed: int) -> Array:
     """Give a tensor that the recipes leave in F32."""
-    if name.endswith("norm.weight"):
+    if name == "rope_freqs.weight":
+        return np.where(np.arange(shape[0]) < shape[0] // 4, 1, 1e30).astype(np.float32)
+    if "norm" in name or "scale" in name:
         return np.ones(shape, np.float32)
     if name.endswith(("ssm_a", "ssm_dt.bias")):
         return np.full(shape, -1, np.float32)

@@ -28,7 +28,7 @@ def load(model: str | Path, overrides: Json) -> torch.nn.Module:
 
 def score(model: torch.nn.Module, tokens: list[int]) -> list[float]:
     """Give the logprob of each token after the first, as far as the model's context reaches."""
-    ids = torch.tensor([tokens[: model.config.max_position_embeddings]])
+    ids = torch.tensor([tokens[: model.config.get_text_config().max_position_embeddings]])
     with torch.no_grad():
         logprobs = model(ids).logits[0, :-1].log_softmax(-1)
     return [round(value, 5) for value in logprobs.gather(1, ids[0, 1:, None])[:, 0].tolist()]

@@ -45,7 +45,7 @@ func TestBadInputLeavesAStreamBesideItAlone(t *testing.T) {
 	refuse("/v1/completions", `{"prompt":"a","n":1000000000}`, 400, `"param":"n"`)
 	refuse("/v1/completions", `{"prompt":`+strings.Repeat("[", 100_000), 400)
 	refuse("/v1/completions", `{"prompt":"`+strings.Repeat("a", 4<<20)+`"}`, 400, `"param":"prompt"`)
-	refuse("/v1/responses", `{"input":"a","text":{"format":{"type":"json_schema","schema":{"not":{}}}}}`, 400, `\"not\"`)
+	refuse("/v1/responses", `{"input":"a","text":{"format":{"type":"json_schema","schema":{"not":{"pattern":"a"}}}}}`, 400, `\"not\"`)
 	for _, letter := range []string{"a", " "} { // case D6
 		var reply struct{ Count int }
 		if ask(t, s, "/tokenize", object{"prompt": strings.Repeat(letter, 130_000)}, &reply); reply.Count == 0 {

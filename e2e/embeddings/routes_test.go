@@ -149,7 +149,7 @@ func TestAModelThatGeneratesPoolsOnlyWhenAskedTo(t *testing.T) {
 			t.Errorf("%s without the key: %d %s", route, status, text)
 		}
 		status, text := post(s, route, rig.Request{}, "Authorization", "Bearer secret")
-		if status != http.StatusBadRequest || !strings.Contains(text, "serve this one with --convert embed") {
+		if status != http.StatusNotFound || !strings.Contains(text, "serve this one with --convert embed") {
 			t.Errorf("%s: %d %s", route, status, text)
 		}
 	}

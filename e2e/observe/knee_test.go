@@ -40,7 +40,7 @@ func TestASweepFindsWhatItsRequestsWaitedFor(t *testing.T) {
 	for flags, want := range map[string][]string{
 		"--max-num-seqs 2": {"queue_seqs"},
 		"--ctx-size 128":   {"queue_kv", "preempted"},
-		"":                 {"other_requests", "queue_compute"},
+		"":                 {"other_requests", "queue_compute", "decode"},
 	} {
 		s := rig.Serve(t, tiny(t), flags+" "+rig.NoSpeculation)
 		swept := sweepOf(t, s, "--concurrency 16 --requests 32 --input-len 32 --output-len 32")

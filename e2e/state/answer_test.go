@@ -2,6 +2,7 @@ package state
 
 import (
 	"bytes"
+	"cmp"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -77,6 +78,15 @@ func TestNoServerChangesAnAnswerWithAWindow(t *testing.T) {
 	wantSeen(t, seen, "stalls", "accepted drafts", "rejected drafts", "pages restored", "windowed pages")
 }
 
+func TestNoServerChangesAnAnswerOfGemmaOrGptOss(t *testing.T) {
+	for family, layers := range map[string]int{"gemma4_text": 6, "gpt_oss": 4} {
+		t.Run(family, func(t *testing.T) {
+			seen := tryServers(t, modeltest.Shape{Family: family, Layers: layers, Window: 37, Heads: 6, KVHeads: 2, Experts: 4}, (*servers+1)/2)
+			wantSeen(t, seen, "stalls", "accepted drafts", "pages restored", "windowed pages")
+		})
+	}
+}
+
 func wantSeen(t *testing.T, seen map[string]int, events ...string) {
 	t.Log(seen)
 	for _, event := range events {
@@ -89,7 +99,8 @@ func wantSeen(t *testing.T, seen map[string]int, events ...string) {
 // tryServers compares random servers with a plain one, and counts what happened in them.
 func tryServers(t *testing.T, shape modeltest.Shape, count int) map[string]int {
 	model, store := modeltest.Tiny(t, shape), "file://"+t.TempDir()
-	plain := rig.Serve(t, model, "-q q8_0 "+rig.Reference)
+	weights := cmp.Or(map[string]string{"gemma4_text": " --load-format dummy -q q8_0 ", "gpt_oss": " --load-format dummy -q mxfp4 "}[shape.Family], " -q q8_0 ")
+	plain := rig.Serve(t, model, weights+rig.Reference)
 	requests, want := workload(t, plain)
 	plain.Kill()
 	seen := map[string]int{}
@@ -97,7 +108,7 @@ func tryServers(t *testing.T, shape modeltest.Shape, count int) map[string]int {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			flags := randomFlags(seed, store)
 			t.Log(flags)
-			s := rig.Serve(t, model, flags+" -q q8_0")
+			s := rig.Serve(t, model, flags+weights)
 			for range 2 {
 				sendAll(t, s, requests, want)
 			}

@@ -3,6 +3,8 @@ package state
 import (
 	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -25,6 +27,32 @@ func TestKVOf32000TokensIsWithinATenthOfWhatTheLayersSee(t *testing.T) {
 	}
 	r := request(1, tokens)
 	wantHit(s, r, s.InTurn(r), tokens-arch.PageTokens)
+}
+
+// The KV has the real sizes of Gemma 4 26B-A4B. Only pages that are written take memory, so no prompt is needed to plan them.
+func TestGemma4sKVOf32000TokensIsWithinATenthOfWhatItsLayersSee(t *testing.T) {
+	const tokens, window = 32000, 1024
+	dir := t.TempDir()
+	check(t, os.WriteFile(filepath.Join(dir, "config.json"), []byte(`{"model_type": "gemma4_text", "num_hidden_layers": 6, "hidden_size": 32,
+		"intermediate_size": 32, "vocab_size": 512, "hidden_size_per_layer_input": 0, "sliding_window": 1024, "num_attention_heads": 16,
+		"num_key_value_heads": 8, "head_dim": 256, "num_global_key_value_heads": 2, "global_head_dim": 512, "attention_k_eq_v": true}`), 0o644))
+	needed := int64(tokens*2*arch.HeadBytes(512)+5*window*8*arch.HeadBytes(256)) / arch.PageTokens
+	s := rig.Serve(t, dir, fmt.Sprintf("--load-format dummy --max-model-len %d --kv-cache-memory-bytes %d", tokens, needed*11/10))
+	g := s.Status().Groups[0]
+	reserved := int64(g.Pages)*arch.PageBytes(1, 2, 512) + int64(g.WindowPages)*arch.PageBytes(5, 8, 256)
+	t.Logf("%d pages and %d windowed ones take %d bytes, and the layers see %d", g.Pages, g.WindowPages, reserved, needed)
+	if reserved > needed*11/10 || g.Pages < arch.PagesFor(tokens) || g.WindowPages < arch.WindowSpan(window) {
+		t.Error("that is too much, or holds too little")
+	}
+	r := request(1, 1500)
+	wantHit(s, r, s.InTurn(r), 1488)
+}
+
+func TestAReleasedWorkerIsRefusedAGemma(t *testing.T) {
+	model := modeltest.Tiny(t, modeltest.Shape{Family: "gemma4_text", Layers: 4, Window: 37, Experts: 2})
+	s := rig.Launch(t, model, "--load-format dummy --local-workers 0 --token secret --nats-listen 127.0.0.1:0")
+	worker := rig.Start(t, rig.Released(t), "worker", "--nats", s.Await(`nats://\S+`)[0], "--token", "secret", "--cache-dir", t.TempDir())
+	worker.Await("layers of Gemma")
 }
 
 // serveReleased starts a server of the last release, which keeps every layer in the same pages.

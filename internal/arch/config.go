@@ -23,12 +23,35 @@ type Config struct {
 
 	LayerNorm     bool    `json:"layer_norm"` // subtracts the mean and has a bias; otherwise RMSNorm
 	NormEpsilon   float32 `json:"norm_epsilon"`
-	GatedMLP      bool    `json:"gated_mlp"` // SiLU(gate)·up; otherwise GELU(up), in its tanh form
+	GatedMLP      bool    `json:"gated_mlp"` // Gating joins a gate and up; otherwise GELU(up), in its tanh form
 	QKVBias       bool    `json:"qkv_bias"`
 	OutputBias    bool    `json:"output_bias"` // on the attention output projection
 	MLPBias       bool    `json:"mlp_bias"`
 	TiedEmbedding bool    `json:"tied_embedding"`
 	HeadNorm      bool    `json:"head_norm,omitempty"` // an RMSNorm on each head of the queries and keys, before RoPE
+
+	Gating Gating `json:"gating,omitempty"`
+	// PostNorms applies a norm to the result of a layer's mixer and of its feed-forward part, before each joins the stream.
+	PostNorms bool `json:"post_norms,omitempty"`
+	// ScaledLayers multiplies the stream after each layer by a number of that layer's own.
+	ScaledLayers bool `json:"scaled_layers,omitempty"`
+	// EmbeddingScale multiplies the embedded tokens, unless it is zero.
+	EmbeddingScale float32 `json:"embedding_scale,omitempty"`
+	// LogitCap turns a logit x into LogitCap·tanh(x/LogitCap), unless it is zero.
+	LogitCap float32 `json:"logit_cap,omitempty"`
+	// LayerInput is the size of an embedding that each layer has of each token. It is zero if there is none.
+	LayerInput int `json:"layer_input,omitempty"`
+
+	// ScoreScale multiplies attention's scores. Zero means 1/√HeadDim.
+	ScoreScale float32 `json:"score_scale,omitempty"`
+	// ValueNorm applies an RMSNorm without weights to each head of the values. It needs HeadNorm.
+	ValueNorm bool `json:"value_norm,omitempty"`
+	// Sinks gives each head a learned score that joins only the denominator of its softmax.
+	Sinks bool `json:"sinks,omitempty"`
+	// The last BorrowingLayers layers attend to the keys and values of the last layer before them with the same window.
+	// WideMLP doubles their MLPs.
+	BorrowingLayers int  `json:"borrowing_layers,omitempty"`
+	WideMLP         bool `json:"wide_mlp,omitempty"`
 
 	// GatedAttention multiplies each head's result by the sigmoid of a projection of the layer's input.
 	GatedAttention bool `json:"gated_attention,omitempty"`
@@ -40,6 +63,8 @@ type Config struct {
 	// Window is how many positions a query sees, its own included. Zero means all, as it is for FullLayers.
 	Window     int   `json:"window,omitempty"`
 	FullLayers []int `json:"full_layers,omitempty"`
+	// Full, unless it is the zero value, describes the layers without a window. See At.
+	Full FullAttention `json:"full,omitzero"`
 
 	// With Experts, every layer but DenseLayers sends a token to ActiveExperts gated MLPs of the size ExpertMLP.
 	Experts          int   `json:"experts,omitempty"`
@@ -49,6 +74,11 @@ type Config struct {
 	DenseLayers      []int `json:"dense_layers,omitempty"`
 	// SharedMLP is the size of one more expert, to which every token goes. It is zero if there is none.
 	SharedMLP int `json:"shared_mlp,omitempty"`
+	// ExpertBias gives biases to the router and to the experts' matrices.
+	ExpertBias bool `json:"expert_bias,omitempty"`
+	// With ParallelMLP, a layer with experts keeps its MLP. The two have their own norms before and after, the router has
+	// its own too, and each expert's weight has a factor. It needs PostNorms.
+	ParallelMLP bool `json:"parallel_mlp,omitempty"`
 
 	// The last LateLayers layers take their keys and values from the state before the first of them (SwiftKV).
 	// With LateGroup above 1, each run of that many shares the key and value matrices of its first.
@@ -72,13 +102,38 @@ type Config struct {
 	RopeScaling RopeScaling `json:"rope_scaling"`
 	// RopeDivisors, if there are any, divide the frequencies before RopeScaling applies.
 	RopeDivisors []float32 `json:"rope_divisors,omitempty"`
+	// ShortDivisors take their place for a server whose context is at most ShortContext (LongRoPE). See ForContext.
+	ShortDivisors []float32 `json:"short_divisors,omitempty"`
+	ShortContext  int       `json:"short_context,omitempty"`
 	// RotaryDim is how many of a head's first dimensions RoPE turns. Zero means all of them.
 	RotaryDim int `json:"rotary_dim,omitempty"`
+	// StillPairs is how many of the last pairs have a frequency of zero.
+	StillPairs int `json:"still_pairs,omitempty"`
+	// UnrotatedLayers have no RoPE.
+	UnrotatedLayers []int `json:"unrotated_layers,omitempty"`
 
 	// DType is the type in which the weight matrices are stored, but for those in Types. See TypeOf and SetType.
 	DType DType            `json:"dtype"`
 	Types map[string]DType `json:"types,omitempty"`
 }
+
+// Gating is how a gated MLP joins its gate g and its up projection u.
+type Gating uint8
+
+const (
+	// SwiGLU is SiLU(g)·u.
+	SwiGLU Gating = iota
+	// GeGLU is GELU(g)·u, in the tanh form.
+	GeGLU
+	// ClampedSwiGLU is g·sigmoid(ClampedSlope·g)·(u + 1), with g at most ClampLimit and u within ±ClampLimit.
+	ClampedSwiGLU
+)
+
+// These are the constants of ClampedSwiGLU. The shader has the same ones.
+const (
+	ClampLimit   = 7
+	ClampedSlope = 1.702
+)
 
 // RopeScaling stretches the rotary frequencies. The zero value leaves them alone.
 type RopeScaling struct {
@@ -93,6 +148,17 @@ type RopeScaling struct {
 	SlowTurns float64 `json:"slow_turns,omitempty"`
 	Magnitude float64 `json:"magnitude,omitempty"`
 	Unrounded bool    `json:"unrounded,omitempty"` // the ramp between the two need not start and end at whole pairs
+}
+
+// ForContext is the model for a server that limits the context to so many tokens, or leaves it alone with zero.
+func (c Config) ForContext(tokens int) Config {
+	if tokens = cmp.Or(tokens, c.Context); tokens <= c.ShortContext {
+		c.RopeDivisors = c.ShortDivisors
+		c.Context = min(c.Context, c.ShortContext)
+	}
+	c.ShortDivisors = nil
+	c.ShortContext = 0
+	return c
 }
 
 // EarlyLayers is the number of layers before the late ones.
@@ -110,7 +176,7 @@ const (
 // Shape counts what a layout divides.
 func (c Config) Shape() layout.Shape {
 	return layout.Shape{
-		Layers: c.Layers, Heads: c.Heads, KVHeads: c.KVHeads,
+		Layers: c.Layers, BoundLayers: c.boundLayers(), Heads: c.Heads,
 		MLPSlices:   min(blocks(c.MLP), max(minMLPSlices, c.Heads)),
 		VocabSlices: min(blocks(c.Vocab), maxVocabSlices),
 		Experts:     c.Experts,
@@ -118,9 +184,22 @@ func (c Config) Shape() layout.Shape {
 	}
 }
 
+// KVHeadsOf gives the KV heads with which a share's heads attend.
+func (c Config) KVHeadsOf(share layout.Share) layout.Span {
+	return layout.SharedBy(share.Heads, c.Heads, c.KVHeads)
+}
+
+// Inner is the number of an MLP's inner dimensions.
+func (c Config) Inner() int {
+	if c.WideMLP {
+		return 2 * c.MLP
+	}
+	return c.MLP
+}
+
 // MLPRun gives the MLP's inner dimensions that a run of slices covers.
 func (c Config) MLPRun(slices layout.Span) layout.Span {
-	return elements(c.MLP, c.Shape().MLPSlices, slices)
+	return elements(c.Inner(), c.Shape().MLPSlices, slices)
 }
 
 // VocabRun gives the token ids that a run of slices covers.

@@ -71,6 +71,49 @@ func (c Config) textV1() string {
 	o.addIfSet("exact_gelu", c.ExactGELU)
 	o.addIfSet("pooling", c.Pooling)
 	o.addIfSet("labels", c.Labels)
+	o.addIfSet("mtp", c.MTP)
+	o.addIfSet("short_divisors", c.ShortDivisors)
+	o.addIfSet("short_context", c.ShortContext)
+	c.addVariantsV1(&o)
+	return o.String()
+}
+
+func (c Config) addVariantsV1(o *object) {
+	o.addIfSet("gating", c.Gating)
+	o.addIfSet("post_norms", c.PostNorms)
+	o.addIfSet("scaled_layers", c.ScaledLayers)
+	o.addIfSet("embedding_scale", c.EmbeddingScale)
+	o.addIfSet("logit_cap", c.LogitCap)
+	o.addIfSet("layer_input", c.LayerInput)
+	o.addIfSet("score_scale", c.ScoreScale)
+	o.addIfSet("value_norm", c.ValueNorm)
+	o.addIfSet("sinks", c.Sinks)
+	o.addIfSet("borrowing_layers", c.BorrowingLayers)
+	o.addIfSet("wide_mlp", c.WideMLP)
+	o.addIfSet("expert_bias", c.ExpertBias)
+	o.addIfSet("parallel_mlp", c.ParallelMLP)
+	o.addIfSet("still_pairs", c.StillPairs)
+	o.addIfSet("unrotated_layers", c.UnrotatedLayers)
+	if c.Full != (FullAttention{}) {
+		o.add("full", json.RawMessage(c.Full.textV1()))
+	}
+}
+
+// HasVariants reports whether the model has any of the settings of Gemma, gpt-oss or SmolLM3, which the first release lacks.
+func (c Config) HasVariants() bool {
+	var o object
+	c.addVariantsV1(&o)
+	return len(o) > 0
+}
+
+func (f FullAttention) textV1() string {
+	var o object
+	o.add("kv_heads", f.KVHeads)
+	o.add("head_dim", f.HeadDim)
+	o.add("rope_theta", f.RopeTheta)
+	o.add("rope_scaling", json.RawMessage(f.RopeScaling.textV1()))
+	o.addIfSet("still_pairs", f.StillPairs)
+	o.addIfSet("keys_as_values", f.KeysAsValues)
 	return o.String()
 }
 

@@ -1,6 +1,10 @@
 package arch
 
-import "github.com/lockstep/lockstep/internal/layout"
+import (
+	"slices"
+
+	"github.com/lockstep/lockstep/internal/layout"
+)
 
 // heldBlocks gives the bits that one block of a row takes in memory. In some types, a run of blocks also shares
 // some bytes of scales.
@@ -65,7 +69,7 @@ func (s Spec) WeightBytes() (bytes int64) {
 	if s.SharesVocabulary {
 		outer = []Role{FinalNorm}
 	}
-	bytes = s.tensorBytes(0, append(outer, mtpRoles...), held)
+	bytes = s.tensorBytes(0, slices.Concat(outer, mtpRoles, inputRoles), held)
 	for layer := held.Layers.From; layer < held.Layers.To; layer++ {
 		bytes += s.tensorBytes(layer, layerRoles, held)
 	}
@@ -74,6 +78,7 @@ func (s Spec) WeightBytes() (bytes int64) {
 
 // tensorBytes is the memory of the held parts of a layer's tensors in some roles, with their biases.
 func (s Spec) tensorBytes(layer int, roles []Role, held layout.Share) (bytes int64) {
+	s.Config = s.Config.At(layer)
 	c := s.Config
 	joinedRows := 0
 	for _, role := range roles {
@@ -82,7 +87,11 @@ func (s Spec) tensorBytes(layer int, roles []Role, held layout.Share) (bytes int
 		}
 		t := Tensor{Role: role, Layer: layer}
 		rows, cols := c.extent(role, held)
-		bytes += s.biasBytes(role, rows)
+		copies := int64(1)
+		if role.OfExpert() {
+			copies = int64(held.Experts.Len())
+		}
+		bytes += copies * s.biasBytes(role, rows)
 		if t.IsVector() {
 			bytes += vectorBytes(rows)
 			continue
@@ -95,11 +104,7 @@ func (s Spec) tensorBytes(layer int, roles []Role, held layout.Share) (bytes int
 		if s.JoinsNext(t) {
 			continue
 		}
-		copies := 1
-		if role.OfExpert() {
-			copies = held.Experts.Len()
-		}
-		bytes += int64(copies) * MatrixBytes(s.HeldType(t), joinedRows, cols)
+		bytes += copies * MatrixBytes(s.HeldType(t), joinedRows, cols)
 		joinedRows = 0
 	}
 	return bytes
@@ -117,7 +122,7 @@ func (s Spec) JoinsNext(t Tensor) bool {
 	next := t
 	next.Role = nextRoles[t.Role]
 	switch {
-	case next.Role == "" || t.Role == Query && t.Layer >= s.Config.EarlyLayers():
+	case next.Role == "" || t.Role == Query && t.Layer >= s.Config.PromptLayers():
 		return false
 	case t.Role == Query && s.Config.GatedAttention:
 		next.Role = AttentionGate
@@ -153,6 +158,10 @@ func (c Config) extent(role Role, share layout.Share) (rows int, cols layout.Spa
 		rows = heads.Len() * Padded(size) * Taps
 	case Output, DeltaOutput:
 		cols = layout.Span{To: heads.Len() * Padded(size)}.Plus(heads.From * size)
+	case InputEmbedding:
+		cols = share.Layers.Times(c.LayerInput)
+	case InputProjection:
+		rows = share.Layers.Len() * c.LayerInput
 	case Fusion:
 		cols = layout.Span{To: 2 * Padded(c.Hidden)}
 	case Gate, Up:

@@ -22,46 +22,81 @@ func PageBytes(layers, heads, headDim int) int64 {
 	return int64(ceilDiv(layers*heads*HeadBytes(headDim), unit)|1) * unit
 }
 
-// PageBytes is the memory of this rank's part of one page, without the layers that windowed pages have.
-func (s Spec) PageBytes() int64 {
-	owned := s.Owned()
-	return PageBytes(s.Config.AttentionLayers(owned.Layers)-s.WindowedLayers(owned.Layers), owned.KVHeads.Len(), s.Config.HeadDim)
+// CacheShape is a rank's part of a page, for some layers whose heads are alike.
+type CacheShape struct {
+	Layers         []int
+	Heads, HeadDim int
 }
 
-// IsWindowed reports whether a layer keeps its keys and values in windowed pages.
+// Bytes is its memory on a device.
+func (s CacheShape) Bytes() int64 { return PageBytes(len(s.Layers), s.Heads, s.HeadDim) }
+
+// KeepsKV reports whether a layer has keys and values of its own in the pages.
+func (c Config) KeepsKV(layer int) bool { return !c.Encoder && !c.recurs(layer) && !c.borrows(layer) }
+
+// IsWindowed reports whether a layer finds its keys and values in windowed pages.
 func (s Spec) IsWindowed(layer int) bool {
-	l := s.Config.Layer(layer)
-	return s.WindowPages > 0 && l.Window > 0 && l.Mixer != Recurrence
+	return s.WindowPages > 0 && s.Config.window(layer) > 0 && !s.Config.recurs(layer)
 }
 
-// WindowedLayers counts those of a run.
-func (s Spec) WindowedLayers(layers layout.Span) (count int) {
-	for layer := layers.From; layer < layers.To && s.WindowPages > 0; layer++ {
-		if s.IsWindowed(layer) {
-			count++
+// Caches divides the rank's layers. Those with a window are apart if they have pages of their own, or other heads.
+func (s Spec) Caches() (full, windowed CacheShape) {
+	c, owned := s.Config, s.Owned()
+	windowed = CacheShape{Heads: c.KVHeadsOf(owned).Len(), HeadDim: c.HeadDim}
+	full = windowed
+	if c.Full.HeadDim != 0 {
+		full = CacheShape{Heads: c.WithFull().KVHeadsOf(owned).Len(), HeadDim: c.Full.HeadDim}
+	}
+	isApart := s.WindowPages > 0 || full.Heads != windowed.Heads || full.HeadDim != windowed.HeadDim
+	for layer := owned.Layers.From; layer < owned.Layers.To; layer++ {
+		switch {
+		case !c.KeepsKV(layer):
+		case isApart && c.window(layer) > 0:
+			windowed.Layers = append(windowed.Layers, layer)
+		default:
+			full.Layers = append(full.Layers, layer)
 		}
 	}
-	return count
+	return full, windowed
+}
+
+// PageBytes is the memory of this rank's part of one page, without the layers that windowed pages have.
+func (s Spec) PageBytes() int64 {
+	full, windowed := s.Caches()
+	if s.WindowPages == 0 && len(windowed.Layers) > 0 {
+		return full.Bytes() + windowed.Bytes()
+	}
+	return full.Bytes()
 }
 
 // WindowPageBytes is the memory of this rank's part of one windowed page.
 func (s Spec) WindowPageBytes() int64 {
-	owned := s.Owned()
-	return PageBytes(s.WindowedLayers(owned.Layers), owned.KVHeads.Len(), s.Config.HeadDim)
+	_, windowed := s.Caches()
+	return windowed.Bytes()
 }
 
-// WholePageBytes is the size of a page as it is stored: every KV head of every layer of attention, whatever the layout.
-func (s Spec) WholePageBytes() int {
-	return s.Config.AttentionLayers(layout.Span{To: s.Config.Layers}) * s.Config.KVHeads * HeadBytes(s.Config.HeadDim)
+// WholePageBytes is the size of a page as it is stored: every KV head of every layer that has any, whatever the layout.
+func (s Spec) WholePageBytes() (bytes int) {
+	for layer := range s.Config.Layers {
+		if c := s.Config.At(layer); c.KeepsKV(layer) {
+			bytes += c.KVHeads * HeadBytes(c.HeadDim)
+		}
+	}
+	return bytes
 }
 
-// PageRuns is where this rank's part lies in a whole page: a run of bytes for each of its layers of attention.
+// PageRuns is where this rank's part lies in a whole page: a run of bytes for each of its layers that keep keys and values.
 func (s Spec) PageRuns() (runs []layout.Span) {
-	owned := s.Owned()
-	before := s.Config.AttentionLayers(layout.Span{To: owned.Layers.From})
-	for layer := range s.Config.AttentionLayers(owned.Layers) {
-		heads := owned.KVHeads.Plus((before + layer) * s.Config.KVHeads)
-		runs = append(runs, heads.Times(HeadBytes(s.Config.HeadDim)))
+	owned, start := s.Owned(), 0
+	for layer := range owned.Layers.To {
+		c := s.Config.At(layer)
+		if !c.KeepsKV(layer) {
+			continue
+		}
+		if owned.Layers.Has(layer) {
+			runs = append(runs, c.KVHeadsOf(owned).Times(HeadBytes(c.HeadDim)).Plus(start))
+		}
+		start += c.KVHeads * HeadBytes(c.HeadDim)
 	}
 	return runs
 }

@@ -36,14 +36,14 @@ func appendNames(names []string, types []DType) []string {
 
 // HeldType is the type in which a rank holds a matrix. It never depends on the layout, and nothing is quantized twice.
 func (s Spec) HeldType(t Tensor) DType {
-	c := s.Config
+	c := s.Config.At(t.Layer)
 	stored := c.TypeOf(t)
 	switch {
 	case stored.Quantized() && (t.Role == Output && c.HeadDim%Block != 0 || t.Role == DeltaOutput && c.Delta.ValueDim%Block != 0):
 		return F32 // Padding the heads cuts the stored blocks.
 	case stored.Quantized() || s.Quantization == "" || slices.Contains(unquantizedRoles, t.Role) || t.Role.Steers():
 		return stored
-	case t.Role != Embedding && t.Role != Head:
+	case t.Role != Embedding && t.Role != Head && t.Role != InputEmbedding:
 		return quantizedTypes[s.Quantization]
 	// Quantizing the vocabulary costs the most accuracy. The output of a final LayerNorm, such as GPT-2's,
 	// has a few channels so large that they leave the rest of their blocks no bits.

@@ -35,7 +35,7 @@ func (s Spec) Check() error {
 		return fmt.Errorf("unknown quantization %q: set --quantization to one of %s, or leave it out",
 			s.Quantization, strings.Join(Quantizations(), ", "))
 	}
-	if err := cmp.Or(checkConfig(s.Config), checkPooling(s.Config)); err != nil {
+	if err := cmp.Or(checkConfig(s.Config), checkPooling(s.Config), checkVariants(s.Config)); err != nil {
 		return fmt.Errorf("%w: check the model's config.json", err)
 	}
 	if err := s.Layout.Check(s.Config.Shape()); err != nil {
@@ -88,9 +88,28 @@ func checkConfig(c Config) error {
 	case c.ActiveExperts < 1 || c.ActiveExperts > c.Experts || c.Experts > 1<<12 || c.ExpertMLP < 1 || c.ExpertMLP > 1<<20:
 		return fmt.Errorf("a token cannot go to %d of %d experts of the size %d", c.ActiveExperts, c.Experts, c.ExpertMLP)
 	case !c.GatedMLP || c.MLPBias:
-		return errors.New("experts can be served only with a gate and without biases")
+		return errors.New("experts can be served only with a gate, and not beside MLPs with biases")
 	}
 	return cmp.Or(checkRope(c), checkRecurrence(c))
+}
+
+func checkVariants(c Config) error {
+	isPlain := !c.Encoder && !c.IsRecurrent() && c.LateLayers == 0 && !c.MTP && !c.GatedAttention && c.SharedMLP == 0
+	switch {
+	case !c.HasVariants():
+		return nil
+	case !isPlain || !c.GatedMLP || c.Gating > ClampedSwiGLU || c.ValueNorm && !c.HeadNorm || c.ParallelMLP && !c.PostNorms:
+		return errors.New("no architecture that can be served has these settings together")
+	case c.LayerInput < 0 || c.LayerInput > 1<<12 || c.LayerInput%Block != 0:
+		return fmt.Errorf("each layer's input has the size %d, which is not a multiple of %d up to 4096", c.LayerInput, Block)
+	case !(c.LogitCap >= 0 && c.ScoreScale >= 0 && c.EmbeddingScale >= 0):
+		return fmt.Errorf("the cap on logits (%v) and the scales of scores (%v) and embeddings (%v) cannot be negative", c.LogitCap, c.ScoreScale, c.EmbeddingScale)
+	case c.BorrowingLayers < 0 || c.BorrowingLayers >= c.Layers || c.boundLayers() >= c.Layers:
+		return fmt.Errorf("the last %d of %d layers have no earlier layer of each kind to share keys and values with", c.BorrowingLayers, c.Layers)
+	case c.Full != FullAttention{}:
+		return checkConfig(c.WithFull())
+	}
+	return nil
 }
 
 // mlpSize may be that of the experts, where no layer is without them.
@@ -108,6 +127,8 @@ func checkRope(c Config) error {
 		return fmt.Errorf("the RoPE base is %v, which is not between 1 and 1e30", c.RopeTheta)
 	case c.RotaryDim < 0 || c.RotaryDim > c.HeadDim || c.RotaryDim%2 != 0:
 		return fmt.Errorf("RoPE cannot turn %d of a head's %d dimensions in pairs", c.RotaryDim, c.HeadDim)
+	case c.StillPairs < 0 || c.StillPairs > c.Rotated()/2:
+		return fmt.Errorf("RoPE cannot leave %d of %d pairs still", c.StillPairs, c.Rotated()/2)
 	case c.RopeTheta != 0 && c.Rotated()%2 != 0:
 		return fmt.Errorf("RoPE turns pairs of dimensions, but the head size is %d", c.HeadDim)
 	case len(c.RopeDivisors) != 0 && (len(c.RopeDivisors) != c.Rotated()/2 || !inRange(slices.Min(c.RopeDivisors), slices.Max(c.RopeDivisors))):
@@ -146,8 +167,9 @@ func (c Config) layerProducts() float64 {
 	for layer := range c.Layers {
 		if c.HasExperts(layer) {
 			inner += c.ActiveExperts*c.ExpertMLP + c.SharedMLP
-		} else {
-			inner += c.MLP
+		}
+		if c.has(Up, layer) {
+			inner += c.At(layer).Inner()
 		}
 	}
 	attention := (2*c.Heads + 2*c.KVHeads) * c.HeadDim

@@ -50,14 +50,6 @@ func (c Config) Pieces(layers layout.Span) layout.Span {
 	return layout.Span{From: from, To: to}
 }
 
-// AttentionLayers counts the layers of a run that keep keys and values.
-func (c Config) AttentionLayers(layers layout.Span) int {
-	if c.Encoder {
-		return 0
-	}
-	return layers.Len() - c.Pieces(layers).Len()
-}
-
 // StateShape is one recurrent layer's part of a slot, for some heads. Its sizes count float32 values, padding included.
 //
 // The part starts with each value head's state, as [Block columns][key dimension][column]. The history follows, which

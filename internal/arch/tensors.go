@@ -7,63 +7,6 @@ import (
 	"github.com/lockstep/lockstep/internal/layout"
 )
 
-// Role names a tensor by what the decoder uses it for.
-type Role string
-
-// Matrices are [outputs, inputs] whatever the file's orientation; vectors are [n, 1].
-// A role's bias, where Config says there is one, is Tensor.Bias.
-const (
-	Embedding     Role = "embedding" // [Vocab, Hidden]
-	Positions     Role = "positions" // [Context, Hidden], without RoPE only
-	FinalNorm     Role = "final_norm"
-	Head          Role = "head" // [Vocab, Hidden]; reads the embedding where that is tied
-	AttentionNorm Role = "attention_norm"
-	Query         Role = "query"
-	Key           Role = "key"
-	Value         Role = "value"
-	Output        Role = "output"
-	MLPNorm       Role = "mlp_norm"
-	Gate          Role = "gate" // with GatedMLP only
-	Up            Role = "up"
-	Down          Role = "down"
-	QueryNorm     Role = "query_norm" // [HeadDim, 1], with HeadNorm only
-	KeyNorm       Role = "key_norm"
-	LateNorm      Role = "late_norm" // of the input of the late layers' keys and values
-	// A layer with experts has these in place of Gate, Up and Down.
-	Router     Role = "router" // [Experts, Hidden]
-	ExpertGate Role = "expert_gate"
-	ExpertUp   Role = "expert_up"
-	ExpertDown Role = "expert_down"
-	// With SharedMLP it also has these. The shared expert's weight is the sigmoid of its router's one output.
-	SharedRouter Role = "shared_router"
-	SharedGate   Role = "shared_gate"
-	SharedUp     Role = "shared_up"
-	SharedDown   Role = "shared_down"
-
-	AttentionGate Role = "attention_gate" // with GatedAttention only
-
-	// A recurrent layer has these in place of attention's tensors, and keeps AttentionNorm.
-	DeltaGate     Role = "delta_gate"
-	DeltaQuery    Role = "delta_query"
-	DeltaKey      Role = "delta_key"
-	DeltaValue    Role = "delta_value"
-	DeltaDecay    Role = "delta_decay"    // [ValueHeads, Hidden]
-	DeltaStrength Role = "delta_strength" // [ValueHeads, Hidden]
-	DeltaOutput   Role = "delta_output"
-	DeltaNorm     Role = "delta_norm" // [ValueDim, 1]
-	// A head's decay is Exp(DecayRate·softplus(DeltaDecay·x + DecayBias)), so its rate is negative.
-	DecayRate Role = "decay_rate"
-	DecayBias Role = "decay_bias"
-	// The convolution's weights are vectors in the order [channel][tap].
-	QueryTaps Role = "query_taps"
-	KeyTaps   Role = "key_taps"
-	ValueTaps Role = "value_taps"
-
-	TokenTypes Role = "token_types" // [TokenTypes, Hidden]
-	Pooler     Role = "pooler"      // [Hidden, Hidden], between an encoder's pooled state and its classifier
-	Classifier Role = "classifier"  // [Labels, Hidden]
-)
-
 // Tensor names one tensor. Layer is zero for those outside the layers, and Expert for all but an expert's.
 type Tensor struct {
 	Role   Role `json:"role"`
@@ -81,45 +24,9 @@ type Region struct {
 	Cols   layout.Span `json:"cols"`
 }
 
-var (
-	outerRoles     = []Role{Embedding, Positions, TokenNorm, StateNorm, Fusion, LateNorm, FinalNorm, Head, TokenTypes, Pooler, Classifier}
-	attentionRoles = []Role{Query, AttentionGate, Key, Value, QueryNorm, KeyNorm, Output}
-	deltaVectors   = []Role{DecayRate, DecayBias, QueryTaps, KeyTaps, ValueTaps, DeltaNorm}
-	deltaRoles     = slices.Concat([]Role{DeltaGate, DeltaQuery, DeltaKey, DeltaValue, DeltaDecay, DeltaStrength, DeltaOutput}, deltaVectors)
-	layerRoles     = slices.Concat([]Role{AttentionNorm}, attentionRoles, deltaRoles, []Role{
-		MLPNorm, Gate, Up, Down, Router, ExpertGate, ExpertUp, ExpertDown, SharedRouter, SharedGate, SharedUp, SharedDown,
-	})
-	normRoles = []Role{AttentionNorm, MLPNorm, FinalNorm, QueryNorm, KeyNorm, LateNorm, DeltaNorm, TokenNorm, StateNorm}
-)
-
-// InLayer reports whether each layer has a tensor of its own in this role.
-func (r Role) InLayer() bool { return !slices.Contains(outerRoles, r) }
-
-// IsNorm reports whether the role is that of a norm's weights.
-func (r Role) IsNorm() bool { return slices.Contains(normRoles, r) }
-
-// OfExpert reports whether each expert has a tensor of its own in this role.
-func (r Role) OfExpert() bool { return r == ExpertGate || r == ExpertUp || r == ExpertDown }
-
-// Steers reports whether the role's few outputs scale whole experts or states. Such a matrix is never quantized at load.
-func (r Role) Steers() bool {
-	return r == Router || r == SharedRouter || r == DeltaDecay || r == DeltaStrength
-}
-
-// typedAs is the role whose type this one has, because every file keeps the two in one tensor.
-func (r Role) typedAs() Role {
-	switch r {
-	case AttentionGate:
-		return Query
-	case DeltaKey, DeltaValue:
-		return DeltaQuery
-	}
-	return r
-}
-
 // IsVector reports whether the tensor has one column.
 func (t Tensor) IsVector() bool {
-	return t.Bias || t.Role.IsNorm() || slices.Contains(deltaVectors, t.Role)
+	return t.Bias || t.Role.IsNorm() || slices.Contains(deltaVectors, t.Role) || t.Role == Sinks || t.Role == LayerScale || t.Role == ExpertScales
 }
 
 // Copies is how many tensors of a role a layer can have.
@@ -153,7 +60,7 @@ func (c Config) Tensors() []Tensor {
 
 // Whole is the region that covers a tensor. It is empty where the model has no such tensor.
 func (c Config) Whole(t Tensor) Region {
-	rows, cols, biased := c.size(t.Role)
+	rows, cols, biased := c.At(t.Layer).size(t.Role)
 	placed := 0 <= t.Layer && t.Layer < c.Layers && (t.Layer == 0 || t.Role.InLayer()) && 0 <= t.Expert && t.Expert < c.Copies(t.Role)
 	if !placed || !c.has(t.Role, t.Layer) || t.Bias && !biased {
 		return Region{Tensor: t}
@@ -189,10 +96,22 @@ func (c Config) has(r Role, layer int) bool {
 		return c.Labels > 0 && (r == Classifier || c.Encoder)
 	case LateNorm:
 		return c.LateLayers > 0
+	case Key, Value:
+		return !c.borrows(layer)
 	case QueryNorm, KeyNorm:
-		return c.HeadNorm
+		return c.HeadNorm && (r == QueryNorm || !c.borrows(layer))
+	case Sinks:
+		return c.Sinks
+	case MixerPostNorm, FeedForwardPostNorm:
+		return c.PostNorms
+	case LayerScale:
+		return c.ScaledLayers
+	case MLPPostNorm, ExpertsNorm, ExpertsPostNorm, RouterNorm, ExpertScales:
+		return c.HasExperts(layer) && c.ParallelMLP
+	case InputEmbedding, InputProjection, InputNorm, InputGate, InputOutput, InputPostNorm:
+		return c.LayerInput > 0
 	case Gate, Up, Down:
-		return !c.HasExperts(layer) && (r != Gate || c.GatedMLP)
+		return (!c.HasExperts(layer) || c.ParallelMLP) && (r != Gate || c.GatedMLP)
 	case Router, ExpertGate, ExpertUp, ExpertDown:
 		return c.HasExperts(layer)
 	}
@@ -226,15 +145,15 @@ func (c Config) size(r Role) (rows, cols int, biased bool) {
 	case Output:
 		return c.Hidden, c.Heads * c.HeadDim, c.OutputBias
 	case Gate, Up:
-		return c.MLP, c.Hidden, c.MLPBias
+		return c.Inner(), c.Hidden, c.MLPBias
 	case Down:
-		return c.Hidden, c.MLP, c.MLPBias
+		return c.Hidden, c.Inner(), c.MLPBias
 	case Router:
-		return c.Experts, c.Hidden, false
+		return c.Experts, c.Hidden, c.ExpertBias
 	case ExpertGate, ExpertUp:
-		return c.ExpertMLP, c.Hidden, false
+		return c.ExpertMLP, c.Hidden, c.ExpertBias
 	case ExpertDown:
-		return c.Hidden, c.ExpertMLP, false
+		return c.Hidden, c.ExpertMLP, c.ExpertBias
 	case SharedRouter:
 		return 1, c.Hidden, false
 	case SharedGate, SharedUp:
@@ -242,8 +161,33 @@ func (c Config) size(r Role) (rows, cols int, biased bool) {
 	case SharedDown:
 		return c.Hidden, c.SharedMLP, false
 	}
-	rows, cols = c.Delta.size(r, c.Hidden)
+	rows, cols = c.unbiasedSize(r)
 	return rows, cols, false
+}
+
+func (c Config) unbiasedSize(r Role) (rows, cols int) {
+	switch r {
+	case Sinks:
+		return c.Heads, 1
+	case LayerScale:
+		return 1, 1
+	case ExpertScales:
+		return c.Experts, 1
+	case InputEmbedding:
+		return c.Vocab, c.Layers * c.LayerInput
+	case InputProjection:
+		return c.Layers * c.LayerInput, c.Hidden
+	case InputNorm:
+		return c.LayerInput, 1
+	case InputGate:
+		return c.LayerInput, c.Hidden
+	case InputOutput:
+		return c.Hidden, c.LayerInput
+	}
+	if slices.Contains(extraNorms, r) {
+		return c.Hidden, 1
+	}
+	return c.Delta.size(r, c.Hidden)
 }
 
 func (d DeltaShape) size(r Role, hidden int) (rows, cols int) {
@@ -276,7 +220,7 @@ func (c Config) HeadsOf(r Role, share layout.Share) (heads layout.Span, size int
 	case Query, AttentionGate, Output:
 		return share.Heads, c.HeadDim
 	case Key, Value:
-		return share.KVHeads, c.HeadDim
+		return c.KVHeadsOf(share), c.HeadDim
 	case DeltaQuery, DeltaKey, QueryTaps, KeyTaps:
 		return share.KeyHeads, c.Delta.KeyDim
 	case DeltaValue, DeltaGate, DeltaOutput, ValueTaps:
@@ -305,6 +249,9 @@ func (c Config) CheckRegion(r Region) error {
 func (c Config) Untie(t Tensor) Tensor {
 	if t.Role == Head && c.TiedEmbedding {
 		t.Role = Embedding
+	}
+	if t.Role == Value && c.Full.KeysAsValues && c.UsesFull(t.Layer) {
+		t.Role = Key
 	}
 	if late := t.Layer - c.EarlyLayers(); (t.Role == Key || t.Role == Value) && late > 0 && c.LateGroup > 1 {
 		t.Layer -= late % c.LateGroup

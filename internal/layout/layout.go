@@ -25,15 +25,17 @@ func Single() Layout { return Layout{Stages: 1, Tensor: 1, Sequence: 1} }
 
 // Shape counts the things that a layout divides. The model alone fixes it.
 type Shape struct {
-	Layers, Heads, KVHeads, MLPSlices, Experts, VocabSlices int
+	Layers, Heads, MLPSlices, Experts, VocabSlices int
+	// BoundLayers counts the last layers that must be in the stage of the layer before them.
+	BoundLayers int
 	// These are the heads of the recurrent layers, if there are any. Several value heads share a key head.
 	ValueHeads, KeyHeads int
 }
 
 // Share is a run of each kind. Of the things that the model has, only the MLP, expert and vocabulary runs can be empty.
 type Share struct {
-	Layers, Heads, KVHeads, MLPSlices, Experts, VocabSlices Span
-	ValueHeads, KeyHeads                                    Span
+	Layers, Heads, MLPSlices, Experts, VocabSlices Span
+	ValueHeads, KeyHeads                           Span
 }
 
 // Ranks is the size of the group.
@@ -57,7 +59,7 @@ func (l Layout) StageRanks(stage int) Span {
 // Sampler is the rank that draws tokens and answers a step.
 func (l Layout) Sampler() int { return l.Ranks() - 1 }
 
-// Owned is what a rank computes in a tensor-parallel step. Its KV heads are the ones that it stores.
+// Owned is what a rank computes in a tensor-parallel step.
 func (l Layout) Owned(shape Shape, rank int) Share {
 	stage, _, _ := l.Place(rank)
 	stages := make([]float64, l.Stages)
@@ -71,19 +73,29 @@ func (l Layout) Owned(shape Shape, rank int) Share {
 	i := rank % l.width()
 	heads, valueHeads := divide(shape.Heads, peers)[i], divide(shape.ValueHeads, peers)[i]
 	return Share{
-		Layers:      divide(shape.Layers, stages)[stage],
+		Layers:      shape.stageLayers(stages, stage),
 		Heads:       heads,
-		KVHeads:     sharedBy(heads, shape.Heads, shape.KVHeads),
 		MLPSlices:   divide(shape.MLPSlices, peers)[i],
 		Experts:     divide(shape.Experts, peers)[i],
 		VocabSlices: divide(shape.VocabSlices, peers)[i],
 		ValueHeads:  valueHeads,
-		KeyHeads:    sharedBy(valueHeads, shape.ValueHeads, shape.KeyHeads),
+		KeyHeads:    SharedBy(valueHeads, shape.ValueHeads, shape.KeyHeads),
 	}
 }
 
-// sharedBy gives the shared heads that a run of heads uses, where equal groups of all heads each share one.
-func sharedBy(run Span, all, shared int) Span {
+// stageLayers divides the layers between stages of some capacities, and moves any cut out of the bound layers.
+func (s Shape) stageLayers(capacities []float64, stage int) Span {
+	layers := divide(s.Layers, capacities)[stage]
+	latestStart := s.Layers - s.BoundLayers - (len(capacities) - stage)
+	layers.From = min(layers.From, latestStart)
+	if stage < len(capacities)-1 {
+		layers.To = min(layers.To, latestStart+1)
+	}
+	return layers
+}
+
+// SharedBy gives the shared heads that a run of heads uses, where equal groups of all heads each share one.
+func SharedBy(run Span, all, shared int) Span {
 	if shared == 0 {
 		return Span{}
 	}
@@ -98,7 +110,6 @@ func (l Layout) Held(shape Shape, rank int) Share {
 	held := l.Owned(shape, rank)
 	first, last := l.Owned(shape, l.Rank(stage, t, 0)), l.Owned(shape, l.Rank(stage, t, l.Sequence-1))
 	held.Heads = Span{first.Heads.From, last.Heads.To}
-	held.KVHeads = Span{first.KVHeads.From, last.KVHeads.To}
 	held.MLPSlices = Span{first.MLPSlices.From, last.MLPSlices.To}
 	held.Experts = Span{first.Experts.From, last.Experts.To}
 	held.ValueHeads = Span{first.ValueHeads.From, last.ValueHeads.To}
@@ -135,6 +146,9 @@ func (l Layout) Check(shape Shape) error {
 		return fmt.Errorf("parallel sizes must be at least 1, not pipeline %d, tensor %d, Ulysses %d", l.Stages, l.Tensor, l.Sequence)
 	case l.Stages > shape.Layers:
 		return fmt.Errorf("%d pipeline stages need a layer each, but the model has %d: lower --pipeline-parallel-size", l.Stages, shape.Layers)
+	case l.Stages > shape.Layers-shape.BoundLayers:
+		return fmt.Errorf("the model's last %d layers share keys and values, so it has at most %d pipeline stages, not %d: lower --pipeline-parallel-size",
+			shape.BoundLayers+1, shape.Layers-shape.BoundLayers, l.Stages)
 	case l.Tensor > shape.Heads || l.Sequence > shape.Heads || l.width() > shape.Heads:
 		return fmt.Errorf("tensor %d × Ulysses %d ranks need an attention head each, but the model has %d: "+
 			"lower --tensor-parallel-size or --ulysses-sequence-parallel-size", l.Tensor, l.Sequence, shape.Heads)

@@ -8,7 +8,7 @@ import (
 	"testing"
 )
 
-var smol = Shape{Layers: 30, Heads: 9, KVHeads: 3, MLPSlices: 16, VocabSlices: 16}
+var smol = Shape{Layers: 30, Heads: 9, MLPSlices: 16, VocabSlices: 16}
 
 func TestOwned(t *testing.T) {
 	for name, c := range map[string]struct {
@@ -16,11 +16,11 @@ func TestOwned(t *testing.T) {
 		rank   int
 		want   Share
 	}{
-		"one rank has all":            {Single(), 0, Share{Span{0, 30}, Span{0, 9}, Span{0, 3}, Span{0, 16}, Span{}, Span{0, 16}, Span{}, Span{}}},
-		"halves meet at the tree's":   {Layout{1, 2, 1, nil}, 0, Share{Span{0, 30}, Span{0, 5}, Span{0, 2}, Span{0, 8}, Span{}, Span{0, 8}, Span{}, Span{}}},
-		"a shared KV head is in both": {Layout{1, 2, 1, nil}, 1, Share{Span{0, 30}, Span{5, 9}, Span{1, 3}, Span{8, 16}, Span{}, Span{8, 16}, Span{}, Span{}}},
-		"a split weights stages":      {Layout{2, 1, 1, []float64{2, 1}}, 1, Share{Span{20, 30}, Span{0, 9}, Span{0, 3}, Span{0, 16}, Span{}, Span{0, 16}, Span{}, Span{}}},
-		"a tiny share is still one":   {Layout{1, 2, 1, []float64{1000, 1}}, 1, Share{Span{0, 30}, Span{8, 9}, Span{2, 3}, Span{15, 16}, Span{}, Span{15, 16}, Span{}, Span{}}},
+		"one rank has all":          {Single(), 0, Share{Span{0, 30}, Span{0, 9}, Span{0, 16}, Span{}, Span{0, 16}, Span{}, Span{}}},
+		"halves meet at the tree's": {Layout{1, 2, 1, nil}, 0, Share{Span{0, 30}, Span{0, 5}, Span{0, 8}, Span{}, Span{0, 8}, Span{}, Span{}}},
+		"the second has the rest":   {Layout{1, 2, 1, nil}, 1, Share{Span{0, 30}, Span{5, 9}, Span{8, 16}, Span{}, Span{8, 16}, Span{}, Span{}}},
+		"a split weights stages":    {Layout{2, 1, 1, []float64{2, 1}}, 1, Share{Span{20, 30}, Span{0, 9}, Span{0, 16}, Span{}, Span{0, 16}, Span{}, Span{}}},
+		"a tiny share is still one": {Layout{1, 2, 1, []float64{1000, 1}}, 1, Share{Span{0, 30}, Span{8, 9}, Span{15, 16}, Span{}, Span{15, 16}, Span{}, Span{}}},
 	} {
 		if got := c.layout.Owned(smol, c.rank); got != c.want {
 			t.Errorf("%s: got %v, want %v", name, got, c.want)
@@ -35,7 +35,7 @@ func TestEverythingHasExactlyOneOwner(t *testing.T) {
 		for range l.Ranks() * random.IntN(2) {
 			l.Split = append(l.Split, math.Exp(8*random.Float64()))
 		}
-		shape := Shape{Layers: 4 + random.IntN(30), Heads: 9, KVHeads: 3, MLPSlices: 1 + random.IntN(16), Experts: random.IntN(20), VocabSlices: 16}
+		shape := Shape{Layers: 4 + random.IntN(30), Heads: 9, MLPSlices: 1 + random.IntN(16), Experts: random.IntN(20), VocabSlices: 16}
 		follows := func(what string, end *int, run Span, least int) {
 			if run.From != *end || run.Len() < least {
 				t.Fatalf("seed %d, %+v: the %s %v come after %d", seed, l, what, run, *end)
@@ -52,7 +52,7 @@ func TestEverythingHasExactlyOneOwner(t *testing.T) {
 				follows("MLP slices", &mlp, owned.MLPSlices, 0)
 				follows("experts", &experts, owned.Experts, 0)
 				follows("vocabulary slices", &vocab, owned.VocabSlices, 0)
-				if l.Rank(l.Place(rank)) != rank || !held.Heads.Has(owned.Heads.From) || !held.KVHeads.Has((owned.Heads.To-1)/3) {
+				if l.Rank(l.Place(rank)) != rank || !held.Heads.Has(owned.Heads.From) || !SharedBy(held.Heads, 9, 3).Has((owned.Heads.To-1)/3) {
 					t.Fatalf("seed %d: rank %d owns %v and holds %v", seed, rank, owned, held)
 				}
 			}
@@ -96,5 +96,20 @@ func TestShrinkKeepsWhatDividesMemory(t *testing.T) {
 		if got := full.Shrink(ranks); !reflect.DeepEqual(got, want) {
 			t.Errorf("for %d ranks: got %+v, want %+v", ranks, got, want)
 		}
+	}
+}
+
+func TestBoundLayersStayInTheLastStage(t *testing.T) {
+	shape := Shape{Layers: 35, BoundLayers: 21, Heads: 8}
+	for stages, want := range map[int][]Span{1: {{0, 35}}, 2: {{0, 13}, {13, 35}}, 4: {{0, 9}, {9, 12}, {12, 13}, {13, 35}}} {
+		l := Layout{Stages: stages, Tensor: 1, Sequence: 1}
+		for rank := range stages {
+			if got := l.Owned(shape, rank).Layers; got != want[rank] {
+				t.Errorf("stage %d of %d has the layers %v, want %v", rank, stages, got, want[rank])
+			}
+		}
+	}
+	if err := (Layout{Stages: 15, Tensor: 1, Sequence: 1}).Check(shape); err == nil || !strings.Contains(err.Error(), "at most 14") {
+		t.Errorf("15 stages: got %v", err)
 	}
 }

@@ -39,6 +39,8 @@ type Shape struct {
 	Hybrid bool
 	Delta  arch.DeltaShape // 2 key heads and 6 value heads, all of 32, and 4 taps
 	MTP    bool            // a hybrid in one shard has an MTP head
+	// Family is the model_type gemma4_text or gpt_oss. Tiny then writes no weights, so serve it with --load-format dummy.
+	Family string
 }
 
 func (s Shape) config() map[string]any {
@@ -56,6 +58,8 @@ func (s Shape) config() map[string]any {
 		"rms_norm_eps": 1e-5, "rope_theta": 10000, "bos_token_id": TinyBOS, "eos_token_id": TinyEOS,
 	}
 	switch {
+	case s.Family != "":
+		maps.Copy(config, s.familyConfig())
 	case s.Hybrid:
 		maps.Copy(config, s.hybridConfig())
 	case s.Window > 0:
@@ -100,6 +104,9 @@ func Tiny(t testing.TB, shape Shape) string {
 		t.Fatal(err)
 	}
 	writeTokenizer(t, dir, config.Vocab)
+	if shape.Family != "" {
+		return dir
+	}
 
 	tensors := slices.DeleteFunc(config.Tensors(), func(tensor arch.Tensor) bool {
 		return !startsStoredTensor(config, tensor)

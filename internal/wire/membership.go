@@ -57,8 +57,11 @@ const RecurrentState = "recurrent state"
 // WindowedPages is the capability to keep the layers with a sliding window in pages of their own.
 const WindowedPages = "windowed pages"
 
+// LayerVariants is the capability to compute the layers of Gemma, gpt-oss and SmolLM3.
+const LayerVariants = "layers of Gemma, gpt-oss and SmolLM3"
+
 // Capabilities lists those of this build.
-func Capabilities() []string { return []string{RecurrentState, Pooling, WindowedPages} }
+func Capabilities() []string { return []string{RecurrentState, Pooling, WindowedPages, LayerVariants} }
 
 // The roles.
 const (

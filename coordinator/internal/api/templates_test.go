@@ -74,7 +74,7 @@ func isOldThought(prompt, conversation, word string) bool {
 	return strings.Contains(prompt, "<|channel|>") && conversation == "text before old calls" && word == "KeepB"
 }
 
-func TestNoTemplateRefusesAConversationOrDropsItsText(t *testing.T) {
+func TestT10NoTemplateRefusesAConversationOrDropsItsText(t *testing.T) {
 	eachTemplate(t, func(t *testing.T, f *fixture) {
 		for name, messages := range conversations {
 			body := strings.Join(messages, ",")
@@ -158,7 +158,7 @@ func family(t *testing.T, name string) *fixture {
 	return setup(t, func(cfg *api.Config) { withTemplate(must(chat.ReadFile("testdata/" + name + ".jinja")))(cfg) })
 }
 
-func TestEachFamilySeesItsOwnFormat(t *testing.T) {
+func TestF13EachFamilySeesItsOwnFormat(t *testing.T) {
 	members := `"messages":[` + strings.Join(conversations["a result"], ",") + "]," + weatherTools
 	for name, want := range map[string]string{
 		"gemma4":       `<|tool_call>call:weather{city:<|"|>KeepC<|"|>}<tool_call|>`,

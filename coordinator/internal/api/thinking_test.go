@@ -35,7 +35,7 @@ func continuing(message string) string {
 	return `"continue_final_message":true,"messages":[{"role":"user","content":"Go"},{"role":"assistant",` + message + `}]`
 }
 
-func TestACallInThinkingThatIsNeverClosedIsACall(t *testing.T) {
+func TestT2ACallInThinkingThatIsNeverClosedIsACall(t *testing.T) {
 	f := setup(t)
 	f.say("<think>Hmm\n" + countCall)
 	expect(t, f.post(chats, hello+","+tools), "choices.0.finish_reason", `"tool_calls"`, "choices.0.message.reasoning", `"Hmm"`,
@@ -44,20 +44,20 @@ func TestACallInThinkingThatIsNeverClosedIsACall(t *testing.T) {
 	expect(t, f.post(chats, hello+","+tools), "choices.0.finish_reason", `"stop"`, "choices.0.message.content", `"No"`)
 }
 
-func TestStopStringsDoNotEndTheThinking(t *testing.T) {
+func TestT3StopStringsDoNotEndTheThinking(t *testing.T) {
 	f := setup(t)
 	f.say("<think>One, two</think>Three, four")
 	expect(t, f.post(chats, hello+`,"stop":[","]`).Get("choices.0"), "message", `{"role":"assistant","reasoning":"One, two","content":"Three"}`, "stop_reason", `","`)
 	expect(t, f.post(chats, hello+`,"stop":["</think>"]`).Get("choices.0"), "message.reasoning", `"One, two"`, "message.content", "null")
 }
 
-func TestARawLineBreakInACallsStringIsEscaped(t *testing.T) {
+func TestT8ARawLineBreakInACallsStringIsEscaped(t *testing.T) {
 	f := setup(t)
 	f.say("<tool_call>\n{\"name\": \"count\", \"arguments\": {\"n\": \"a\nb\"}}\n</tool_call>")
 	expect(t, f.post(chats, hello+","+tools), "choices.0.message.tool_calls.0.function.arguments", asJSON(`{"n": "a\nb"}`))
 }
 
-func TestAGrammarHoldsOnlyWhatFollowsTheThinking(t *testing.T) {
+func TestT4AGrammarHoldsOnlyWhatFollowsTheThinking(t *testing.T) {
 	type texts = []string
 	const seven = `{"n": 7}`
 	badCall := strings.Replace(countCall, "7", "true", 1)
@@ -95,7 +95,7 @@ func TestThinkingThatMustNotHappenIsClosedInThePrompt(t *testing.T) {
 	f.expectPrompt(closed)
 }
 
-func TestABudgetClosesTheThinking(t *testing.T) {
+func TestT5ABudgetClosesTheThinking(t *testing.T) {
 	type texts = []string
 	const two = hello + `,"thinking_token_budget":2`
 	f := setup(t)
@@ -119,7 +119,7 @@ func TestTheServersBudgetHoldsWhereARequestHasNone(t *testing.T) {
 }
 
 // A small model that is shown the tag of a result writes that instead of a call. tools/tool_calls.py measures it.
-func TestToolsAreDescribedWithNoTagButACalls(t *testing.T) {
+func TestT1ToolsAreDescribedWithNoTagButACalls(t *testing.T) {
 	f := setup(t)
 	if f.post(chats, hello+","+tools); !strings.Contains(f.prompt(), "<tool_call>") || strings.Contains(f.prompt(), "tool_response") {
 		t.Errorf("the prompt is %q", f.prompt())
@@ -155,7 +155,7 @@ func TestAContinuedMessageFinishesItsJSONOrItsCall(t *testing.T) {
 	f.expectTexts(texts{"7" + rest}, texts{countCall})
 }
 
-func TestNullAndAnyOrderOfOptionalPropertiesAreAllowed(t *testing.T) {
+func TestT6T7NullAndAnyOrderOfOptionalPropertiesAreAllowed(t *testing.T) {
 	f := setup(t)
 	f.post(chats, hello+`,"guided_json":{"properties":{"pet":{"type":"string","nullable":true}},"required":["pet"]}`)
 	f.expectTexts([]string{`{"pet": null}`}, []string{`{"pet": 1}`})

@@ -11,7 +11,7 @@ import (
 var notServed = map[string]bool{"pydantic: set of tuple": true}
 
 // The recording is made by tools/schema_corpus.py. An example is a value that its generator has parsed.
-func TestSchemasThatGeneratorsWroteAreServedAndForbidNoExample(t *testing.T) {
+func TestT9SchemasThatGeneratorsWroteAreServedAndForbidNoExample(t *testing.T) {
 	recording, err := os.ReadFile("testdata/generated.jsonl")
 	if err != nil {
 		t.Fatal(err)

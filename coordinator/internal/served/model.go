@@ -22,6 +22,7 @@ type Settings struct {
 	Model        string // A hub name, a folder or a GGUF file.
 	Revision     string
 	Overrides    string // A JSON object of keys of config.json.
+	MaxModelLen  int
 	Quantization string
 	DummyWeights bool
 	Speculation  string // The JSON object of --speculative-config.
@@ -102,7 +103,7 @@ func Open(ctx context.Context, settings Settings) (*Model, error) {
 }
 
 func (m *Model) check(s *Settings) (err error) {
-	stored := m.Config
+	stored := m.Config.ForContext(s.MaxModelLen)
 	if m.Config, err = checkpoint.Override(stored, s.Overrides); err != nil {
 		return fmt.Errorf("--hf-overrides: %w", err)
 	}

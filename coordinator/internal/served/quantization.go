@@ -15,7 +15,7 @@ const ggufMethod = "gguf"
 // These are vLLM's values of --quantization that only say what the files are.
 var (
 	int4Methods   = []string{checkpoint.CompressedTensorsMethod, checkpoint.AWQMethod, "awq_marlin", checkpoint.GPTQMethod, "gptq_marlin", "moe_wna16"}
-	storedMethods = append([]string{ggufMethod}, int4Methods...)
+	storedMethods = append([]string{ggufMethod, checkpoint.MXFP4Method}, int4Methods...)
 )
 
 func checkQuantization(name string) error {
@@ -39,6 +39,7 @@ func quantizationAtLoad(asked, path string, config arch.Config) (string, error) 
 		asked == ggufMethod && gguf.IsFile(path),
 		isFP8 && (asked == checkpoint.FP8Method || asked == checkpoint.CompressedTensorsMethod),
 		slices.ContainsFunc(config.StoredTypes(), arch.DType.IsInt4) && slices.Contains(int4Methods, asked),
+		asked == checkpoint.MXFP4Method && slices.Contains(config.StoredTypes(), arch.MXFP4),
 		config.DType.Quantized() && strings.EqualFold(asked, string(config.DType)):
 		return "", nil
 	case isQuantized(config):

@@ -24,6 +24,7 @@ func TestParse(t *testing.T) {
 		if want.NeuralContext = math.MaxInt; want.MaxStreams == 0 {
 			want.MaxStreams = math.MaxInt - 1
 		}
+		want.isDefault = !strings.Contains(text, `"method"`) && !strings.Contains(text, `"model"`)
 		if got, err := parseSpeculation(text); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %+v, %v; want %+v", text, got, err, want)
 		}

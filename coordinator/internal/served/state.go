@@ -33,6 +33,9 @@ func (m *Model) MissingCapabilities(known []string) (missing []string) {
 	if c.IsRecurrent() || c.GatedAttention || c.RotaryDim != 0 || c.SharedMLP != 0 {
 		missing = append(missing, wire.RecurrentState)
 	}
+	if c.HasVariants() {
+		missing = append(missing, wire.LayerVariants)
+	}
 	if c.Pools() {
 		missing = append(missing, wire.Pooling)
 	}

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/files/hub"
@@ -63,6 +64,9 @@ func (m *Model) loadText(ctx context.Context, s TextSettings) (t Text, err error
 	}
 	if t.Generation, err = checkpoint.ReadGeneration(m.Path); err != nil {
 		return t, err
+	}
+	if unused := t.Generation.Unused; unused != nil {
+		s.Log.Warn("generation_config.json has keys that are not applied: ask for the like in each request", "keys", strings.Join(unused, ", "))
 	}
 	if m.files == nil && s.Tokenizer == "" && !tokenizer.Exists(path) {
 		return t, nil

@@ -10,7 +10,7 @@ func (m *Model) Window() int {
 	c := m.Config
 	spec := m.Spec(layout.Single(), 0)
 	spec.WindowPages = 1
-	if spec.WindowedLayers(layout.Span{To: c.Layers}) == 0 || arch.WindowSpan(c.Window) >= arch.PagesFor(c.Context) {
+	if _, windowed := spec.Caches(); len(windowed.Layers) == 0 || arch.WindowSpan(c.Window) >= arch.PagesFor(c.Context) {
 		return 0
 	}
 	// A pooled input may have to be computed in one step, and no model has both windows and recurrent state.

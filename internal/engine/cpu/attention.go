@@ -12,15 +12,23 @@ type bundle struct {
 	heads  layout.Span
 	// first is the number of the bundle's first segment among those of all bundles.
 	first int
-	// hidden counts the positions before the window. A bundle that has any has one token.
-	hidden int
+	// window is zero or at least the number of tokens. The windows of all tokens start in one segment.
+	window int
+}
+
+// hidden counts the positions before a token's window.
+func (b *bundle) hidden(token int) int {
+	if b.window == 0 {
+		return 0
+	}
+	return max(0, b.Position+token+1-b.window)
 }
 
 func (b *bundle) rows() int { return b.Tokens * b.heads.Len() }
 
 // segments are those of the sequence that the bundle sees.
 func (b *bundle) segments() layout.Span {
-	return layout.Span{From: b.hidden / segmentKeys, To: ceilDiv(b.Position+b.Tokens, segmentKeys)}
+	return layout.Span{From: b.hidden(0) / segmentKeys, To: ceilDiv(b.Position+b.Tokens, segmentKeys)}
 }
 
 // attention implements Attend.
@@ -46,6 +54,7 @@ type attentionCall struct {
 	queries, out rows
 	scale        float32
 	gated        bool
+	sinks        []float32
 	stride       int // stride separates the rows of a partial.
 }
 
@@ -61,7 +70,7 @@ func (at *attention) Attend(dst, queries device.Tensor, a *device.Attention, run
 	c := a.Cache.(*cache)
 	at.attentionCall = attentionCall{
 		cache: c, layer: a.Layer, queries: rowsOf(queries), out: rowsOf(dst),
-		scale: 1 / sqrt(float32(a.HeadDim)), stride: c.dim + lanes, gated: a.Gated,
+		scale: a.ScoreScale(), stride: c.dim + lanes, gated: a.Gated, sinks: valuesOf(a.Sinks),
 	}
 	segments := at.bundle(a, runs)
 	const enoughTasksPerThread = 4
@@ -94,11 +103,10 @@ func (at *attention) bundle(a *device.Attention, runs []device.Run) (segments in
 							Pages: run.Pages, Position: run.Position + i, Tokens: min(tokens, run.Tokens-i),
 							QueryRow: run.QueryRow + i, OutRow: run.OutRow + i,
 						},
-						kvHead: kvHead, heads: layout.Span{From: head, To: min(head+heads, group.To)}, first: segments,
+						kvHead: kvHead, heads: layout.Span{From: head, To: min(head+heads, group.To)}, first: segments, window: a.Window,
 					}
-					if a.Window > 0 && b.Position+b.Tokens > a.Window {
-						b.Tokens = 1
-						b.hidden = max(0, b.Position+1-a.Window)
+					if a.Window > 0 {
+						b.Tokens = min(b.Tokens, a.Window, segmentKeys-b.hidden(0)%segmentKeys)
 					}
 					at.bundles = append(at.bundles, b)
 					i += b.Tokens
@@ -156,20 +164,27 @@ func (at *attention) gather(s *scratch, b *bundle) {
 // firstToken is the first of the bundle's tokens that sees any of a segment.
 func (b *bundle) firstToken(segment int) int { return max(0, segment*segmentKeys-b.Position) }
 
-// keys is how many of a segment's positions a token sees.
-func (b *bundle) keys(segment, token int) int {
-	return min(segmentKeys, b.Position+token+1-segment*segmentKeys)
+// start is the position of the first page of a segment that the bundle sees. Leaving out the pages before it changes
+// no sum, because a page has one position for each lane.
+func (b *bundle) start(segment int) int {
+	return max(segment*segmentKeys, b.hidden(0)/PageTokens*PageTokens)
+}
+
+// seen is the positions of a segment that a token sees, counted from the start.
+func (b *bundle) seen(segment, token int) layout.Span {
+	start := b.start(segment)
+	return layout.Span{From: max(b.hidden(token), start), To: min((segment+1)*segmentKeys, b.Position+token+1)}.Plus(-start)
 }
 
 // listPages lists a segment's pages, and after them those that the thread will probably read next.
 func (at *attention) listPages(k *segment, number, index int) {
 	b, next := &at.bundles[number], &at.bundles[min(number+1, len(at.bundles)-1)]
-	pages := b.Pages[index*segmentPages : ceilDiv(b.Position+b.Tokens, PageTokens)]
-	paired := len(pages) + len(pages)%2
+	pages := b.Pages[b.start(index)/PageTokens : ceilDiv(b.Position+b.Tokens, PageTokens)]
+	paired, nextPages := len(pages)+len(pages)%2, next.Pages[next.hidden(0)/PageTokens:]
 	for i := range min(paired+pagesAhead, len(k.pages)) {
 		page, head := pages[min(i, len(pages)-1)], b.kvHead
 		if i >= paired {
-			page, head = next.Pages[min(i-paired, len(next.Pages)-1)], next.kvHead
+			page, head = nextPages[min(i-paired, len(nextPages)-1)], next.kvHead
 		}
 		k.pages[i] = at.cache.offset(page, at.layer, head)
 		_ = at.cache.data[k.pages[i]:][:2*PageTokens*at.cache.dim] // the assembly checks no bounds
@@ -179,37 +194,49 @@ func (at *attention) listPages(k *segment, number, index int) {
 // segment computes a partial of the numbered bundle. It never uses a masked position's score or value.
 func (at *attention) segment(s *scratch, partial []float32, number, index int) {
 	c, k, b := at.cache, &s.segment, &at.bundles[number]
-	first, heads, hidden := b.firstToken(index), b.heads.Len(), max(0, b.hidden-index*segmentKeys)
+	first, heads, last := b.firstToken(index), b.heads.Len(), b.seen(index, b.Tokens-1)
 	at.listPages(k, number, index)
 	k.cache, k.dim, k.outStride = c.data, c.dim, at.stride
-	selectRows := func(token, from, to int) {
-		row := token * heads
-		k.rows, k.from, k.to = b.rows()-row, from, to
-		k.queries, k.scores, k.out = s.queries[row*rowStride:], s.scores[row*rowStride:], partial[row*at.stride:b.rows()*at.stride]
+	selectRows := func(firstToken, endToken, from, to int) {
+		row, end := firstToken*heads, endToken*heads
+		k.rows, k.from, k.to = end-row, from, to
+		k.queries, k.scores, k.out = s.queries[row*rowStride:], s.scores[row*rowStride:], partial[row*at.stride:end*at.stride]
 	}
-	selectRows(first, 0, b.keys(index, b.Tokens-1))
+	selectRows(first, b.Tokens, 0, last.To)
 	active.score(k)
 	for row := first * heads; row < b.rows(); row++ {
-		keys := b.keys(index, row/heads)
-		scores := s.scores[row*rowStride:][:ceilDiv(keys, lanes)*lanes]
-		for i := keys; i < len(scores); i++ {
-			scores[i] = minusInfinity
-		}
-		if hidden > 0 {
-			for i := range hidden {
-				scores[i] = minusInfinity
-			}
+		if last.From > 0 {
 			clear(partial[row*at.stride:][:c.dim]) // mix starts from zero only at position 0
 		}
-		tail := partial[row*at.stride+c.dim:]
-		tail[0] = Max(scores)
-		tail[1] = active.expSum(scores, scores, tail[0], at.scale)
+		at.weigh(s.scores[row*rowStride:], partial[row*at.stride+c.dim:], b.seen(index, row/heads))
 	}
-	for token, done := first, hidden; token < b.Tokens && done < segmentKeys; token++ {
-		selectRows(token, done, b.keys(index, token))
+	// Tokens join the mixing as their windows begin, and leave it at their own positions.
+	done := b.seen(index, first).From
+	for token := first + 1; done < last.From; token++ {
+		if from := b.seen(index, token).From; from > done {
+			selectRows(first, token, done, from)
+			active.mix(k)
+			done = from
+		}
+	}
+	for token := first; done < last.To; token++ {
+		selectRows(token, b.Tokens, done, b.seen(index, token).To)
 		active.mix(k)
 		done = k.to
 	}
+}
+
+// weigh turns a row's scores into weights, and puts their maximum and the sum of the weights in tail.
+func (at *attention) weigh(scores, tail []float32, seen layout.Span) {
+	scores = scores[:ceilDiv(seen.To, lanes)*lanes]
+	for i := range seen.From {
+		scores[i] = minusInfinity
+	}
+	for i := seen.To; i < len(scores); i++ {
+		scores[i] = minusInfinity
+	}
+	tail[0] = Max(scores)
+	tail[1] = active.expSum(scores, scores, tail[0], at.scale)
 }
 
 // join adds a segment's partial to the total of those before it, scaling down the one with the lower maximum.
@@ -237,7 +264,11 @@ func (at *attention) finish(total []float32, b *bundle) {
 	for token := range b.Tokens {
 		for head := b.heads.From; head < b.heads.To; head++ {
 			out := at.out.row(b.OutRow + token)[head*dim:][:dim]
-			active.scale(out, total[:dim], 1/total[dim+1])
+			weights := total[dim+1]
+			if len(at.sinks) > 0 {
+				weights += Exp(at.sinks[head] - float32(total[dim]*at.scale))
+			}
+			active.scale(out, total[:dim], 1/weights)
 			if at.gated {
 				active.gate(out, at.queries.row(b.QueryRow + token)[at.out.width+head*dim:][:dim])
 			}

@@ -10,6 +10,7 @@ import (
 // Each group of operations is a type of its own, which keeps its arguments where the pool's tasks can read them.
 type Device struct {
 	*rowOperations
+	*elementOperations
 	*linear
 	*mixture
 	*rotary
@@ -45,6 +46,7 @@ func NewDevice(pool *Pool) *Device {
 	products := newLinear(pool, threads)
 	return &Device{
 		rowOperations:        newRowOperations(pool),
+		elementOperations:    newElementOperations(pool),
 		linear:               products,
 		mixture:              newMixture(pool, products),
 		rotary:               newRotary(pool, threads),

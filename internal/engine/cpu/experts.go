@@ -48,7 +48,11 @@ func (m *mixture) MixExperts(dst, x device.Tensor, norm *device.Norm, e *device.
 	m.normed.reset(tokens, x.Width())
 	m.norms.run(normalization{dst: m.normed, x: rowsOf(x), norm: normOf(norm)}, tokens, x.Width())
 	m.scores.reset(tokens, e.Router.Width())
-	m.linear.queue(m.scores.data, e.Router, m.linear.prepare(preparation{x: m.normed}, tokens, e.Router))
+	routed := preparation{x: m.normed}
+	if e.RouterNorm != nil {
+		routed = preparation{x: rowsOf(x), norm: normOf(e.RouterNorm)}
+	}
+	m.linear.queue(m.scores.data, e.Router, m.linear.prepare(routed, tokens, e.Router))
 	m.linear.multiplier.run()
 	m.choices, m.shared = resizeList(m.choices, tokens*e.Active), m.shared[:0]
 	if e.Shared != nil {
@@ -115,6 +119,9 @@ func (r *routing) route(token, _ int) {
 	e := r.experts
 	chosen := r.choices[token*e.Active:][:e.Active]
 	scores := r.scores.row(token)[:e.Count]
+	if e.RouterBias.Len() > 0 {
+		Add(scores, valuesOf(e.RouterBias))
+	}
 	pickBest(chosen, scores)
 	if e.Shared != nil {
 		best := chosen[0].expert
@@ -134,6 +141,9 @@ func (r *routing) route(token, _ int) {
 	}
 	for i := range chosen {
 		chosen[i].weight = scores[chosen[i].expert] / total
+		if e.Scales.Len() > 0 {
+			chosen[i].weight *= valuesOf(e.Scales)[chosen[i].expert]
+		}
 	}
 }
 
@@ -187,6 +197,9 @@ func (w *weightedSum) add(token, _ int) {
 func (w *weightedSum) sumOf(token int, chosen []choice, node layout.Span) []float32 {
 	if len(chosen) == 1 {
 		output := w.outputs.row(chosen[0].output)
+		if bias := w.experts.MLPs[chosen[0].expert-w.experts.Owned.From].DownBias; bias.Len() > 0 {
+			Add(output, valuesOf(bias))
+		}
 		if len(w.shared) > 0 && w.shared[token].expert == chosen[0].expert {
 			active.blend(output, w.outputs.row(w.shared[token].output), chosen[0].weight, w.shared[token].weight)
 		} else {

@@ -3,6 +3,7 @@ package cpu
 import (
 	"slices"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/engine/device"
 )
 
@@ -174,14 +175,14 @@ func (l *linear) Activate(in device.Input, mlp *device.MLP) device.Input {
 // queueActivation has set out by the end of the multiplier's next run.
 func (l *linear) queueActivation(out, in *operand, mlp *device.MLP) {
 	views := mlp.Up.(*weights).views
-	if mlp.Activation != device.SplitSwiGLU {
-		l.multiplier.activate(&out.inputs[0], &views[0], &in.inputs[0], valuesOf(mlp.Biases[0]), mlp.Activation)
+	if mlp.Activation != device.SplitGate {
+		l.multiplier.activate(&out.inputs[0], &views[0], &in.inputs[0], valuesOf(mlp.Biases[0]), mlp.Activation, mlp.Gating)
 		return
 	}
 	l.gateAndUp.reset(in.tokens, mlp.Up.Width())
 	l.queue(l.gateAndUp.data, mlp.Up, in)
 	l.multiplier.run()
-	g := gating{dst: out, gateAndUp: l.gateAndUp}
+	g := gating{function: mlp.Gating, dst: out, gateAndUp: l.gateAndUp}
 	if mlp.Biases[0].Len() > 0 && mlp.Up.Width() > 0 {
 		firstRow := views[0].panels[0] * Block
 		g.gateBias = valuesOf(mlp.Biases[0])[firstRow:]
@@ -190,8 +191,9 @@ func (l *linear) queueActivation(out, in *operand, mlp *device.MLP) {
 	l.gatings.run(g, in.tokens, l.gateAndUp.width)
 }
 
-// gating is SwiGLU for a gate and an up projection that were multiplied apart.
+// gating joins a gate and an up projection that were multiplied apart.
 type gating struct {
+	function         arch.Gating
 	dst              *operand
 	gateAndUp        rows
 	gateBias, upBias []float32
@@ -204,6 +206,6 @@ func (g *gating) apply(token, _ int) {
 		Add(gate, g.gateBias)
 		Add(up, g.upBias)
 	}
-	SwiGLU(gate, up)
+	applyGating(g.function, gate, up)
 	g.dst.set(token, 0, gate)
 }

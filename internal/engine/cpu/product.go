@@ -3,6 +3,7 @@ package cpu
 import (
 	"sort"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/engine/device"
 )
 
@@ -33,6 +34,7 @@ type product struct {
 	out        *Input
 	bias       []float32
 	activation device.Activation
+	gating     arch.Gating
 }
 
 // multiplier queues products, and runs them in one loop of a pool, so that small ones do not each make the threads wait.
@@ -60,10 +62,10 @@ func (m *multiplier) multiply(dst []float32, stride int, v *View, in *Input) {
 }
 
 // activate queues a product that sets out to the activation of itself plus bias, which may be nil. With a gate, the view's panels
-// are gate and up by turns, and out is SiLU(gate)·up. out must have been Reset for as many tokens.
-func (m *multiplier) activate(out *Input, v *View, in *Input, bias []float32, activation device.Activation) {
-	p := product{view: v, in: in, perGroup: len(v.panels), out: out, bias: bias, activation: activation}
-	if activation == device.InterleavedSwiGLU {
+// are gate and up by turns, which the gating joins. out must have been Reset for as many tokens.
+func (m *multiplier) activate(out *Input, v *View, in *Input, bias []float32, activation device.Activation, gating arch.Gating) {
+	p := product{view: v, in: in, perGroup: len(v.panels), out: out, bias: bias, activation: activation, gating: gating}
+	if activation == device.InterleavedGate {
 		p.perGroup /= 2
 	}
 	if out.blocks != p.perGroup || out.tokens != in.tokens {
@@ -115,10 +117,10 @@ func (p *product) activatePanel(s *scratch, task int) {
 	first, count := p.tokens(task)
 	x := s.gate[:count*Block]
 	switch p.activation {
-	case device.InterleavedSwiGLU:
+	case device.InterleavedGate:
 		p.biased(s, x, 2*block, first)
 		p.biased(s, s.up[:len(x)], 2*block+1, first)
-		active.swiglu(x, s.up[:len(x)])
+		applyGating(p.gating, x, s.up[:len(x)])
 	case device.ExactGELU:
 		p.biased(s, x, block, first)
 		active.exactGELU(x)

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/engine/cpu/compact"
 	"github.com/lockstep/lockstep/internal/engine/device"
 	"github.com/lockstep/lockstep/internal/layout"
@@ -307,8 +308,8 @@ func TestActivationsFeedTheNextProductWithTheSameBits(t *testing.T) {
 					out, got := &Input{}, make([]float32, n*Block)
 					out.Reset(down, n)
 					out.data = fenced(t, out.data)
-					activation := map[bool]device.Activation{false: device.GELU, true: device.InterleavedSwiGLU}[gated]
-					d.multiplier.activate(out, up, newInput(t, up, tokens[:n]), bias, activation)
+					activation := map[bool]device.Activation{false: device.GELU, true: device.InterleavedGate}[gated]
+					d.multiplier.activate(out, up, newInput(t, up, tokens[:n]), bias, activation, arch.SwiGLU)
 					d.multiplier.run()
 					d.multiplier.multiply(got, down.Width(), down, out)
 					d.multiplier.run()

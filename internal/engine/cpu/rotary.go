@@ -73,7 +73,11 @@ func (r *rotation) apply(row, thread int) {
 	normalizeAndRotate(keys, dim, &r.keyNorm, angles)
 	for head := range r.heads.Keys {
 		at := slot{page: token.Page, layer: r.heads.Layer, head: head, position: int(token.Position)}
-		r.cache.store(r.threads[thread], at, keys[head*dim:], values[head*dim:])
+		value := values[head*dim:][:dim]
+		if r.heads.NormalizesValues {
+			active.scale(value, value, 1/r.keyNorm.deviation(value))
+		}
+		r.cache.store(r.threads[thread], at, keys[head*dim:], value)
 	}
 }
 

@@ -93,11 +93,14 @@ func (n *Norm) Apply(dst, x []float32) {
 		clear(dst[n.Size:])
 		x = dst
 	}
-	deviation := sqrt(active.sumSquares(x)/float32(n.Size) + n.Epsilon)
-	active.weigh(dst, x, n.Weight[:len(x)], 1/deviation)
+	active.weigh(dst, x, n.Weight[:len(x)], 1/n.deviation(x))
 	if n.Bias != nil {
 		Add(dst, n.Bias)
 	}
+}
+
+func (n *Norm) deviation(x []float32) float32 {
+	return sqrt(active.sumSquares(x)/float32(n.Size) + n.Epsilon)
 }
 
 func maxGo(x []float32) float32 {

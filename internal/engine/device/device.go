@@ -26,6 +26,7 @@ type Device interface {
 	Write(t Tensor) []float32
 
 	RowOperations
+	ElementOperations
 	ProductOperations
 	AttentionOperations
 	RecurrenceOperations
@@ -47,6 +48,20 @@ type RowOperations interface {
 	// AddSum adds up the terms in parts by the tree, adds the bias if there is one, and adds the result to x.
 	// A row of a part holds its terms side by side, each as wide as x. It leaves arbitrary values in the parts.
 	AddSum(x Tensor, parts []Tensor, tree *Tree, bias Tensor)
+}
+
+// ElementOperations work on each value of a tensor alone, in place.
+type ElementOperations interface {
+	// Clear sets x to zeros.
+	Clear(x Tensor)
+	// Add adds y to x.
+	Add(x, y Tensor)
+	// Scale multiplies x by a factor.
+	Scale(x Tensor, factor float32)
+	// Cap sets x to limit·tanh(x/limit).
+	Cap(x Tensor, limit float32)
+	// GeGLU sets x to GELU(x)·y.
+	GeGLU(x, y Tensor)
 }
 
 // ProductOperations multiply activations by weights.

@@ -1,6 +1,12 @@
 package device
 
-import "github.com/lockstep/lockstep/internal/layout"
+import (
+	"cmp"
+	"math"
+
+	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/layout"
+)
 
 // Norm is an RMSNorm or, with a bias, a LayerNorm. Its vectors are padded with zeros to whole blocks.
 type Norm struct {
@@ -26,10 +32,10 @@ type Activation uint8
 const (
 	// GELU has no gate.
 	GELU Activation = iota
-	// InterleavedSwiGLU has one view, in which each block of the gate's rows comes before a block of the up projection's.
-	InterleavedSwiGLU
-	// SplitSwiGLU has two views, the gate's and the up projection's, because the two are of different types.
-	SplitSwiGLU
+	// InterleavedGate has one view, in which each block of the gate's rows comes before a block of the up projection's.
+	InterleavedGate
+	// SplitGate has two views, the gate's and the up projection's, because the two are of different types.
+	SplitGate
 	// ExactGELU has no gate. It is the erf form, where GELU is the tanh form.
 	ExactGELU
 )
@@ -38,9 +44,13 @@ const (
 type MLP struct {
 	Up         Weights
 	Activation Activation
+	// Gating is the function of an Activation that has a gate.
+	Gating arch.Gating
 	// Biases has the bias of each of Up's views, if there are any. A bias covers all rows of its view's matrix.
 	Biases [2]Tensor
 	Down   Weights
+	// DownBias is added to an expert's result. Any other MLP leaves its bias to AddSum.
+	DownBias Tensor
 }
 
 // Experts is the part of a mixture of experts that one rank computes.
@@ -48,6 +58,10 @@ type Experts struct {
 	// Router scores all Count experts. A token goes to the Active ones with the highest scores.
 	Router        Weights
 	Count, Active int
+	// RouterNorm, unless it is nil, makes the router's input in place of the experts' norm.
+	RouterNorm *Norm
+	// RouterBias is added to the scores, and Scales multiplies each expert's weight. Either may be the zero Tensor.
+	RouterBias, Scales Tensor
 	// NormalizeRouting takes the softmax over the active experts' scores alone, instead of over all.
 	NormalizeRouting bool
 	// Owned is the experts that MLPs holds, and Subtrees is the same run as whole subtrees of the sum over experts.
@@ -76,6 +90,8 @@ type Heads struct {
 	// Bias is the zero Tensor, and the norms are nil, in a model that has none.
 	Bias               Tensor
 	QueryNorm, KeyNorm *Norm
+	// NormalizesValues applies KeyNorm without its weights to the values.
+	NormalizesValues bool
 	// Keys and values go to this layer of the cache.
 	Cache Cache
 	Layer int
@@ -99,6 +115,15 @@ type Attention struct {
 	Window int
 	// Gated multiplies each output by the sigmoid of its gate.
 	Gated bool
+	// Scale multiplies the scores. Zero means 1/√HeadDim.
+	Scale float32
+	// Sinks is the zero Tensor, or has for each query head a scaled score that joins only the sum of the weights.
+	Sinks Tensor
+}
+
+// ScoreScale is what multiplies the scores.
+func (a *Attention) ScoreScale() float32 {
+	return cmp.Or(a.Scale, 1/float32(math.Sqrt(float64(a.HeadDim))))
 }
 
 // FullAttention describes one layer's attention in an encoder, on one rank. Each head has keys and values of its own.

@@ -47,6 +47,12 @@ func (t Tensor) Slice(rows layout.Span) Tensor {
 	return t
 }
 
+// Reshape returns the same values in rows of another width, which must divide their number.
+func (t Tensor) Reshape(width int) Tensor {
+	t.rows, t.width = int32(t.Len()/width), int32(width)
+	return t
+}
+
 // Scratch hands out temporary tensors. After each Reset it goes through the same buffers in the same order, so
 // a computation allocates only when it is larger than all before it.
 type Scratch struct {

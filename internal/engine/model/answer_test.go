@@ -59,6 +59,23 @@ func configs() map[string]arch.Config {
 			RecurrentLayers: []int{0}, Delta: arch.DeltaShape{KeyHeads: 4, ValueHeads: 12, KeyDim: 32, ValueDim: 64, Taps: 4, TiledOutput: true},
 			Types: map[string]arch.DType{"delta_output.0": arch.Q5_K, "delta_gate.0": arch.IQ4_NL, "delta_decay.0": arch.F32, "key.1": arch.Q4_0},
 		},
+		// It has all that any size of Gemma 4 has, and its last three layers borrow from the two before them.
+		"gemma": {
+			Layers: 7, Hidden: 50, Heads: 4, KVHeads: 2, HeadDim: 16, MLP: 70, Vocab: 45, Context: 2048, DType: arch.BF16, TiedEmbedding: true,
+			NormEpsilon: 1e-6, GatedMLP: true, Gating: arch.GeGLU, HeadNorm: true, ValueNorm: true, PostNorms: true, ScaledLayers: true,
+			EmbeddingScale: 7, ScoreScale: 0.5, LogitCap: 3, LayerInput: 32, BorrowingLayers: 3, WideMLP: true,
+			RopeTheta: 10000, Window: 21, FullLayers: []int{1, 3, 6},
+			Full:    arch.FullAttention{KVHeads: 1, HeadDim: 40, RopeTheta: 100, StillPairs: 15, KeysAsValues: true},
+			Experts: 5, ActiveExperts: 2, ExpertMLP: 8, NormalizeRouting: true, ParallelMLP: true, DenseLayers: []int{0, 2, 3, 4, 5},
+		},
+		// The gate and the up projection of its second layer's experts are of different types.
+		"gpt-oss": {
+			Layers: 2, Hidden: 64, Heads: 4, KVHeads: 2, HeadDim: 32, MLP: 64, Vocab: 45, Context: 2048, DType: arch.MXFP4,
+			NormEpsilon: 1e-6, GatedMLP: true, Gating: arch.ClampedSwiGLU, QKVBias: true, OutputBias: true, Sinks: true,
+			RopeTheta: 10000, Window: 9, FullLayers: []int{1}, UnrotatedLayers: []int{1},
+			Experts: 5, ActiveExperts: 2, ExpertMLP: 64, NormalizeRouting: true, ExpertBias: true,
+			Types: map[string]arch.DType{"router.0": arch.F32, "router.1": arch.F32, "expert_up.1": arch.Q8_0},
+		},
 		// Its heads cut the stored blocks, and its biases belong to a gate and an up of different types.
 		"cut": {
 			Layers: 1, Hidden: 64, Heads: 4, KVHeads: 4, HeadDim: 24, MLP: 128, Vocab: 40, Context: 2048, DType: arch.Q8_0,
@@ -292,7 +309,8 @@ func TestLogitsAreThoseOfThisArithmeticVersion(t *testing.T) {
 		"gpt2/fp8": "d83f56a620a3", "llama/fp8": "3b6fe3bb9e90", "cut/": "c5f5bcfe3761", "mixed/": "0e22e548b68e", "ragged/fp8": "50fd2199b923",
 		"swiftkv/": "9a7b264b04da", "swiftkv/fp8": "7d521a1343aa", "swiftkv/q4_0": "3b7f1105bb1f", "swiftkv/q8_0": "12c696e10dde",
 		"hybrid/": "8ac12247f885", "hybrid/fp8": "12925e71a6ae", "hybrid/q4_0": "582e176c884a", "hybrid/q8_0": "eaea4a946fb8", "tiled/": "51d42096c34d",
-		"compact/": "2679440c8b73",
+		"compact/": "2679440c8b73", "gpt-oss/": "d8ea5d007dfc",
+		"gemma/": "dc4ef630b4fb", "gemma/fp8": "7ffef7f8b832", "gemma/q4_0": "e94cb6e2d85c", "gemma/q8_0": "8efdcaccc18d",
 	}}[arch.ArithmeticVersion]
 	for name, config := range configs() {
 		for _, quantization := range changing(config, append(arch.Quantizations(), "")...) {

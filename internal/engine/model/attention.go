@@ -37,19 +37,46 @@ func (a *lateAttention) forward(s *step, x device.Tensor, in shared, out *select
 	return a.output.forward(s, q, out)
 }
 
+// borrowingAttention has queries only for the rows that need logits, and finds its keys and values in an earlier layer's cache.
+type borrowingAttention struct {
+	q      projection
+	output attentionOutput
+}
+
+func (a *borrowingAttention) forward(s *step, x device.Tensor, in shared, out *selection) (partial, error) {
+	q, err := a.q.forward(s, x, in.angles, out)
+	if err != nil {
+		return partial{}, err
+	}
+	return a.output.forward(s, q, out)
+}
+
+// ropeKind says by which angles a layer turns its heads. The first two are the places in weights.Set.Ropes.
+type ropeKind int
+
+const (
+	usualRope ropeKind = iota
+	fullRope
+	noRope
+)
+
+// angles has, for each ropeKind, the cosines and sines of all rows.
+type angles [noRope + 1]device.Tensor
+
 // projection turns this rank's rows into this rank's heads, and caches the keys and values among them.
 type projection struct {
 	mixerInput
 	heads      device.Heads
+	rope       ropeKind
 	isWindowed bool
 }
 
-func (p *projection) forward(s *step, x, angles device.Tensor, rows *selection) (device.Tensor, error) {
+func (p *projection) forward(s *step, x device.Tensor, angles *angles, rows *selection) (device.Tensor, error) {
 	heads, err := p.project(s, x, rows)
 	if err != nil {
 		return device.Tensor{}, err
 	}
-	s.dev.RotateAndCache(heads, &p.heads, angles, rows.in(p.isWindowed).slots)
+	s.dev.RotateAndCache(heads, &p.heads, angles[p.rope], rows.in(p.isWindowed).slots)
 	return heads, nil
 }
 

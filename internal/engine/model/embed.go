@@ -14,6 +14,7 @@ import (
 // the tokens in it, and sends them to the ranks that need them. Those ranks are numbered from 0.
 type embedding struct {
 	tokens, positions, types device.Matrix
+	scale                    float32
 	rank                     int
 	vocabs                   []layout.Span // vocabs has each rank's run of the vocabulary.
 
@@ -26,7 +27,7 @@ func newEmbedding(spec arch.Spec, w *weights.Set) *embedding {
 	if spec.Owned().Layers.From > 0 {
 		return nil
 	}
-	e := &embedding{tokens: w.Embedding, positions: w.Positions, types: w.TokenTypes, rank: spec.Rank}
+	e := &embedding{tokens: w.Embedding, positions: w.Positions, types: w.TokenTypes, scale: spec.Config.EmbeddingScale, rank: spec.Rank}
 	for rank := range spec.Layout.StageRanks(0).Len() {
 		share := spec.Layout.Owned(spec.Config.Shape(), rank)
 		e.vocabs = append(e.vocabs, spec.Config.VocabRun(share.VocabSlices))
@@ -55,6 +56,9 @@ func (e *embedding) forward(s *step) (device.Tensor, error) {
 
 	x := s.stream.Tensor(own.Len(), s.hidden)
 	s.dev.Gather(x, found, e.locate(s.tokens, own))
+	if e.scale != 0 {
+		s.dev.Scale(x, e.scale)
+	}
 	if e.types != nil {
 		s.dev.AddEmbedding(x, e.types, s.types[own.From:own.To])
 	}

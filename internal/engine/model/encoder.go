@@ -16,7 +16,7 @@ func (b *layerBuilder) encoderLayer(number int, w weights.Layer) layer {
 			qkv:       b.input(number, a.QKV, &device.Norm{}),
 			attention: device.FullAttention{Heads: b.owned.Heads.Len(), HeadDim: b.config.HeadDim, Bias: a.QKV.Bias},
 			output: mixerOutput{
-				layer: number, widths: b.widths(arch.Output), weights: b.weights.Output(a, b.share), bias: a.OutputBias, sum: b.attentionSum,
+				layer: number, widths: b.widths(number, arch.Output), weights: b.weights.Output(a, b.share), bias: a.OutputBias, sum: b.attentionSum,
 			},
 		},
 		feedForward: &denseMLP{mlp: b.weights.MLP(f, b.share), bias: f.DownBias, sum: b.mlpSum},

@@ -94,8 +94,8 @@ func (s *step) gatherEmbeddings(found device.Tensor, vocabs []layout.Span) error
 	return s.mailbox.exchange(s.group, fault.NoLayer, fault.EmbedGather)
 }
 
-// sendStage passes this rank's rows to the rank in the same place of the next stage. Within the late layers,
-// the early state follows them in the same message.
+// sendStage passes this rank's rows to the rank in the same place of the next stage. Any early state
+// follows them in the same message.
 func (s *step) sendStage(x, early device.Tensor) error {
 	message := x
 	if early.Rows() > 0 {
@@ -107,11 +107,14 @@ func (s *step) sendStage(x, early device.Tensor) error {
 	return s.mailbox.exchange(s.group, fault.NoLayer, fault.StageSend)
 }
 
-// receiveStage returns what sendStage sent. If late is set, the previous stage ended within the late layers.
-func (s *step) receiveStage(late bool) (x, early device.Tensor, err error) {
+// receiveStage returns what sendStage sent. If isLate is set, the previous stage ended within the late layers.
+func (s *step) receiveStage(isLate, hasEarly bool) (x, early device.Tensor, err error) {
 	rows, earlyRows := s.all.own.Len(), 0
-	if late {
-		rows, earlyRows = s.wanted.own.Len(), s.all.own.Len()
+	if isLate {
+		rows = s.wanted.own.Len()
+	}
+	if hasEarly {
+		earlyRows = s.all.own.Len()
 	}
 	message := s.stream.Tensor(rows+earlyRows, s.hidden)
 	s.mailbox.post(s.rank-s.stageRanks, device.Tensor{}, message)

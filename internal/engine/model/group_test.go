@@ -29,8 +29,12 @@ func (s seeded) value(t arch.Tensor, row, col int) float32 {
 		key = ^key
 	}
 	n := float32(int8(rand.NewPCG(key, uint64(row)<<32|uint64(col)).Uint64()))
-	switch t.Role {
-	case arch.AttentionNorm, arch.MLPNorm, arch.FinalNorm, arch.QueryNorm, arch.KeyNorm, arch.LateNorm, arch.DeltaNorm:
+	role := t.Role
+	if role.IsNorm() || role == arch.LayerScale || role == arch.ExpertScales {
+		role = arch.FinalNorm
+	}
+	switch role {
+	case arch.FinalNorm:
 		if !t.Bias {
 			return 1 + float32(int(n)/4)/128
 		}

@@ -2,6 +2,7 @@ package model
 
 import (
 	"github.com/lockstep/lockstep/internal/engine/device"
+	"github.com/lockstep/lockstep/internal/engine/weights"
 	"github.com/lockstep/lockstep/internal/fault"
 )
 
@@ -15,6 +16,18 @@ type layer struct {
 	wantedIn, wantedOut bool
 	// In an encoder, these replace the residual stream before the mixer and before the feed-forward part.
 	streamNorms [2]*device.Norm
+	// These are applied to the results of the mixer and of the feed-forward part, if the model has them.
+	postNorms [2]*device.Norm
+	// A layer may have branches in place of feedForward. The feed-forward part's result is then their sum.
+	branches []branch
+	input    *weights.LayerInput
+	scale    []float32
+}
+
+// branch is postNorm(feedForward(x)).
+type branch struct {
+	feedForward feedForward
+	postNorm    *device.Norm
 }
 
 // mixer is the part of a layer through which a token sees the tokens before it.
@@ -31,10 +44,12 @@ type feedForward interface {
 
 // shared is what all of a step's layers read besides the residual stream.
 type shared struct {
-	// angles has RoPE's cosines and sines for all rows.
-	angles device.Tensor
-	// early is the residual stream as it entered the first late layer, with all of this rank's rows.
+	angles *angles
+	// early is the residual stream as it entered the first late layer, or the first layer of a model with layer inputs.
+	// It has all of this rank's rows.
 	early device.Tensor
+	// inputs has a row for each of the stage's layers, for each of this rank's rows, in a model with layer inputs.
+	inputs device.Tensor
 }
 
 // partial is one rank's part of a sum that the ranks of a stage share. A row has the rank's subtrees side by side.
@@ -61,7 +76,7 @@ func (l *layer) forward(s *step, x device.Tensor, in shared) (device.Tensor, err
 	if l.wantedOut && !l.wantedIn {
 		x = s.keepWanted(x)
 	}
-	if err := s.allReduce(l.number, fault.AttentionAllReduce, x, mixed, rows); err != nil {
+	if err := l.add(s, fault.AttentionAllReduce, x, mixed, l.postNorms[0], rows); err != nil {
 		return x, err
 	}
 
@@ -70,5 +85,41 @@ func (l *layer) forward(s *step, x device.Tensor, in shared) (device.Tensor, err
 		return x, err
 	}
 	x = s.renormalize(x, l.streamNorms[1])
-	return x, s.allReduce(l.number, fault.MLPAllReduce, x, l.feedForward.forward(s, x), rows)
+	if err := l.addFeedForward(s, x, rows); err != nil {
+		return x, err
+	}
+	if l.input != nil {
+		l.addInput(s, x, in.inputs)
+	}
+	if l.scale != nil {
+		s.dev.Scale(x, l.scale[0])
+	}
+	return x, nil
+}
+
+func (l *layer) addFeedForward(s *step, x device.Tensor, rows *selection) error {
+	if l.branches == nil {
+		return l.add(s, fault.MLPAllReduce, x, l.feedForward.forward(s, x), l.postNorms[1], rows)
+	}
+	sum := s.zerosLike(x)
+	for _, b := range l.branches {
+		if err := l.add(s, fault.MLPAllReduce, sum, b.feedForward.forward(s, x), b.postNorm, rows); err != nil {
+			return err
+		}
+	}
+	s.addNorm(x, sum, l.postNorms[1])
+	return nil
+}
+
+// add adds the whole of a sum to x, or its norm unless that is nil.
+func (l *layer) add(s *step, phase fault.Phase, x device.Tensor, own partial, norm *device.Norm, rows *selection) error {
+	if norm == nil {
+		return s.allReduce(l.number, phase, x, own, rows)
+	}
+	sum := s.zerosLike(x)
+	if err := s.allReduce(l.number, phase, sum, own, rows); err != nil {
+		return err
+	}
+	s.addNorm(x, sum, norm)
+	return nil
 }

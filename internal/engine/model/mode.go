@@ -1,6 +1,8 @@
 package model
 
 import (
+	"slices"
+
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/engine/device"
 	"github.com/lockstep/lockstep/internal/engine/weights"
@@ -78,14 +80,25 @@ func (b *layerBuilder) layer(number int) layer {
 	if b.config.Encoder {
 		return b.encoderLayer(number, w)
 	}
-	late := described.Mixer == arch.LateAttention
-	return layer{
-		number:      number,
-		mixer:       b.mixer(number, described, w),
-		feedForward: b.feedForward(described, w.FeedForward),
-		wantedIn:    late,
-		wantedOut:   late || number == b.config.Layers-1,
+	late := number >= b.config.PromptLayers()
+	l := layer{
+		number:    number,
+		mixer:     b.mixer(number, described, w),
+		wantedIn:  late,
+		wantedOut: late || number == b.config.Layers-1,
+		postNorms: w.PostNorms,
+		input:     w.Input,
+		scale:     w.Scale,
 	}
+	switch f := w.FeedForward; described.FeedForward {
+	case arch.DenseMLP:
+		l.feedForward = b.mlp(f)
+	case arch.MixtureOfExperts:
+		l.feedForward = b.experts(f, f.Norm)
+	case arch.MLPAndExperts:
+		l.branches = []branch{{b.mlp(f), f.MLPPostNorm}, {b.experts(f, f.ExpertsNorm), f.ExpertsPostNorm}}
+	}
+	return l
 }
 
 func (b *layerBuilder) mixer(number int, described arch.Layer, w weights.Layer) mixer {
@@ -109,9 +122,9 @@ func (b *layerBuilder) input(number int, p *weights.Projection, norm *device.Nor
 }
 
 // widths gives the number of values that each sequence shard's heads hand to an output projection.
-func (b *layerBuilder) widths(output arch.Role) (widths []int) {
+func (b *layerBuilder) widths(number int, output arch.Role) (widths []int) {
 	for _, shard := range b.shards {
-		heads, size := b.config.HeadsOf(output, shard.Share)
+		heads, size := b.config.At(number).HeadsOf(output, shard.Share)
 		widths = append(widths, heads.Len()*arch.Padded(size))
 	}
 	return widths
@@ -126,54 +139,60 @@ func (b *layerBuilder) recurrence(number int, w *weights.Recurrence) mixer {
 			FirstHead: b.owned.ValueHeads.From, Groups: headGroups(b.owned.ValueHeads, b.owned.KeyHeads, d.Group()),
 			Taps: w.Taps, Rate: w.Rate, Bias: w.Bias, Norm: w.OutputNorm,
 		},
-		output: mixerOutput{layer: number, widths: b.widths(arch.DeltaOutput), weights: b.weights.RecurrenceOutput(w, b.share), sum: b.recurrenceSum},
+		output: mixerOutput{layer: number, widths: b.widths(number, arch.DeltaOutput), weights: b.weights.RecurrenceOutput(w, b.share), sum: b.recurrenceSum},
 	}
-}
-
-// cacheOf returns the cache that holds a layer of attention, and the layer's number within it.
-func (b *layerBuilder) cacheOf(number int) (device.Cache, int) {
-	windowed := b.spec.WindowedLayers(b.before(number))
-	if b.spec.IsWindowed(number) {
-		return b.kv.windowed.cache, windowed
-	}
-	return b.kv.full.cache, b.config.AttentionLayers(b.before(number)) - windowed
 }
 
 func (b *layerBuilder) attention(number int, described arch.Layer, w *weights.Attention) mixer {
-	c := b.config
-	cache, cacheLayer := b.cacheOf(number)
-	isWindowed := b.spec.IsWindowed(number)
+	c := b.config.At(number)
+	pool, cacheLayer := b.kv.find(c.Lender(number))
+	cache, kvHeads, isWindowed := pool.cache, c.KVHeadsOf(b.owned), b.spec.IsWindowed(number)
 	project := func(p *weights.Projection, norm *device.Norm, queries, keys int) projection {
 		heads := device.Heads{
 			Queries: queries, Keys: keys, Bias: p.Bias, QueryNorm: w.QueryNorm, KeyNorm: w.KeyNorm, Cache: cache, Layer: cacheLayer,
+			NormalizesValues: c.ValueNorm && keys > 0,
 		}
 		if c.GatedAttention {
 			heads.Gates = queries
 		}
-		return projection{mixerInput: b.input(number, p, norm), heads: heads, isWindowed: isWindowed}
+		return projection{mixerInput: b.input(number, p, norm), heads: heads, rope: ropeOf(c, number), isWindowed: isWindowed}
 	}
 	output := attentionOutput{
 		mixerOutput: mixerOutput{
-			layer: number, widths: b.widths(arch.Output), weights: b.weights.Output(w, b.share), bias: w.OutputBias, sum: b.attentionSum,
+			layer: number, widths: b.widths(number, arch.Output), weights: b.weights.Output(w, b.share), bias: w.OutputBias, sum: b.attentionSum,
 		},
 		isWindowed: isWindowed,
 		attention: device.Attention{
 			Cache: cache, Layer: cacheLayer, HeadDim: c.HeadDim, Window: described.Window, Gated: c.GatedAttention,
-			Groups: headGroups(b.owned.Heads, b.owned.KVHeads, c.Heads/c.KVHeads),
+			Groups: headGroups(b.owned.Heads, kvHeads, c.Heads/c.KVHeads), Scale: c.ScoreScale, Sinks: w.Sinks,
 		},
 	}
-	queries, keys := b.owned.Heads.Len(), b.owned.KVHeads.Len()
-	if described.Mixer == arch.LateAttention {
+	queries, keys := b.owned.Heads.Len(), kvHeads.Len()
+	switch described.Mixer {
+	case arch.BorrowingAttention:
+		return &borrowingAttention{q: project(w.Q, w.Norm, queries, 0), output: output}
+	case arch.LateAttention:
 		return &lateAttention{kv: project(w.KV, b.weights.LateNorm, 0, keys), q: project(w.Q, w.Norm, queries, 0), output: output}
 	}
 	return &attention{qkv: project(w.QKV, w.Norm, queries, keys), output: output}
 }
 
-func (b *layerBuilder) feedForward(described arch.Layer, w *weights.FeedForward) feedForward {
-	if described.FeedForward == arch.MixtureOfExperts {
-		return &mixtureOfExperts{norm: *w.Norm, experts: b.weights.Experts(w, b.share), sum: b.expertSum}
-	}
+func (b *layerBuilder) mlp(w *weights.FeedForward) feedForward {
 	return &denseMLP{norm: *w.Norm, mlp: b.weights.MLP(w, b.share), bias: w.DownBias, sum: b.mlpSum}
+}
+
+func (b *layerBuilder) experts(w *weights.FeedForward, norm *device.Norm) feedForward {
+	return &mixtureOfExperts{norm: *norm, experts: b.weights.Experts(w, b.share), sum: b.expertSum}
+}
+
+func ropeOf(c arch.Config, layer int) ropeKind {
+	switch {
+	case slices.Contains(c.UnrotatedLayers, layer):
+		return noRope
+	case c.UsesFull(layer):
+		return fullRope
+	}
+	return usualRope
 }
 
 // headGroups lists the heads that use each of the shared ones, counted from the first head. A whole group has so many.

@@ -107,20 +107,26 @@ func (m *Model) run(s *step, mode *mode) error {
 	if err != nil {
 		return err
 	}
-	angles := s.angles(m.weights.Rope)
+	c := &m.spec.Config
+	in := shared{angles: s.computeAngles(m.weights.Ropes), early: early}
+	if m.weights.Inputs != nil {
+		in.inputs = layerInputs(s, m.weights.Inputs, early, c.Hidden)
+	}
 	for i := range mode.layers {
 		l := &mode.layers[i]
-		if l.number == m.spec.Config.EarlyLayers() {
-			early = x
+		if l.number == c.EarlyLayers() {
+			in.early = x
+		}
+		if l.number == c.PromptLayers() {
 			x = s.keepWanted(x)
 		}
-		x, err = l.forward(s, x, shared{angles: angles, early: early})
+		x, err = l.forward(s, x, in)
 		if err != nil {
 			return err
 		}
 	}
 	if m.weights.FinalNorm == nil {
-		return s.sendStage(x, early)
+		return s.sendStage(x, in.early)
 	}
 	m.final, err = s.gatherHidden(x)
 	if err == nil && s.keepsStates {
@@ -134,13 +140,19 @@ func (m *Model) run(s *step, mode *mode) error {
 // input returns the residual stream that enters this rank's first layer, and the early state if it exists by then.
 func (m *Model) input(s *step) (x, early device.Tensor, err error) {
 	if m.embedding == nil {
-		return s.receiveStage(s.mode.layers[0].number > m.spec.Config.EarlyLayers())
+		isLate := s.mode.layers[0].number > m.spec.Config.EarlyLayers()
+		return s.receiveStage(isLate, isLate || m.weights.Inputs != nil)
 	}
 	x, err = m.embedding.forward(s)
-	if err == nil && m.fusion.Fusion != nil {
+	switch {
+	case err != nil:
+	case m.fusion.Fusion != nil:
 		x, err = m.fusion.forward(s, x)
+	case m.weights.Inputs != nil:
+		early = s.stream.Tensor(x.Rows(), x.Width())
+		s.dev.Copy(early, x)
 	}
-	return x, device.Tensor{}, err
+	return x, early, err
 }
 
 // Logits applies this rank's run of the vocabulary to a run of the last step's logit rows, which are numbered
@@ -159,6 +171,9 @@ func (m *Model) Logits(g Group, rows layout.Span) (logits []float32, stride int,
 	m.logits.Reset()
 	product := m.logits.Tensor(rows.Len(), head.Width())
 	m.dev.Multiply(product, head, m.dev.Prepare(m.final.Slice(rows), m.weights.FinalNorm, head))
+	if limit := m.spec.Config.LogitCap; limit != 0 {
+		m.dev.Cap(product, limit)
+	}
 	logits, err = m.dev.Read(product)
 	return logits, product.Width(), err
 }

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -12,48 +13,56 @@ import (
 // pages is this rank's part of the KV cache. A stored page has all layers, whichever of the two pools holds them.
 type pages struct {
 	full pagePool
-	// windowed has no cache unless the model has windowed pages.
-	windowed   pagePool
-	wholeBytes int
+	// windowed has no cache unless some layers are apart. Without windowed pages it goes by the numbers of the others.
+	windowed       pagePool
+	hasWindowPages bool
+	wholeBytes     int
 	// exported is memory for the parts of a page before they are put in order.
 	exported []byte
 }
 
 // pagePool holds some of the rank's layers.
 type pagePool struct {
-	cache device.Cache
-	count int
+	cache  device.Cache
+	count  int
+	layers []int
 	// runs says where each layer lies in a stored page, and places where it lies in this rank's part of one.
 	runs, places []layout.Span
 }
 
 func newPages(spec arch.Spec, memory device.Memory) pages {
-	p := pages{full: pagePool{count: spec.Pages}, windowed: pagePool{count: spec.WindowPages}, wholeBytes: spec.WholePageBytes()}
-	owned := spec.Owned()
-	runs, place := spec.PageRuns(), layout.Span{}
-	for layer := owned.Layers.From; layer < owned.Layers.To; layer++ {
-		if spec.Config.AttentionLayers(layout.Span{From: layer, To: layer + 1}) == 0 {
-			continue
-		}
-		pool := &p.full
-		if spec.IsWindowed(layer) {
-			pool = &p.windowed
-		}
-		place = layout.Span{From: place.To, To: place.To + runs[0].Len()}
-		pool.runs, pool.places = append(pool.runs, runs[0]), append(pool.places, place)
-		runs = runs[1:]
+	full, windowed := spec.Caches()
+	p := pages{
+		full:           pagePool{count: spec.Pages, layers: full.Layers},
+		windowed:       pagePool{count: cmp.Or(spec.WindowPages, spec.Pages), layers: windowed.Layers},
+		hasWindowPages: spec.WindowPages > 0, wholeBytes: spec.WholePageBytes(),
 	}
-	p.full.cache = memory.Cache(spec.Pages, len(p.full.runs), owned.KVHeads.Len(), spec.Config.HeadDim)
-	if spec.WindowPages > 0 {
-		p.windowed.cache = memory.Cache(spec.WindowPages, len(p.windowed.runs), owned.KVHeads.Len(), spec.Config.HeadDim)
+	runs, place := spec.PageRuns(), layout.Span{}
+	for i, layer := range slices.Sorted(slices.Values(slices.Concat(full.Layers, windowed.Layers))) {
+		pool, _ := p.find(layer)
+		place = first(runs[i].Len()).Plus(place.To)
+		pool.runs = append(pool.runs, runs[i])
+		pool.places = append(pool.places, place)
+	}
+	p.full.cache = memory.Cache(p.full.count, len(full.Layers), full.Heads, full.HeadDim)
+	if len(windowed.Layers) > 0 {
+		p.windowed.cache = memory.Cache(p.windowed.count, len(windowed.Layers), windowed.Heads, windowed.HeadDim)
 	}
 	return p
+}
+
+// find returns the pool that holds a layer's keys and values, and the layer's number within it.
+func (p *pages) find(layer int) (*pagePool, int) {
+	if i := slices.Index(p.windowed.layers, layer); i >= 0 {
+		return &p.windowed, i
+	}
+	return &p.full, slices.Index(p.full.layers, layer)
 }
 
 // ExportPage copies this rank's part of a page, which is its PageRuns joined. It reuses dst's memory.
 // The windowed page is that of the same tokens, and is ignored by a model without such pages.
 func (p *pages) ExportPage(dst []byte, page, windowed int32) (_ []byte, err error) {
-	if err := p.check(page, windowed); err != nil {
+	if windowed, err = p.check(page, windowed); err != nil {
 		return nil, err
 	}
 	if p.windowed.cache == nil {
@@ -77,7 +86,8 @@ func (p *pages) ExportPage(dst []byte, page, windowed int32) (_ []byte, err erro
 
 // ImportPage takes this rank's part of a whole page. The windowed page is as for ExportPage.
 func (p *pages) ImportPage(page, windowed int32, whole []byte) error {
-	if err := p.check(page, windowed); err != nil {
+	windowed, err := p.check(page, windowed)
+	if err != nil {
 		return err
 	}
 	if len(whole) != p.wholeBytes {
@@ -89,12 +99,15 @@ func (p *pages) ImportPage(page, windowed int32, whole []byte) error {
 	return p.windowed.cache.Import(windowed, whole, p.windowed.runs)
 }
 
-func (p *pages) check(page, windowed int32) error {
-	if page < 0 || int(page) >= p.full.count {
-		return fmt.Errorf("page %d is outside the cache of %d", page, p.full.count)
+// check returns the page of the windowed pool.
+func (p *pages) check(page, windowed int32) (int32, error) {
+	switch {
+	case page < 0 || int(page) >= p.full.count:
+		return 0, fmt.Errorf("page %d is outside the cache of %d", page, p.full.count)
+	case !p.hasWindowPages:
+		return page, nil
+	case windowed < 0 || int(windowed) >= p.windowed.count:
+		return 0, fmt.Errorf("windowed page %d is outside the cache of %d", windowed, p.windowed.count)
 	}
-	if p.windowed.cache != nil && (windowed < 0 || int(windowed) >= p.windowed.count) {
-		return fmt.Errorf("windowed page %d is outside the cache of %d", windowed, p.windowed.count)
-	}
-	return nil
+	return windowed, nil
 }

@@ -9,7 +9,7 @@ import (
 // plan is a batch laid out as rows, one for each token in chunk order.
 type plan struct {
 	layout layout.Layout
-	// late is set if the model has late layers.
+	// late is set if the model has late or borrowing layers.
 	late           bool
 	encoder        bool
 	hasWindowPages bool

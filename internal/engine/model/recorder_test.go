@@ -133,6 +133,20 @@ func (r *recorder) AddSum(x device.Tensor, parts []device.Tensor, tree *device.T
 	r.record(func() { r.Device.AddSum(inner(x), parts, tree, inner(bias)) })
 }
 
+func (r *recorder) Clear(x device.Tensor) { r.record(func() { r.Device.Clear(inner(x)) }) }
+
+func (r *recorder) Add(x, y device.Tensor) { r.record(func() { r.Device.Add(inner(x), inner(y)) }) }
+
+func (r *recorder) Scale(x device.Tensor, factor float32) {
+	r.record(func() { r.Device.Scale(inner(x), factor) })
+}
+
+func (r *recorder) Cap(x device.Tensor, limit float32) {
+	r.record(func() { r.Device.Cap(inner(x), limit) })
+}
+
+func (r *recorder) GeGLU(x, y device.Tensor) { r.record(func() { r.Device.GeGLU(inner(x), inner(y)) }) }
+
 func (r *recorder) Prepare(x device.Tensor, norm *device.Norm, w device.Weights) device.Input {
 	return r.recordInput(x.Rows(), func() device.Input { return r.Device.Prepare(inner(x), innerNorm(norm), w) })
 }
@@ -146,14 +160,23 @@ func (r *recorder) Multiply(dst device.Tensor, w device.Weights, in device.Input
 	r.record(func() { r.Device.Multiply(inner(dst), w, in.(*futureInput).input) })
 }
 
+func innerMLP(m device.MLP) device.MLP {
+	m.Biases, m.DownBias = [2]device.Tensor(innerList(m.Biases[:])), inner(m.DownBias)
+	return m
+}
+
 func (r *recorder) Activate(in device.Input, mlp *device.MLP) device.Input {
-	m := *mlp
-	m.Biases = [2]device.Tensor(innerList(m.Biases[:]))
+	m := innerMLP(*mlp)
 	return r.recordInput(in.Rows(), func() device.Input { return r.Device.Activate(in.(*futureInput).input, &m) })
 }
 
-func (r *recorder) MixExperts(dst, x device.Tensor, norm *device.Norm, e *device.Experts) {
-	r.record(func() { r.Device.MixExperts(inner(dst), inner(x), innerNorm(norm), e) })
+func (r *recorder) MixExperts(dst, x device.Tensor, norm *device.Norm, described *device.Experts) {
+	e := *described
+	e.RouterNorm, e.RouterBias, e.Scales, e.MLPs = innerNorm(e.RouterNorm), inner(e.RouterBias), inner(e.Scales), nil
+	for _, m := range described.MLPs {
+		e.MLPs = append(e.MLPs, innerMLP(m))
+	}
+	r.record(func() { r.Device.MixExperts(inner(dst), inner(x), innerNorm(norm), &e) })
 }
 
 func (r *recorder) Angles(dst device.Tensor, rope *device.Rope, positions []int32) {
@@ -170,12 +193,14 @@ func (r *recorder) RotateAndCache(x device.Tensor, heads *device.Heads, angles d
 	r.record(func() { r.Device.RotateAndCache(inner(x), &h, inner(angles), slots) })
 }
 
-func (r *recorder) Attend(dst, queries device.Tensor, a *device.Attention, runs []device.Run) {
+func (r *recorder) Attend(dst, queries device.Tensor, described *device.Attention, runs []device.Run) {
+	a := *described
+	a.Sinks = inner(a.Sinks)
 	runs = slices.Clone(runs)
 	for i := range runs {
 		runs[i].Pages = slices.Clone(runs[i].Pages)
 	}
-	r.record(func() { r.Device.Attend(inner(dst), inner(queries), a, runs) })
+	r.record(func() { r.Device.Attend(inner(dst), inner(queries), &a, runs) })
 }
 
 func (r *recorder) Recur(dst, x device.Tensor, described *device.Recurrence, runs []device.StateRun) {

@@ -291,6 +291,9 @@ func TestLogitsAreThoseOfAPlainDecoder(t *testing.T) {
 	// The bounds are on the root mean square error, relative to the logits'. Unquantized, it is the float16 KV's.
 	bounds := map[string]float64{"": 0.002, "q8_0": 0.05, "fp8": 0.2, "q4_0": 0.5}
 	for name, config := range configs() {
+		if config.HasVariants() {
+			continue // e2e/accuracy compares these with transformers.
+		}
 		t.Run(name, func(t *testing.T) {
 			tokens := randomTokens(config, 1, 40)
 			p := &plain{seeded: seeded{config}, widened: map[arch.Tensor][]float32{}, deltas: map[int]*plainDelta{}}

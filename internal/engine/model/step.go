@@ -22,6 +22,8 @@ type step struct {
 	// A tensor from stream lasts until the next step. One from scratch lasts until the next mixer or feed-forward part.
 	stream, scratch *device.Scratch
 	tensors         []device.Tensor
+	picks           []int32
+	angles          angles
 	// spare is memory from stream that an encoder's residual stream has left.
 	spare device.Tensor
 }
@@ -29,7 +31,7 @@ type step struct {
 func newStep(spec arch.Spec, dev device.Device, memory device.Memory) *step {
 	stageRanks := spec.Layout.StageRanks(0).Len()
 	return &step{
-		plan:    plan{layout: spec.Layout, late: spec.Config.LateLayers > 0, encoder: spec.Config.Encoder, hasWindowPages: spec.WindowPages > 0},
+		plan:    plan{layout: spec.Layout, late: spec.Config.PromptLayers() < spec.Config.Layers, encoder: spec.Config.Encoder, hasWindowPages: spec.WindowPages > 0},
 		dev:     dev,
 		mailbox: newMailbox(dev, spec.Layout.Ranks(), spec.Rank),
 		rank:    spec.Rank, stageRanks: stageRanks,
@@ -57,14 +59,28 @@ func (s *step) multiply(w device.Weights, in device.Input) device.Tensor {
 	return product
 }
 
-// angles computes the cosines and sines of all rows, once for all layers, so no table grows with the context.
-func (s *step) angles(rope *device.Rope) device.Tensor {
-	if rope == nil {
-		return device.Tensor{}
+// computeAngles computes the cosines and sines of all rows, once for all layers, so no table grows with the context.
+func (s *step) computeAngles(ropes [2]*device.Rope) *angles {
+	for kind, rope := range ropes {
+		if rope != nil {
+			s.angles[kind] = s.stream.Tensor(s.all.count, 2*len(rope.Frequencies))
+			s.dev.Angles(s.angles[kind], rope, s.positions)
+		}
 	}
-	angles := s.stream.Tensor(s.all.count, 2*len(rope.Frequencies))
-	s.dev.Angles(angles, rope, s.positions)
-	return angles
+	return &s.angles
+}
+
+func (s *step) zerosLike(x device.Tensor) device.Tensor {
+	zeros := s.scratch.Tensor(x.Rows(), x.Width())
+	s.dev.Clear(zeros)
+	return zeros
+}
+
+// addNorm adds the norm of y to x.
+func (s *step) addNorm(x, y device.Tensor, norm *device.Norm) {
+	normed := s.scratch.Tensor(y.Rows(), y.Width())
+	s.dev.Normalize(normed, y, norm)
+	s.dev.Add(x, normed)
 }
 
 // keepWanted returns those of this rank's rows that need logits. No row moves to another rank.

@@ -2,6 +2,7 @@ package selftest
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/engine/device"
@@ -65,17 +66,36 @@ func activations(b *bench) {
 		name string
 		mlp  device.MLP
 	}{
-		{"SwiGLU", device.MLP{Up: b.memory.Weights(b.identity(2*size, size)), Activation: device.InterleavedSwiGLU}},
+		{"SwiGLU", device.MLP{Up: b.memory.Weights(b.identity(2*size, size)), Activation: device.InterleavedGate}},
+		{"GeGLU", device.MLP{Up: b.memory.Weights(b.identity(2*size, size)), Activation: device.InterleavedGate, Gating: arch.GeGLU}},
+		{"clamped SwiGLU", device.MLP{
+			Up: b.memory.Weights(b.identity(2*size, size)), Activation: device.InterleavedGate, Gating: arch.ClampedSwiGLU,
+			Biases: [2]device.Tensor{b.tensor(1, 2*size, 5)},
+		}},
 		{"GELU", device.MLP{Up: down, Activation: device.GELU, Biases: [2]device.Tensor{bias}}},
 		{"exact GELU", device.MLP{Up: down, Activation: device.ExactGELU, Biases: [2]device.Tensor{bias}}},
 		{"SwiGLU of two matrices", device.MLP{
-			Up: b.memory.Weights(b.identity(size, size), b.identity(size, size)), Activation: device.SplitSwiGLU,
+			Up: b.memory.Weights(b.identity(size, size), b.identity(size, size)), Activation: device.SplitGate,
 			Biases: [2]device.Tensor{bias, b.tensor(1, size, 1)},
 		}},
 	} {
 		c.mlp.Down = down
 		b.record(c.name, b.multiply(down, b.Activate(b.Prepare(x, nil, c.mlp.Up), &c.mlp)))
 	}
+}
+
+func elements(b *bench) {
+	const rows, width = 3, 160
+	x, y := b.tensor(rows, width, 2), b.tensor(rows, width, 1)
+	b.Add(x, y)
+	b.record("a sum", x)
+	b.Scale(x, 0.3)
+	b.record("a multiple", x)
+	b.GeGLU(x, y)
+	b.record("GeGLU", x)
+	b.Clear(y.Slice(span(1, 2)))
+	b.Cap(y, 1.7)
+	b.record("capped values", y)
 }
 
 func sums(b *bench) {
@@ -112,6 +132,7 @@ func attention(b *bench) {
 	heads := device.Heads{Queries: queries, Keys: 1, Cache: cache, Layer: 1, KeyNorm: b.norm(dim, false)}
 	biased := heads
 	biased.Bias, biased.QueryNorm = b.tensor(1, x.Width(), 1), b.norm(dim, false)
+	biased.NormalizesValues = true
 	b.RotateAndCache(x.Slice(span(0, 16)), &biased, angles, slots[:16])
 	b.RotateAndCache(x.Slice(span(16, tokens)), &heads, angles, slots[16:])
 	b.record("the rotated heads", x)
@@ -120,6 +141,11 @@ func attention(b *bench) {
 		b.Attend(attended, x, &device.Attention{Cache: cache, Layer: 1, HeadDim: dim, Groups: []layout.Span{span(0, queries)}, Window: window}, []device.Run{run})
 		b.record(fmt.Sprintf("attention with the window %d", window), attended)
 	}
+	sunk := b.empty(run.Tokens, queries*dim)
+	b.Attend(sunk, x, &device.Attention{
+		Cache: cache, Layer: 1, HeadDim: dim, Groups: []layout.Span{span(0, queries)}, Scale: 0.1, Sinks: b.tensor(1, queries, 4),
+	}, []device.Run{run})
+	b.record("attention with sinks", sunk)
 
 	run.Tokens, run.QueryRow = 5, 0
 	gated, attended := b.tensor(run.Tokens, (2*queries+2)*dim, 3), b.empty(run.Tokens, queries*dim)
@@ -158,7 +184,7 @@ func experts(b *bench) {
 		}
 		b.check(up.Finish())
 		e.MLPs = append(e.MLPs, device.MLP{
-			Up: b.memory.Weights(whole(up, 2*inner)), Activation: device.InterleavedSwiGLU, Down: b.memory.Weights(whole(down, width)),
+			Up: b.memory.Weights(whole(up, 2*inner)), Activation: device.InterleavedGate, Down: b.memory.Weights(whole(down, width)),
 		})
 	}
 	normalized := *e
@@ -166,7 +192,13 @@ func experts(b *bench) {
 	shared := *e
 	shared.Shared = &e.MLPs[1]
 	shared.Router = b.memory.Weights(whole(b.matrix(arch.F32, count, span(0, width)), count), whole(b.matrix(arch.BF16, 1, span(0, width)), 1))
-	for tokens, mixture := range []*device.Experts{5: e, 10: &shared, 40: &normalized} {
+	biased := *e
+	biased.RouterNorm, biased.RouterBias, biased.Scales = b.norm(width, false), b.tensor(1, count, 1), b.tensor(1, count, 1)
+	biased.MLPs = slices.Clone(e.MLPs)
+	for i := range biased.MLPs {
+		biased.MLPs[i].Biases[0], biased.MLPs[i].DownBias = b.tensor(1, 2*inner, 1), b.tensor(1, width, 1)
+	}
+	for tokens, mixture := range []*device.Experts{5: e, 7: &biased, 10: &shared, 40: &normalized} {
 		if mixture != nil {
 			mixed := b.empty(tokens, len(e.Subtrees)*width)
 			b.MixExperts(mixed, b.tensor(tokens, width, 1), b.norm(width, false), mixture)

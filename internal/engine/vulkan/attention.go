@@ -3,8 +3,6 @@
 package vulkan
 
 import (
-	"math"
-
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/engine/device"
@@ -42,7 +40,10 @@ func (at *attention) Angles(dst device.Tensor, rope *device.Rope, positions []in
 
 func (at *attention) RotateAndCache(x device.Tensor, heads *device.Heads, angles device.Tensor, slots []device.Slot) {
 	at.queue.startOperation()
-	c := heads.Cache.(*cache)
+	c, kernel := heads.Cache.(*cache), at.kernels.rotate
+	if heads.NormalizesValues {
+		kernel = at.kernels.rotateAndNormalize
+	}
 	for rows := range chunks(x.Rows(), maxGrid) {
 		arguments := struct {
 			beacon
@@ -55,7 +56,7 @@ func (at *attention) RotateAndCache(x device.Tensor, heads *device.Heads, angles
 			addressOf(x.Slice(rows)), addressOf(heads.Bias), addressOf(angles), stage(at.queue, slots[rows.From:rows.To]).Address,
 			uint32(heads.Queries), uint32(heads.Keys), uint32(angles.Width() / 2), uint32(heads.Gates),
 		}
-		dispatch(at.queue, at.kernels.rotate, &arguments, [3]int{heads.Queries + 2*heads.Keys, rows.Len(), 1}, workOf(at.kernels, rows, x.Width()))
+		dispatch(at.queue, kernel, &arguments, [3]int{heads.Queries + 2*heads.Keys, rows.Len(), 1}, workOf(at.kernels, rows, x.Width()))
 	}
 }
 
@@ -70,11 +71,11 @@ func (q queryArguments) segments() int { return int(q.position/segmentKeys-q.fir
 // attentionArguments is Arguments in attention.glsl.
 type attentionArguments struct {
 	beacon
-	cache                                   cacheArguments
-	tokens, kvHeads, queries, partials, dst uint64
-	queryWidth, dstWidth, segments          uint32
-	scale                                   float32
-	isGated                                 uint32
+	cache                                          cacheArguments
+	tokens, kvHeads, queries, partials, dst, sinks uint64
+	queryWidth, dstWidth, segments                 uint32
+	scale                                          float32
+	isGated                                        uint32
 }
 
 func (at *attention) Attend(dst, queries device.Tensor, a *device.Attention, runs []device.Run) {
@@ -87,8 +88,8 @@ func (at *attention) Attend(dst, queries device.Tensor, a *device.Attention, run
 	heads := len(at.kvHeads)
 	arguments := attentionArguments{
 		cache: c.arguments(a.Layer), kvHeads: stage(at.queue, at.kvHeads).Address, queries: addressOf(queries), dst: addressOf(dst),
-		queryWidth: uint32(queries.Width()), dstWidth: uint32(dst.Width()), scale: 1 / float32(math.Sqrt(float64(a.HeadDim))),
-		isGated: flag(a.Gated),
+		queryWidth: uint32(queries.Width()), dstWidth: uint32(dst.Width()), scale: a.ScoreScale(),
+		isGated: flag(a.Gated), sinks: addressOf(a.Sinks),
 	}
 	for left := at.listTokens(runs, a.Window); len(left) > 0; {
 		count, segments, work := at.fitting(left, heads, c.dim)

@@ -94,6 +94,7 @@ func (a Adapter) Candidates() (candidates []Options) {
 // Device is a device.Queued. Each group of operations is a type of its own, and they share one queue.
 type Device struct {
 	*rowOperations
+	*elementOperations
 	*products
 	*mixture
 	*attention
@@ -137,8 +138,9 @@ func (a Adapter) Open(options Options) (*Device, error) {
 	k, scratch := newKernels(q, options.Arithmetic, shape), buffer{pool: own}
 	dense := &products{queue: q, kernels: k, prepared: newInput(own), activated: newInput(own), projected: scratch}
 	d := &Device{
-		rowOperations: &rowOperations{queue: q, kernels: k},
-		products:      dense,
+		rowOperations:     &rowOperations{queue: q, kernels: k},
+		elementOperations: &elementOperations{kernels: k},
+		products:          dense,
 		mixture: &mixture{
 			products: dense, scores: scratch, choices: scratch, picks: scratch, tiles: scratch, results: scratch,
 			sharedChoices: scratch, sharedResults: scratch,

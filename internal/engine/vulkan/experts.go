@@ -3,6 +3,7 @@
 package vulkan
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 
@@ -26,9 +27,11 @@ type expertTables struct {
 	ups   []uint64
 	down  uint64
 	edges uint64
+	// biases has a list of addresses for each of those views, the down projection's last, if the experts have biases.
+	biases []uint64
 }
 
-var errUnevenExperts = errors.New("on a GPU, a layer may have up to 1,024 experts, all of one type and without biases: use --device cpu")
+var errUnevenExperts = errors.New("on a GPU, a layer may have up to 1,024 experts, all of one type: use --device cpu")
 
 func tablesOf(e *device.Experts) (*expertTables, error) {
 	router := e.Router.(*weights)
@@ -38,13 +41,15 @@ func tablesOf(e *device.Experts) (*expertTables, error) {
 	sameShape := func(a, b view) bool { return a.viewShape == b.viewShape }
 	viewsOf := func(mlp *device.MLP) []view { return slices.Concat(mlp.Up.(*weights).views, mlp.Down.(*weights).views) }
 	first := viewsOf(&e.MLPs[0])
-	lists := make([][]viewArguments, len(first))
+	lists, biases := make([][]viewArguments, len(first)), make([][]uint64, len(first))
 	for i := range e.MLPs {
 		views := viewsOf(&e.MLPs[i])
-		if e.Count > maxExperts || e.MLPs[i].Biases[0].Len() > 0 || !slices.EqualFunc(views, first, sameShape) {
+		if e.Count > maxExperts || !slices.EqualFunc(views, first, sameShape) {
 			return nil, errUnevenExperts
 		}
+		own := append(slices.Clone(e.MLPs[i].Biases[:len(views)-1]), e.MLPs[i].DownBias)
 		for j, v := range views {
+			biases[j] = append(biases[j], addressOf(own[j]))
 			lists[j] = append(lists[j], v.arguments)
 		}
 	}
@@ -55,6 +60,11 @@ func tablesOf(e *device.Experts) (*expertTables, error) {
 	router.experts = &expertTables{down: keep(router.pool, lists[len(lists)-1]), edges: keep(router.pool, edges)}
 	for _, list := range lists[:len(lists)-1] {
 		router.experts.ups = append(router.experts.ups, keep(router.pool, list))
+	}
+	if e.MLPs[0].DownBias.Len() > 0 {
+		for _, list := range biases {
+			router.experts.biases = append(router.experts.biases, keep(router.pool, list))
+		}
 	}
 	return router.experts, nil
 }
@@ -75,7 +85,7 @@ func (m *mixture) MixExperts(dst, x device.Tensor, norm *device.Norm, e *device.
 	for rows := range chunks(x.Rows(), ceilDiv(maxChoices, e.Active)) {
 		sharedChoices, sharedResults := m.runShared(x.Slice(rows), norm, e.Shared)
 		choices := m.route(x.Slice(rows), norm, e, sharedChoices)
-		results := m.runExperts(x.Slice(rows), norm, e, tables, m.sort(choices, rows.Len()*e.Active, e))
+		results := m.runExperts(x.Slice(rows), norm, e, tables, choices)
 		arguments := struct {
 			beacon
 			choices, results, sharedChoices, sharedResults, dst, edges uint64
@@ -103,13 +113,13 @@ func (m *mixture) runShared(x device.Tensor, norm *device.Norm, shared *device.M
 func (m *mixture) route(x device.Tensor, norm *device.Norm, e *device.Experts, sharedChoices uint64) uint64 {
 	p := m.products
 	scores := m.scores.tensor(x.Rows(), e.Router.Width())
-	p.Multiply(scores, e.Router, p.Prepare(x, norm, e.Router))
+	p.Multiply(scores, e.Router, p.Prepare(x, cmp.Or(e.RouterNorm, norm), e.Router))
 	arguments := struct {
 		beacon
-		scores, choices, sharedChoices   uint64
-		width, count, chosen, normalizes uint32
+		scores, choices, sharedChoices, bias, scales uint64
+		width, count, chosen, normalizes             uint32
 	}{
-		beacon{}, addressOf(scores), m.choices.words(3 * x.Rows() * e.Active), sharedChoices,
+		beacon{}, addressOf(scores), m.choices.words(3 * x.Rows() * e.Active), sharedChoices, addressOf(e.RouterBias), addressOf(e.Scales),
 		uint32(scores.Width()), uint32(e.Count), uint32(e.Active), flag(e.NormalizeRouting),
 	}
 	dispatch(p.queue, p.kernels.route, &arguments, [3]int{x.Rows(), 1, 1}, int64(x.Rows()*e.Count*e.Count))
@@ -138,18 +148,32 @@ func (m *mixture) sort(choices uint64, count int, e *device.Experts) tiling {
 }
 
 // runExperts returns a row for each choice. Those of experts that other ranks own hold arbitrary values.
-func (m *mixture) runExperts(x device.Tensor, norm *device.Norm, e *device.Experts, tables *expertTables, t tiling) device.Tensor {
+func (m *mixture) runExperts(x device.Tensor, norm *device.Norm, e *device.Experts, tables *expertTables, choices uint64) device.Tensor {
 	p, expert, rows := m.products, &e.MLPs[0], x.Rows()*e.Active
+	t := m.sort(choices, rows, e)
+	addBias := func(dst device.Tensor, column, width, view int) {
+		if tables.biases == nil {
+			return
+		}
+		arguments := struct {
+			beacon
+			choices, biases, x       uint64
+			width, firstOwned, owned uint32
+		}{beacon{}, choices, tables.biases[view], addressOf(dst) + 4*uint64(column), uint32(dst.Width()), uint32(e.Owned.From), uint32(e.Owned.Len())}
+		dispatch(p.queue, p.kernels.biasExperts, &arguments, [3]int{width / arch.Block, rows, 1}, 0)
+	}
 	in := p.Prepare(x, norm, expert.Up).(*input)
 	projected := p.projected.tensor(rows, expert.Up.Width())
 	column := 0
 	for i, v := range expert.Up.(*weights).views {
 		p.multiply(projected, column, v.viewShape, tables.ups[i], in, t)
+		addBias(projected, column, v.width(), i)
 		column += v.width()
 	}
-	activated := p.activate(projected, expert)
+	activated := p.activate(projected, expert, 0)
 	results := m.results.tensor(rows, x.Width())
 	t.picks = 0
 	p.multiply(results, 0, expert.Down.(*weights).views[0].viewShape, tables.down, activated, t)
+	addBias(results, 0, results.Width(), len(tables.ups))
 	return results
 }

@@ -26,7 +26,10 @@ type kernels struct {
 	cooperative vk.Shape
 	all         []vk.Pipeline
 
-	gather, addSum, prepare, activate   vk.Pipeline
+	gather, addSum, prepare, activate vk.Pipeline
+	elements, biasExperts             vk.Pipeline
+	// rotateAndNormalize is rotate with a norm on the values.
+	rotateAndNormalize                  vk.Pipeline
 	rotate, attend, join                vk.Pipeline
 	route, sortExperts, mixExperts      vk.Pipeline
 	speculator, attendToAll             vk.Pipeline
@@ -52,9 +55,11 @@ func newKernels(q *queue, arithmetic Arithmetic, cooperative vk.Shape) *kernels 
 		"rotate": &k.rotate, "attend": &k.attend, "join": &k.join, "attend_to_all": &k.attendToAll,
 		"route": &k.route, "sort_experts": &k.sortExperts, "mix_experts": &k.mixExperts, "speculator": &k.speculator,
 		"delta_prepare": &k.prepareDelta, "delta_finish": &k.finishDelta, "move_rows": &k.moveRows,
+		"elements": &k.elements, "bias_experts": &k.biasExperts,
 	} {
 		*pipeline = k.compile(name)
 	}
+	k.rotateAndNormalize = k.compile("rotate", flag(true))
 	return k
 }
 

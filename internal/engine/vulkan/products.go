@@ -104,19 +104,18 @@ func (p *products) Activate(in device.Input, mlp *device.MLP) device.Input {
 	p.queue.startOperation()
 	projected := p.projected.tensor(in.Rows(), mlp.Up.Width())
 	p.Multiply(projected, mlp.Up, in)
-	return p.activate(projected, mlp)
+	return p.activate(projected, mlp, p.stageBiases(mlp))
 }
 
-func (p *products) activate(projected device.Tensor, mlp *device.MLP) *input {
+func (p *products) activate(projected device.Tensor, mlp *device.MLP, biases uint64) *input {
 	p.activated.reset(mlp.Down, projected.Rows())
-	biases := p.stageBiases(mlp)
 	for rows := range chunks(projected.Rows(), maxGrid) {
 		arguments := struct {
 			beacon
-			to                encodings
-			projected, biases uint64
-			width, activation uint32
-		}{beacon{}, p.activated.from(rows.From), addressOf(projected.Slice(rows)), biases, uint32(projected.Width()), uint32(mlp.Activation)}
+			to                        encodings
+			projected, biases         uint64
+			width, activation, gating uint32
+		}{beacon{}, p.activated.from(rows.From), addressOf(projected.Slice(rows)), biases, uint32(projected.Width()), uint32(mlp.Activation), uint32(mlp.Gating)}
 		grid := [3]int{ceilDiv(int(p.activated.blocks)*arch.Block, rowThreads), rows.Len(), 1}
 		dispatch(p.queue, p.kernels.activate, &arguments, grid, workOf(p.kernels, rows, projected.Width()))
 	}

@@ -45,7 +45,7 @@ func (p *piece) storedCols() layout.Span {
 	return p.cols.run
 }
 
-// vector is put together on the host, and written to its tensor once all of its pieces have been read.
+// vector is put together on the host, and written to its tensor, if it has one, once all of its pieces have been read.
 type vector struct {
 	tensor device.Tensor
 	values []float32
@@ -114,9 +114,13 @@ func extent(parts []part) (rows int) {
 	return rows
 }
 
+// norm returns nil if the layer has no norm in this role.
 func (b *builder) norm(at arch.Tensor, role arch.Role) *device.Norm {
 	c, tensor := b.Config, as(at, role)
 	all := part{role, dense(c.Whole(tensor).Rows)}
+	if all.rows.run.Len() == 0 {
+		return nil
+	}
 	norm := &device.Norm{Size: all.rows.run.Len(), Epsilon: c.NormEpsilon, Weight: b.vector(at, all)}
 	tensor.Bias = true
 	if c.Whole(tensor).Rows.Len() > 0 {
@@ -129,7 +133,7 @@ func first(n int) layout.Span { return layout.Span{To: n} }
 
 func (b *builder) set() *Set {
 	c, held := b.Config, b.Held()
-	w := &Set{Rope: rope(c), config: c, held: held, memory: b.memory}
+	w := &Set{Ropes: ropes(c), config: c, held: held, memory: b.memory}
 	hidden, vocab := dense(first(c.Hidden)), dense(c.VocabRun(held.VocabSlices))
 	var outer arch.Tensor
 	firstStage, lastStage := held.Layers.From == 0, held.Layers.To == c.Layers
@@ -148,6 +152,9 @@ func (b *builder) set() *Set {
 	}
 	if held.Layers.To > c.EarlyLayers() {
 		w.LateNorm = b.norm(outer, arch.LateNorm)
+	}
+	if c.LayerInput > 0 {
+		w.Inputs = buildLayerInputs(b, held.Layers)
 	}
 	// Matrices lie in the order of their use, so prefetching past the end of one fetches the next.
 	for number := held.Layers.From; number < held.Layers.To; number++ {
@@ -180,17 +187,27 @@ func (b *builder) layer(at arch.Tensor, held layout.Share) (l Layer) {
 		l.Attention = b.attention(at, held)
 	}
 	l.FeedForward = b.feedForward(at, held)
+	l.PostNorms = [2]*device.Norm{b.norm(at, arch.MixerPostNorm), b.norm(at, arch.FeedForwardPostNorm)}
+	if b.Config.LayerInput > 0 {
+		l.Input = buildLayerInput(b, at)
+	}
+	if b.Config.ScaledLayers {
+		scale := vector{values: make([]float32, 1)}
+		b.add(scale, at, []part{{arch.LayerScale, dense(first(1))}})
+		l.Scale = scale.values
+	}
 	return l
 }
 
 func (b *builder) attention(at arch.Tensor, held layout.Share) *Attention {
-	c, hidden := b.Config, dense(first(b.Config.Hidden))
-	a := &Attention{Norm: b.norm(at, arch.AttentionNorm)}
-	if c.HeadNorm {
-		a.QueryNorm = b.norm(at, arch.QueryNorm)
-		a.KeyNorm = b.norm(at, arch.KeyNorm)
+	c, hidden := b.Config.At(at.Layer), dense(first(b.Config.Hidden))
+	a := &Attention{Norm: b.norm(at, arch.AttentionNorm), QueryNorm: b.norm(at, arch.QueryNorm), KeyNorm: b.norm(at, arch.KeyNorm), layer: at.Layer}
+	if c.Sinks {
+		a.Sinks = b.vector(at, part{arch.Sinks, dense(b.Owned().Heads)})
 	}
 	switch {
+	case c.Layer(at.Layer).Mixer == arch.BorrowingAttention:
+		a.Q = b.projection(at, held, arch.Query)
 	case c.Layer(at.Layer).Mixer == arch.LateAttention:
 		a.KV = b.projection(at, held, arch.Key, arch.Value)
 		a.Q = b.projection(at, held, arch.Query)
@@ -207,7 +224,7 @@ func (b *builder) attention(at arch.Tensor, held layout.Share) *Attention {
 }
 
 func (b *builder) projection(at arch.Tensor, held layout.Share, roles ...arch.Role) *Projection {
-	c, p := b.Config, &Projection{}
+	c, p := b.Config.At(at.Layer), &Projection{layer: at.Layer}
 	from := 0
 	for i, role := range roles {
 		if b.JoinsNext(as(at, role)) {
@@ -225,16 +242,28 @@ func (b *builder) projection(at arch.Tensor, held layout.Share, roles ...arch.Ro
 }
 
 func (b *builder) feedForward(at arch.Tensor, held layout.Share) *FeedForward {
-	c, hidden := b.Config, dense(first(b.Config.Hidden))
-	f := &FeedForward{Norm: b.norm(at, arch.MLPNorm)}
-	if c.Layer(at.Layer).FeedForward == arch.DenseMLP {
+	c, hidden := b.Config.At(at.Layer), dense(first(b.Config.Hidden))
+	f := &FeedForward{
+		Norm: b.norm(at, arch.MLPNorm), MLPPostNorm: b.norm(at, arch.MLPPostNorm), layer: at.Layer,
+		ExpertsNorm: b.norm(at, arch.ExpertsNorm), ExpertsPostNorm: b.norm(at, arch.ExpertsPostNorm), routerNorm: b.norm(at, arch.RouterNorm),
+	}
+	if c.Layer(at.Layer).FeedForward != arch.MixtureOfExperts {
 		f.mlp = b.mlp(at, c.MLPRun(held.MLPSlices), arch.Gate, arch.Up, arch.Down)
 		if c.MLPBias {
 			f.DownBias = b.bias(at, part{arch.Down, hidden})
 		}
+	}
+	if !c.HasExperts(at.Layer) {
 		return f
 	}
-	f.router = b.matrix(at, hidden, part{arch.Router, dense(first(c.Experts))})
+	everyExpert := dense(first(c.Experts))
+	f.router = b.matrix(at, hidden, part{arch.Router, everyExpert})
+	if c.ExpertBias {
+		f.routerBias = b.bias(at, part{arch.Router, everyExpert})
+	}
+	if c.ParallelMLP {
+		f.expertScales = b.vector(at, part{arch.ExpertScales, everyExpert})
+	}
 	if c.SharedMLP > 0 {
 		f.sharedRouter = b.matrix(at, hidden, part{arch.SharedRouter, dense(first(1))})
 		f.shared = b.mlp(at, first(c.SharedMLP), arch.SharedGate, arch.SharedUp, arch.SharedDown)
@@ -247,8 +276,12 @@ func (b *builder) feedForward(at arch.Tensor, held layout.Share) *FeedForward {
 
 func (b *builder) mlp(at arch.Tensor, inner layout.Span, gate, up, down arch.Role) (m mlp) {
 	c, hidden := b.Config, dense(first(b.Config.Hidden))
+	isBiasedExpert := c.ExpertBias && up.OfExpert()
+	if isBiasedExpert {
+		m.downBias = b.bias(at, part{down, hidden})
+	}
 	addUp := func(parts ...part) {
-		if c.MLPBias {
+		if c.MLPBias || isBiasedExpert {
 			m.biases[len(m.ups)] = b.bias(at, parts...)
 		}
 		m.ups = append(m.ups, b.matrix(at, hidden, parts...))
@@ -261,13 +294,13 @@ func (b *builder) mlp(at arch.Tensor, inner layout.Span, gate, up, down arch.Rol
 		m.activation = device.GELU
 		addUp(part{up, dense(inner)})
 	case b.JoinsNext(as(at, gate)):
-		m.activation = device.InterleavedSwiGLU
+		m.activation = device.InterleavedGate
 		addUp(
 			part{gate, axis{run: inner, group: arch.Block, interval: 2 * arch.Block}},
 			part{up, axis{run: inner, start: arch.Block, group: arch.Block, interval: 2 * arch.Block}},
 		)
 	default:
-		m.activation = device.SplitSwiGLU
+		m.activation = device.SplitGate
 		addUp(part{gate, dense(inner)})
 		addUp(part{up, dense(inner)})
 	}

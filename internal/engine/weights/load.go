@@ -38,7 +38,7 @@ func Load(ctx context.Context, spec arch.Spec, source checkpoint.Source, dev dev
 	for _, v := range b.vectors {
 		if v.arrange != nil {
 			v.arrange(dev.Write(v.tensor), v.values)
-		} else {
+		} else if v.tensor.Buffer != nil {
 			copy(dev.Write(v.tensor), v.values)
 		}
 	}

@@ -8,6 +8,11 @@ import (
 	"github.com/lockstep/lockstep/internal/engine/device"
 )
 
+// ropes describes RoPE in the layers that Config.Full does not describe, and then in those that it does.
+func ropes(c arch.Config) [2]*device.Rope {
+	return [2]*device.Rope{rope(c), rope(c.WithFull())}
+}
+
 // rope describes the model's rotary position embedding, and is nil if it has none.
 func rope(c arch.Config) *device.Rope {
 	if c.RopeTheta == 0 {
@@ -20,7 +25,7 @@ func rope(c arch.Config) *device.Rope {
 // It rounds to float32 where transformers does: far into a context, the last bit of a frequency shows.
 func frequencies(c arch.Config) []float32 {
 	list := make([]float32, c.Rotated()/2)
-	for i := range list {
+	for i := range len(list) - c.StillPairs {
 		period := cpu.Pow(float32(c.RopeTheta), float32(2*i)/float32(c.Rotated()))
 		if len(c.RopeDivisors) > 0 {
 			period *= c.RopeDivisors[i]

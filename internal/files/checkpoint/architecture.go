@@ -33,8 +33,23 @@ type architecture struct {
 	fusions map[string]fusion
 	// centeredNorms store each weight less one.
 	centeredNorms bool
+	// ownKeys are those of the foreignKeys that its settings read.
+	ownKeys []string
 
 	quantization *quantizationSettings // of the model at hand, if it has any
+}
+
+// bareRoles have names that do not end in "weight".
+var bareRoles = []arch.Role{arch.DecayRate, arch.DecayBias, arch.Sinks, arch.LayerScale, arch.RouterNorm, arch.ExpertScales}
+
+// fuse says that each of some stored tensors holds several roles.
+func (a *architecture) fuse(fusions map[string]fusion) {
+	a.fusions = fusions
+	for name, f := range fusions {
+		for _, role := range slices.Concat(f.parts...) {
+			a.names[role] = name
+		}
+	}
 }
 
 // name is that of the stored tensor that holds t, without the prefix.
@@ -47,7 +62,7 @@ func (a architecture) name(c arch.Config, t arch.Tensor) string {
 	switch {
 	case t.Bias:
 		return name + ".bias"
-	case t.Role == arch.DecayRate || t.Role == arch.DecayBias:
+	case slices.Contains(bareRoles, t.Role):
 		return name
 	}
 	return name + ".weight"
@@ -58,7 +73,7 @@ type settings interface{ config() (arch.Config, error) }
 
 // architectures is keyed by config.json's model_type.
 var architectures = map[string]architecture{
-	"llama":   likeLlama("LlamaForCausalLM", func() settings { return new(llamaDefaults(2048)) }),
+	"llama":   likeLlama("LlamaForCausalLM", func() settings { return &plainLlamaSettings{llamaSettings: llamaDefaults(2048)} }),
 	"mistral": likeLlama("MistralForCausalLM", func() settings { return &mistralSettings{llamaDefaults(131072), windowDefaults()} }),
 	"qwen2":   likeLlama("Qwen2ForCausalLM", func() settings { return new(qwenDefaults(2, 0)) }),
 	"qwen3":   likeLlama("Qwen3ForCausalLM", func() settings { return new(qwenDefaults(3, 128)) }),
@@ -73,7 +88,16 @@ var architectures = map[string]architecture{
 	"llama_swiftkv": likeLlama("LlamaSwiftKVForCausalLM", func() settings {
 		return &swiftKVSettings{llamaSettings: llamaDefaults(2048), Group: 1}
 	}),
-	"bert": bertArchitecture,
+	"gemma3":              gemma("Gemma3", "gemma3", true),
+	"gemma3_text":         gemma("Gemma3", "gemma3", false),
+	"gemma4":              gemma("Gemma4", "gemma4", true),
+	"gemma4_text":         gemma("Gemma4", "gemma4", false),
+	"gemma4_unified":      gemma("Gemma4Unified", "gemma4_unified", true),
+	"gemma4_unified_text": gemma("Gemma4Unified", "gemma4_unified", false),
+	"gpt_oss":             gptOss(),
+	"phi3":                phi(),
+	"smollm3":             smolLM3(),
+	"bert":                bertArchitecture,
 	"gpt2": {
 		class: "GPT2LMHeadModel", prefix: "transformer.", conv1D: true,
 		settings: func() settings {
@@ -144,9 +168,13 @@ func readConfig(dir string) (arch.Config, architecture, error) {
 	if err := userfile.ReadJSON(path, settings); err != nil {
 		return arch.Config{}, family, err
 	}
+	var keys configKeys
+	if err := userfile.ReadJSON(path, &keys); err != nil {
+		return arch.Config{}, family, err
+	}
 	config, err := settings.config()
 	if err == nil {
-		err = top.apply(&config, id.labels)
+		err = cmp.Or(keys.check(family), top.apply(&config, id.labels))
 	}
 	if err != nil {
 		return arch.Config{}, family, fmt.Errorf("%s: %w", path, err)
@@ -171,6 +199,9 @@ func (id identity) architecture() (architecture, error) {
 			continue
 		}
 		family.quantization = id.Quantization
+		if id.Quantization != nil && id.Quantization.Method == MXFP4Method && family.class == gptOssClass {
+			return family, nil
+		}
 		return family, id.Quantization.check()
 	}
 	return architecture{}, fmt.Errorf("the architecture %q (model_type %q) is not supported: use a model of one of %s",

@@ -11,7 +11,7 @@ import (
 
 // bertArchitecture names the norms as transformers does, by the part that they follow. See movedNorm.
 var bertArchitecture = architecture{
-	class: "BertModel", prefix: "bert.",
+	class: "BertModel", prefix: "bert.", ownKeys: []string{"is_causal"},
 	settings: func() settings {
 		return &bertSettings{
 			Layers: 12, Hidden: 768, Heads: 12, MLP: 3072, Vocab: 30522, Context: 512, TokenTypes: 2,

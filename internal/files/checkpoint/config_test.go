@@ -107,7 +107,7 @@ func TestReadConfig(t *testing.T) {
 
 func TestReadConfigRefuses(t *testing.T) {
 	for want, text := range map[string]string{
-		"use a model of one of BertModel, GPT2LMHeadModel, LlamaForCausalLM, LlamaSwiftKVForCausalLM, MistralForCausalLM, Qwen2": `{"model_type": "t5", "architectures": ["T5Model"]}`,
+		"use a model of one of BertModel, Gemma3ForConditionalGeneration, Gemma3ForCausalLM, Gemma4ForConditionalGeneration": `{"model_type": "t5", "architectures": ["T5Model"]}`,
 		`"LlamaForTokenClassification"`:                      llama(`, "architectures": ["LlamaForTokenClassification"]`),
 		`already quantized ("hqq")`:                          llama(`, "quantization_config": {"quant_method": "hqq"}`),
 		"beta_slow is missing or out of range":               llama(`, "rope_scaling": {"rope_type": "yarn", "factor": 4, "beta_slow": -1}`),

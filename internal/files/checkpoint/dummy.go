@@ -134,7 +134,7 @@ func level(t arch.Tensor, width, i int) float32 {
 		return float32(math.Ldexp(odd, -8))
 	case t.Role == arch.QueryNorm:
 		return float32(112+i/8) / 32 // sharp attention, as for Query
-	case t.Role.IsNorm():
+	case t.Role.IsNorm(), t.Role == arch.LayerScale, t.Role == arch.ExpertScales:
 		return float32(112+i/8) / 128
 	}
 	// Dividing by about √width keeps a product's elements as large as its input's.

@@ -44,6 +44,84 @@ func (s windowSettings) apply(c *arch.Config, from int) error {
 	return checkSize("sliding_window", c.Window, maxSize)
 }
 
+// layerTypes gives a window to all but the last of every so many layers.
+func layerTypes(layers, period int) []string {
+	types := slices.Repeat([]string{"sliding_attention"}, layers)
+	for _, layer := range everyLast(layers, period) {
+		types[layer] = "full_attention"
+	}
+	return types
+}
+
+// everyLast lists the last of every so many layers.
+func everyLast(layers, period int) (list []int) {
+	for layer := period - 1; layer < layers; layer += period {
+		list = append(list, layer)
+	}
+	return list
+}
+
+type smolLM3Settings struct {
+	llamaSettings
+	windowSettings
+	Windowed bool  `json:"use_sliding_window"`
+	HasRope  []int `json:"no_rope_layers"` // Despite its name, it has a 1 for each layer with RoPE.
+	Interval int   `json:"no_rope_layer_interval"`
+}
+
+func smolLM3() architecture {
+	a := likeLlama("SmolLM3ForCausalLM", func() settings {
+		s := &smolLM3Settings{llamaSettings: llamaDefaults(32768), Interval: 4}
+		s.KVHeads, s.Theta, s.Tied = 4, 2e6, true
+		return s
+	})
+	a.ownKeys = []string{"no_rope_layers"}
+	return a
+}
+
+func (s *smolLM3Settings) config() (arch.Config, error) {
+	c, err := s.llamaSettings.config()
+	switch err := cmp.Or(err, checkSize("no_rope_layer_interval", s.Interval, maxLayers)); {
+	case err != nil:
+		return c, err
+	case s.HasRope == nil:
+		c.UnrotatedLayers = everyLast(c.Layers, s.Interval)
+	case len(s.HasRope) < c.Layers:
+		return c, fmt.Errorf("no_rope_layers has %d entries for %d layers: give one for each", len(s.HasRope), c.Layers)
+	}
+	for layer, hasRope := range s.HasRope[:min(len(s.HasRope), c.Layers)] {
+		if hasRope == 0 {
+			c.UnrotatedLayers = append(c.UnrotatedLayers, layer)
+		}
+	}
+	if s.LayerTypes == nil && s.Windowed {
+		s.LayerTypes = slices.Repeat([]string{"full_attention"}, c.Layers)
+		for _, layer := range c.UnrotatedLayers {
+			s.LayerTypes[layer] = "sliding_attention"
+		}
+	}
+	err = s.apply(&c, c.Layers)
+	return c, err
+}
+
+// plainLlamaSettings has the keys that vLLM reads for a Llama, beside transformers'.
+type plainLlamaSettings struct {
+	llamaSettings
+	Bias       bool     `json:"bias"`
+	QKVBias    *bool    `json:"qkv_bias"`
+	LayerTypes []string `json:"layer_types"`
+}
+
+func (s *plainLlamaSettings) config() (arch.Config, error) {
+	s.AttentionBias = s.AttentionBias || s.Bias
+	c, err := s.llamaSettings.config()
+	c.QKVBias = *cmp.Or(s.QKVBias, &c.QKVBias)
+	if i := slices.IndexFunc(s.LayerTypes, func(kind string) bool { return kind != "full_attention" }); i >= 0 {
+		return c, unsupported("layer_types", s.LayerTypes[i], "full_attention only, or the model_type mistral")
+	}
+	return c, err
+}
+
 type mistralSettings struct {
 	llamaSettings
 	windowSettings

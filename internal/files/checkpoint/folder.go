@@ -22,8 +22,12 @@ func openFolder(dir string) (*Checkpoint, error) {
 	}
 	c := newCheckpoint(config)
 	all, err := c.openFiles(dir, family)
+	tensors := newTensorSet(all)
 	if err == nil {
-		err = c.placeAll(dir, family, all)
+		err = c.placeAll(dir, family, tensors)
+	}
+	if err == nil {
+		err = tensors.checkUnused(c.config)
 	}
 	if err != nil {
 		c.Close()
@@ -56,7 +60,11 @@ func (c *Checkpoint) openFiles(dir string, family architecture) (map[string]stor
 			return nil, fmt.Errorf("%s %w", file.Name(), err)
 		}
 		for name, e := range entries {
-			key := oldNormNames.Replace(strings.TrimPrefix(strings.TrimPrefix(name, family.prefix), family.innerPrefix))
+			key := name
+			for _, prefix := range []string{family.prefix, family.innerPrefix, family.prefix} { // The first two come in either order.
+				key = strings.TrimPrefix(key, prefix)
+			}
+			key = oldNormNames.Replace(key)
 			if first, twice := all[key]; twice {
 				return nil, fmt.Errorf("%.100q is in both %s and %s: download the model again, into an empty folder", name, first.file.Name(), file.Name())
 			}
@@ -66,7 +74,8 @@ func (c *Checkpoint) openFiles(dir string, family architecture) (map[string]stor
 	return all, nil
 }
 
-func (c *Checkpoint) placeAll(dir string, family architecture, all map[string]stored) error {
+func (c *Checkpoint) placeAll(dir string, family architecture, tensors *tensorSet) error {
+	all := tensors.stored
 	if c.config.TiedEmbedding {
 		c.config.TiedEmbedding = tie(all, family.names[arch.Embedding]+".weight", family.names[arch.Head]+".weight")
 	}
@@ -74,34 +83,21 @@ func (c *Checkpoint) placeAll(dir string, family architecture, all map[string]st
 	if _, hasHead := all[family.names[arch.Head]+".weight"]; !hasHead && !c.config.TiedEmbedding && len(EmbedderFiles(dir)) > 0 {
 		c.config.Pooling = cmp.Or(c.config.Pooling, arch.PoolLast)
 	}
-	if err := family.unfuseExperts(c.config, all); err != nil {
+	if err := family.unfuseExperts(c.config, tensors); err != nil {
 		return err
 	}
-	if experts := c.config.Experts * (c.config.Layers - len(c.config.DenseLayers)); experts > len(all) { // before they are listed
+	if experts := c.config.Experts * (c.config.Layers - len(c.config.DenseLayers)); experts > len(all) && !c.config.ExpertBias { // before they are listed
 		return fmt.Errorf("the weights in %s have %d tensors, too few for the %d experts that %s calls for: use the %[4]s that came with them",
 			dir, len(all), experts, ConfigFile)
 	}
-	blocks := family.quantization.blocks()
-	for _, t := range c.config.Tensors() {
-		name := family.name(c.config, t)
-		s, ok := all[name]
-		if !ok && !family.conv1D && !t.IsVector() {
-			var err error
-			if s, ok, err = findInt4(all, strings.TrimSuffix(name, ".weight"), family.quantization); err != nil {
-				return fmt.Errorf("%s: %w", dir, err)
-			}
-		}
-		if _, packed := all[strings.TrimSuffix(name, "weight")+"qweight"]; !ok && packed {
-			return fmt.Errorf("the weights in %s are already quantized, which is not supported for this architecture: %s", dir, useUnquantized)
-		} else if !ok {
-			return fmt.Errorf("the weights in %s lack the tensor %q, which %s calls for: use the %[3]s that came with them", dir, name, ConfigFile)
-		}
-		p, err := family.place(s, c.config, t)
-		if err == nil && p.dtype == arch.F8_E4M3 {
-			p.scales, err = findScales(s, all, name, blocks)
-		}
+	listed := c.config.Tensors
+	if c.config.ExpertBias {
+		listed = func() []arch.Tensor { return firstExpertTensors(c.config) }
+	}
+	for _, t := range listed() {
+		p, err := family.find(dir, c.config, t, tensors)
 		if err != nil {
-			return fmt.Errorf("%s: %w", s.file.Name(), err)
+			return err
 		}
 		c.tensors[t] = p
 	}
@@ -109,6 +105,35 @@ func (c *Checkpoint) placeAll(dir string, family architecture, all map[string]st
 		return fmt.Errorf("%s: %w", dir, err)
 	}
 	return nil
+}
+
+func (a architecture) find(dir string, c arch.Config, t arch.Tensor, tensors *tensorSet) (p placement, err error) {
+	if c.ExpertBias && t.Role.OfExpert() {
+		if p, err = placeInterleavedExperts(c, t, tensors); err != nil {
+			return p, fmt.Errorf("%s: %w", dir, err)
+		}
+		return p, nil
+	}
+	name, all := a.name(c, t), tensors.stored
+	s, ok := tensors.take(name)
+	if !ok && !a.conv1D && !t.IsVector() {
+		if s, ok, err = findInt4(all, strings.TrimSuffix(name, ".weight"), a.quantization); err != nil {
+			return p, fmt.Errorf("%s: %w", dir, err)
+		}
+	}
+	if _, packed := all[strings.TrimSuffix(name, "weight")+"qweight"]; !ok && packed {
+		return p, fmt.Errorf("the weights in %s are already quantized, which is not supported for this architecture: %s", dir, useUnquantized)
+	} else if !ok {
+		return p, fmt.Errorf("the weights in %s lack the tensor %q, which %s calls for: use the %[3]s that came with them", dir, name, ConfigFile)
+	}
+	p, err = a.place(s, c, t)
+	if err == nil && p.dtype == arch.F8_E4M3 {
+		p.scales, err = findScales(s, all, name, a.quantization.blocks())
+	}
+	if err != nil {
+		return p, fmt.Errorf("%s: %w", s.file.Name(), err)
+	}
+	return p, nil
 }
 
 // tie reports whether an embedding and a head that config.json calls tied are one matrix, which a file can
@@ -135,7 +160,7 @@ func (a architecture) place(s stored, c arch.Config, t arch.Tensor) (placement, 
 		return placement{}, fmt.Errorf("%s has the type %.20q, not F32, F16, BF16 or, for a Linear layer, F8_E4M3: %s", s.name, s.DType, useUnquantized)
 	}
 	rows, cols := int64(whole.Rows.Len()), int64(whole.Cols.Len())
-	p := placement{file: s.file, dtype: s.DType, int4: s.int4, offset: s.Offsets[0], rowBytes: int(cols) * s.elementBytes(), convert: a.conversion(t.Role)}
+	p := placement{file: s.file, dtype: s.DType, int4: s.int4, offset: s.Offsets[0], rowBytes: int(cols) * s.elementBytes(), convert: a.conversion(c, t.Role)}
 	if f, ok := a.fusions[a.names[t.Role]]; ok {
 		p.order = f.order(c, t, false)
 		rows = int64(p.order.stored)
@@ -152,8 +177,12 @@ func (a architecture) place(s stored, c arch.Config, t arch.Tensor) (placement, 
 		want, p.rowBytes, p.transposed = []int64{cols, rows}, int(rows)*s.elementBytes(), true
 	}
 	if !fitsShape(c, t, s.Shape, want) {
-		return placement{}, fmt.Errorf("%s has the shape %v, but %s calls for %v: use the %[3]s that came with the weights",
-			s.name, s.Shape[:min(len(s.Shape), 8)], ConfigFile, want)
+		return placement{}, wrongShape(s, want)
 	}
 	return p, nil
+}
+
+func wrongShape(s stored, want []int64) error {
+	return fmt.Errorf("%s has the shape %v, but %s calls for %v: use the %[3]s that came with the weights",
+		s.name, s.Shape[:min(len(s.Shape), 8)], ConfigFile, want)
 }

@@ -30,6 +30,8 @@ type Generation struct {
 	MaxNewTokens      *int     `json:"max_new_tokens"`
 	// IsOperators makes MaxNewTokens bind requests that ask for more, too.
 	IsOperators bool `json:"-"`
+	// Unused names the file's keys that would change what transformers generates. vLLM does not read them either.
+	Unused []string `json:"-"`
 }
 
 // ReadGeneration reads a GGUF file's keys, or a folder's generation_config.json and the EOS tokens of its config.json.
@@ -49,8 +51,9 @@ func readGeneration(dir string) (Generation, error) {
 			EOS tokenIDs `json:"eos_token_id"`
 		} `json:"text_config"`
 	}
+	var keys configKeys
 	path := filepath.Join(dir, GenerationFile)
-	for _, err := range []error{userfile.ReadJSON(path, &g, &own), userfile.ReadJSON(filepath.Join(dir, ConfigFile), &model)} {
+	for _, err := range []error{userfile.ReadJSON(path, &g, &own, &keys), userfile.ReadJSON(filepath.Join(dir, ConfigFile), &model)} {
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return Generation{}, err
 		}
@@ -60,6 +63,7 @@ func readGeneration(dir string) (Generation, error) {
 			g.EOS = append(g.EOS, id)
 		}
 	}
+	g.Unused = keys.among(unusedGenerationKeys)
 	if problem := g.outOfRange(); problem != "" {
 		return Generation{}, fmt.Errorf("%s: %s: correct or remove it", path, problem)
 	}

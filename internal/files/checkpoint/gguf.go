@@ -2,11 +2,9 @@ package checkpoint
 
 import (
 	"cmp"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,7 +12,6 @@ import (
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/gguf"
 	"github.com/lockstep/lockstep/internal/files/userfile"
-	"github.com/lockstep/lockstep/internal/layout"
 )
 
 var ggufNames = map[arch.Role]string{
@@ -28,6 +25,11 @@ var ggufNames = map[arch.Role]string{
 	arch.AttentionGate: "attn_q", arch.DeltaQuery: "attn_qkv", arch.DeltaKey: "attn_qkv", arch.DeltaValue: "attn_qkv", arch.DeltaGate: "attn_gate",
 	arch.DeltaDecay: "ssm_alpha", arch.DeltaStrength: "ssm_beta", arch.DecayRate: "ssm_a", arch.DecayBias: "ssm_dt",
 	arch.QueryTaps: "ssm_conv1d", arch.KeyTaps: "ssm_conv1d", arch.ValueTaps: "ssm_conv1d", arch.DeltaNorm: "ssm_norm", arch.DeltaOutput: "ssm_out",
+	arch.Sinks: "attn_sinks", arch.MixerPostNorm: "post_attention_norm", arch.FeedForwardPostNorm: "post_ffw_norm", arch.LayerScale: "layer_output_scale",
+	arch.MLPPostNorm: "post_ffw_norm_1", arch.ExpertsPostNorm: "post_ffw_norm_2", arch.ExpertsNorm: "pre_ffw_norm_2",
+	arch.RouterNorm: "ffn_gate_inp", arch.ExpertScales: "ffn_down_exps",
+	arch.InputEmbedding: "per_layer_token_embd", arch.InputProjection: "per_layer_model_proj", arch.InputNorm: "per_layer_proj_norm",
+	arch.InputGate: "inp_gate", arch.InputOutput: "proj", arch.InputPostNorm: "post_norm",
 }
 
 // ggufFusions lists the tensors that hold several roles, where a file has them, and the other names of single ones.
@@ -47,8 +49,6 @@ var ggufFusions = []struct {
 	{"ssm_ba", nextDeltaGates},
 }
 
-const ggufDivisorsName = "rope_freqs.weight"
-
 // GGUFName is the name of the tensor that holds t in a GGUF file. One holds a matrix of all of a layer's experts.
 func GGUFName(t arch.Tensor) string {
 	return ggufName(cmp.Or(ggufNames[t.Role], ggufPoolingNames[t.Role]), t)
@@ -63,6 +63,8 @@ func ggufName(name string, t arch.Tensor) string {
 		return name + ".bias"
 	case t.Role == arch.DecayRate:
 		return name
+	case t.Role == arch.RouterNorm || t.Role == arch.ExpertScales:
+		return name + ".scale"
 	}
 	return name + ".weight"
 }
@@ -110,7 +112,7 @@ func openGGUF(path string, need ggufNeed) (*Checkpoint, error) {
 	return m.Checkpoint, nil
 }
 
-// readGGUFConfig leaves out RopeDivisors, which are not in the headers.
+// readGGUFConfig leaves out the divisors of RoPE, which are not in the headers.
 func readGGUFConfig(path string) (arch.Config, error) {
 	c, err := openGGUF(path, headersOnly)
 	if err != nil {
@@ -204,9 +206,12 @@ func (m *ggufModel) has(t arch.Tensor) bool {
 // find names the stored tensor that holds t, and says what else that holds.
 func (m *ggufModel) find(t arch.Tensor) (string, fusion) {
 	for _, f := range ggufFusions {
-		if name := ggufName(f.name, t); f.has(t.Role) && m.stored[name].file != nil && (t.Role != arch.MLPNorm || m.keys.hybrid) {
+		if name := ggufName(f.name, t); f.has(t.Role) && m.stored[name].file != nil && (t.Role != arch.MLPNorm || !m.config.PostNorms) {
 			return name, f.fusion
 		}
+	}
+	if m.keys.fusedMLP && (t.Role == arch.Gate || t.Role == arch.Up) {
+		return ggufName(ggufNames[arch.Up], t), stacked(arch.Gate, arch.Up)
 	}
 	return GGUFName(movedNorm(m.config, t)), stacked(t.Role)
 }
@@ -223,6 +228,9 @@ func (m *ggufModel) placeAll() error {
 	c.TiedEmbedding = !m.has(arch.Tensor{Role: arch.Head})
 	c.QKVBias, c.OutputBias = m.has(arch.Tensor{Role: arch.Query, Bias: true}), m.has(arch.Tensor{Role: arch.Output, Bias: true})
 	c.MLPBias = m.has(arch.Tensor{Role: arch.Up, Bias: true})
+	if c.ScaledLayers {
+		m.findGemma4Tensors()
+	}
 	if c.Encoder {
 		if err := m.findEncoderTensors(); err != nil {
 			return err
@@ -243,7 +251,7 @@ func (m *ggufModel) placeAll() error {
 		m.tensors[t] = p
 	}
 	for _, name := range slices.Sorted(maps.Keys(m.stored)) {
-		if !m.used[name] && !m.isDrafters(name) && (name != ggufDivisorsName || m.keys.gpt2) {
+		if !m.used[name] && !m.isDrafters(name) && !m.isBypassed(name) && !slices.Contains(m.divisorNames(), name) {
 			return fmt.Errorf("the tensor %q has no place in a %s of %d layers: this variant of the architecture is not supported",
 				name, c.Architecture, c.Layers)
 		}
@@ -272,6 +280,8 @@ func (m *ggufModel) place(t arch.Tensor) (placement, error) {
 	switch {
 	case t.IsVector() && s.DType.Quantized():
 		return p, fmt.Errorf("the vector %q has the type %s, not F32, F16 or BF16: %s", name, s.DType, reconvert)
+	case t.IsVector() && t.Role.OfExpert():
+		want = []int64{int64(c.Experts), want[0]}
 	case t.IsVector():
 		want = want[:1]
 	case want[0] == 1 && len(s.Shape) == 1: // a file can leave out a dimension of 1
@@ -282,30 +292,11 @@ func (m *ggufModel) place(t arch.Tensor) (placement, error) {
 	if !fitsShape(c, t, s.Shape, want) {
 		return p, fmt.Errorf("%q has the shape %v, but the file's keys call for %v: %s", name, s.Shape, want, reconvert)
 	}
+	if t.Role == arch.RouterNorm {
+		p.convert = routerNormConversion(c)
+	}
 	if m.keys.interleaved && (t.Role == arch.Query || t.Role == arch.Key) {
 		p.interleavedHead = c.HeadDim
 	}
 	return p, nil
-}
-
-func (m *ggufModel) readDivisors() error {
-	s, ok := m.stored[ggufDivisorsName]
-	if !ok {
-		return nil
-	}
-	divisors := make([]float32, m.config.Rotated()/2)
-	if s.DType != arch.F32 || !slices.Equal(s.Shape, []int64{int64(len(divisors))}) {
-		return fmt.Errorf("%s must be %d values in F32, not %v in %s: %s", s.name, len(divisors), s.Shape, s.DType, reconvert)
-	}
-	data := make([]byte, arch.F32.RowBytes(layout.Span{To: len(divisors)}))
-	if _, err := s.file.ReadAt(data, s.Offsets[0]); err != nil {
-		return err
-	}
-	for i := range divisors {
-		if divisors[i] = math.Float32frombits(binary.LittleEndian.Uint32(data[4*i:])); !(divisors[i] > 0 && divisors[i] <= math.MaxFloat32) {
-			return fmt.Errorf("%s holds %v: %s", s.name, divisors[i], reconvert)
-		}
-	}
-	m.config.RopeDivisors = divisors
-	return nil
 }

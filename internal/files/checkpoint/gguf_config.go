@@ -21,6 +21,10 @@ type ggufArchitecture struct {
 	encoder     bool
 	hybrid      bool // most layers are recurrent, and attention is gated
 	tiled       bool // value heads are stored in the order of arch.DeltaShape.Tiled
+	fusedMLP    bool // the up projection has the gate too, and RoPE may turn a part of a head
+	byLayer     bool // the KV heads and the size of the MLP may be lists
+	// complete adds what only this architecture has.
+	complete func(*ggufKeys, *arch.Config)
 }
 
 var ggufArchitectures = map[string]ggufArchitecture{
@@ -31,6 +35,11 @@ var ggufArchitectures = map[string]ggufArchitecture{
 	"qwen3next": {class: "Qwen3NextForCausalLM", headNorm: true, hybrid: true},
 	"qwen35":    {class: "Qwen3_5ForCausalLM", headNorm: true, hybrid: true, tiled: true},
 	"qwen35moe": {class: "Qwen3_5MoeForCausalLM", headNorm: true, hybrid: true, tiled: true},
+	"gemma3":    {class: "Gemma3ForCausalLM", complete: ggufGemma3},
+	"gemma4":    {class: "Gemma4ForCausalLM", complete: ggufGemma4, byLayer: true},
+	"gpt-oss":   {class: gptOssClass, complete: ggufGptOss},
+	"phi3":      {class: "Phi3ForCausalLM", complete: ggufPhi, fusedMLP: true},
+	"smollm3":   {class: "SmolLM3ForCausalLM", complete: ggufSmolLM3, interleaved: true},
 	"gpt2":      {class: "GPT2LMHeadModel", gpt2: true},
 	"bert":      {class: "BertModel", encoder: true},
 }
@@ -59,7 +68,12 @@ func newGGUFKeys(h *gguf.Header) (*ggufKeys, error) {
 }
 
 func (k *ggufKeys) size(key string, fallback, limit int) int {
-	value := k.Int(k.prefix+key, fallback)
+	value := fallback
+	if !k.byLayer || !k.IsArray(k.prefix+key) {
+		value = k.Int(k.prefix+key, fallback)
+	} else if listed := k.Numbers(k.prefix + key); len(listed) > 0 {
+		value = int(listed[0])
+	}
 	if value < 1 || value > limit {
 		k.err = cmp.Or(k.err, fmt.Errorf("%s is missing or out of range (%d, not 1 to %d): %s", k.prefix+key, value, limit, reconvert))
 		return 1
@@ -115,8 +129,16 @@ func (k *ggufKeys) config() (arch.Config, error) {
 	if k.hybrid {
 		k.addRecurrence(&c, rotated)
 	}
+	if k.fusedMLP && rotated != c.HeadDim {
+		c.RotaryDim = k.size("rope.dimension_count", 0, c.HeadDim)
+	}
 	k.require(rotated == c.Rotated() && rotated%2 == 0, "rope.dimension_count", rotated, "RoPE over the whole of a head of even size")
 	c.RopeTheta, c.RopeScaling = k.positive("rope.freq_base", 10000), k.ropeScaling(c.Context)
+	softCap := k.Float(k.prefix+"attn_logit_softcapping", 0)
+	k.require(softCap == 0, "attn_logit_softcapping", softCap, "none")
+	if k.complete != nil && k.err == nil {
+		k.complete(k, &c)
+	}
 	return c, k.err
 }
 
@@ -165,7 +187,7 @@ func (k *ggufKeys) ropeScaling(context int) arch.RopeScaling {
 		}
 	}
 	if kind != "yarn" {
-		k.require(magnitude == 1, scaling+"attn_factor", magnitude, "none, or with YaRN")
+		k.require(magnitude == 1 || k.fusedMLP, scaling+"attn_factor", magnitude, "none, or with YaRN")
 		if factor == 1 {
 			return arch.RopeScaling{}
 		}

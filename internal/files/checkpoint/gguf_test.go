@@ -172,7 +172,7 @@ func TestAGGUFIsRefusedFromItsHeader(t *testing.T) {
 	const up = "blk.0.ffn_up.weight"
 	key := func(key string, value any) func(*ggufFile) { return withKeys(map[string]any{key: value}) }
 	for want, edit := range map[string]func(*ggufFile){
-		`"rwkv7" is not supported: use a model of bert, gpt2, llama, qwen2, qwen3, qwen35, qwen35moe`: key("general.architecture", "rwkv7"),
+		`"rwkv7" is not supported: use a model of bert, gemma3, gemma4, gpt-oss, gpt2, llama, phi3, qwen2`: key("general.architecture", "rwkv7"),
 		"type TQ2_0, which is not supported: use a quantization such as Q4_K_M or Q8_0, made only of BF16, F16, F32, IQ1_M": func(f *ggufFile) {
 			f.Tensor(up).Type = "TQ2_0"
 		},

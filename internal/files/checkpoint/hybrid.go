@@ -139,18 +139,12 @@ func hybrid(class string, kind hybridKind) architecture {
 		arch.Fusion: "fc", arch.TokenNorm: "pre_fc_norm_embedding", arch.StateNorm: "pre_fc_norm_hidden",
 		arch.SharedRouter: shared + "_gate", arch.SharedGate: shared + ".gate_proj", arch.SharedUp: shared + ".up_proj", arch.SharedDown: shared + ".down_proj",
 	})
-	a.fusions = map[string]fusion{a.names[arch.Query]: gatedQueries, delta + "conv1d": deltaTaps, delta + "in_proj_qkv": deltaHeads}
+	fusions := map[string]fusion{a.names[arch.Query]: gatedQueries, delta + "conv1d": deltaTaps, delta + "in_proj_qkv": deltaHeads}
 	if kind == qwen3Next {
-		delete(a.fusions, delta+"in_proj_qkv")
-		a.fusions[delta+"in_proj_qkvz"], a.fusions[delta+"in_proj_ba"] = nextDeltaHeads, nextDeltaGates
+		delete(fusions, delta+"in_proj_qkv")
+		fusions[delta+"in_proj_qkvz"], fusions[delta+"in_proj_ba"] = nextDeltaHeads, nextDeltaGates
 	}
-	for name, f := range a.fusions {
-		for _, part := range f.parts {
-			for _, role := range part {
-				a.names[role] = name
-			}
-		}
-	}
+	a.fuse(fusions)
 	a.centeredNorms = true
 	return a
 }
@@ -168,8 +162,10 @@ func qwen35Family(stem string, kind hybridKind, wrapped bool) architecture {
 }
 
 // conversion gives what turns a stored value of a role into the one that the decoder uses, or nil if they are the same.
-func (a architecture) conversion(role arch.Role) func(float32) float32 {
+func (a architecture) conversion(c arch.Config, role arch.Role) func(float32) float32 {
 	switch {
+	case role == arch.RouterNorm:
+		return routerNormConversion(c)
 	case role == arch.DecayRate:
 		return func(logarithm float32) float32 { return -portableExp(logarithm) }
 	case a.centeredNorms && role.IsNorm() && role != arch.DeltaNorm:

@@ -70,7 +70,7 @@ func (a architecture) findMTP(dir string, model arch.Config, all map[string]stor
 		own[name] = all[name]
 	}
 	head := newCheckpoint(model.MTPHead())
-	return &mtpHead{head, head.placeAll(dir, a, own)}
+	return &mtpHead{head, head.placeAll(dir, a, newTensorSet(own))}
 }
 
 // findMTP returns nil if the file has no head. It renames the tensors of the head's block to those of a whole model.

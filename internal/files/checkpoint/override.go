@@ -25,7 +25,7 @@ func Override(c arch.Config, object string) (arch.Config, error) {
 			return c, errors.New(userfile.ExplainJSON([]byte(object), err))
 		}
 	}
-	if text, ok := keys["text_config"]; ok && c.GatedAttention {
+	if text, ok := keys["text_config"]; ok && (c.GatedAttention || c.PostNorms) {
 		c, err := Override(c, string(text))
 		if err != nil {
 			return c, err
@@ -43,6 +43,9 @@ func Override(c arch.Config, object string) (arch.Config, error) {
 		return c, nil
 	} else if c.RopeTheta == 0 {
 		return c, fmt.Errorf("%s has learned positions, which cannot be stretched: leave it out", c.Architecture)
+	}
+	if c.Full.HeadDim != 0 {
+		return overrideFull(c, keys, object)
 	}
 	rope, trained := cmp.Or(s.Scaling, s.Parameters), cmp.Or(c.RopeScaling.OriginalContext, c.Context)
 	if c.RotaryDim != 0 && rope.RotatedFraction != 0 && int(float64(c.HeadDim)*rope.RotatedFraction) != c.RotaryDim {
@@ -65,6 +68,21 @@ func Override(c arch.Config, object string) (arch.Config, error) {
 		}
 	}
 	return c, cmp.Or(checkSize("max_position_embeddings", c.Context, maxSize), checkPositive("rope_theta", c.RopeTheta))
+}
+
+// overrideFull stretches only the layers without a window, as transformers and llama.cpp do.
+func overrideFull(c arch.Config, keys map[string]json.RawMessage, object string) (arch.Config, error) {
+	var byType map[string]json.RawMessage
+	if json.Unmarshal(keys["rope_parameters"], &byType) == nil && (byType["full_attention"] != nil || byType["sliding_attention"] != nil) {
+		return c, errors.New("rope_parameters cannot be overridden for each type of layer: give rope_scaling, which applies to those without a window")
+	}
+	full := c.WithFull()
+	full.Full = arch.FullAttention{}
+	full, err := Override(full, object)
+	c.Context = full.Context
+	c.Full.RopeTheta = full.RopeTheta
+	c.Full.RopeScaling = full.RopeScaling
+	return c, err
 }
 
 // LinearContext is a config.json's context times the factor of any linear scaling, as vLLM has it.

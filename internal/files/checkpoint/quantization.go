@@ -163,6 +163,10 @@ func (q *quantizationSettings) claimTypes(c *arch.Config, family architecture) {
 	}
 	float, ignores := c.DType, q.ignores()
 	c.DType = arch.F8_E4M3
+	if q.Method == MXFP4Method {
+		c.DType = arch.MXFP4
+		ignores = func(module string) bool { return !strings.Contains(module, ".experts.") }
+	}
 	if schemes, _ := q.int4Schemes(); len(schemes) > 0 {
 		c.DType = schemes[0].dtype()
 	}

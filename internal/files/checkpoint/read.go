@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -28,6 +29,9 @@ type placement struct {
 	scales          *scales     // of fp8 values, which are stored without them
 	int4            *int4Matrix // int4 reads a matrix of four-bit safetensors.
 	order           *rowOrder   // nil if the stored tensor has these rows alone, in order
+	alternate       alternation
+	exponents       *placement // of MXFP4 blocks whose codes are stored without them
+	expertBytes     int64      // from one expert to the next, where the rows do not tell
 	// convert, if it is set, turns each of a vector's stored values into the float32 that is read.
 	convert func(float32) float32
 }
@@ -41,7 +45,11 @@ func (c *Checkpoint) placementOf(t arch.Tensor) placement {
 		if p.order != nil {
 			rows = p.order.stored
 		}
-		p.offset += int64(expert) * int64(rows) * int64(p.rowBytes)
+		p.offset += int64(expert) * cmp.Or(p.expertBytes, int64(rows)*int64(p.rowBytes))
+		if p.exponents != nil {
+			p.exponents = new(*p.exponents)
+			p.exponents.offset += int64(expert) * p.exponents.expertBytes
+		}
 	}
 	return p
 }
@@ -77,6 +85,10 @@ func (c *Checkpoint) Read(ctx context.Context, region arch.Region, buf []byte) (
 func (p placement) read(dst []byte, rows, cols layout.Span) error {
 	read := p.readStored
 	switch {
+	case p.alternate != allRows:
+		read = p.readAlternate
+	case p.exponents != nil:
+		read = p.readMXFP4
 	case p.transposed:
 		read = p.readTransposed
 	case p.interleavedHead > 0:

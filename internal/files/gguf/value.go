@@ -92,6 +92,9 @@ func (h *Header) Has(key string) bool {
 	return ok
 }
 
+// IsArray reports whether the key has a list of values.
+func (h *Header) IsArray(key string) bool { return h.values[key].isArray }
+
 func (h *Header) lookup(key, want string, isArray bool, fits func(kind) bool) (value, bool) {
 	v, ok := h.values[key]
 	if ok && (v.isArray != isArray || !fits(v.kind)) {

@@ -60,9 +60,10 @@ var rivals = map[string][]string{
 var speculationFlags = []string{"speculative-config", "spec-method", "spec-model", "spec-type"}
 
 // readElsewhere are the variables that the code for API keys and the hub's client read.
+// HF_HUB_DISABLE_XET asks for what that client always does.
 var readElsewhere = strings.Fields(`VLLM_API_KEY LLAMA_API_KEY LLAMA_ARG_API_KEY_FILE
 HF_HOME HF_HUB_CACHE HUGGINGFACE_HUB_CACHE HF_TOKEN HUGGING_FACE_HUB_TOKEN HF_TOKEN_PATH HF_HUB_DISABLE_IMPLICIT_TOKEN HF_ENDPOINT
-HF_HUB_OFFLINE HF_HUB_ETAG_TIMEOUT HF_HUB_DOWNLOAD_TIMEOUT`)
+HF_HUB_OFFLINE HF_HUB_ETAG_TIMEOUT HF_HUB_DOWNLOAD_TIMEOUT HF_HUB_DISABLE_XET`)
 
 // prefixReasons say why a variable that no table lists has no effect. The first prefix that fits gives the reason.
 var prefixReasons = []struct{ prefix, why string }{

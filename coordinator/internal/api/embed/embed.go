@@ -78,7 +78,7 @@ func (p *Protocol) read(x *httpx.Exchange, readOwn func(*job, field.Object)) (*j
 	j := &job{config: c, x: x}
 	err := c.Served.ReadBody(x, func(body field.Object) error {
 		if c.Embedder == nil {
-			return httpx.Errorf(http.StatusBadRequest, "%s generates text, and gives no embeddings or scores; "+
+			return httpx.Errorf(http.StatusNotFound, "%s generates text, and gives no embeddings or scores; "+
 				"serve an embedding model or a reranker, or serve this one with --convert embed", c.name())
 		}
 		j.readShared(body)

@@ -210,3 +210,9 @@ float exponential(float x) {
 
 // gated is x times the sigmoid of a gate.
 float gated(float x, float gate) { return divide(x, add(1.0, exponential(negate(gate)))); }
+
+// gelu is the tanh form.
+float gelu(float x) {
+    const float LINEAR = -1.5957691216057308, CUBIC = -0.07135481627260025;
+    return divide(x, add(1.0, exponential(mul(x, fused(mul(x, x), CUBIC, LINEAR)))));
+}

@@ -26,6 +26,8 @@ layout(push_constant) uniform Arguments {
     Floats queries;
     Floats partials;
     Floats dst;
+    // sinks is absent, or has a score for each head that joins only the sum of the weights.
+    Floats sinks;
     uint queryWidth;
     uint dstWidth;
     // Each head of each token has room for this many partials.

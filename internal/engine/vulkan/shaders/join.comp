@@ -24,6 +24,9 @@ void main() {
         total = fused(next.at[i], nextFactor, mul(total, oldFactor));
         weights = add(mul(weights, oldFactor), mul(next.at[dim + 1u], nextFactor));
     }
+    if (PRESENT(args.sinks)) {
+        weights = add(weights, exponential(subtract(args.sinks.at[gl_WorkGroupID.y], mul(highest, args.scale))));
+    }
     uint column = gl_WorkGroupID.y * dim + i;
     float result = mul(total, divide(1.0, weights));
     if (args.isGated) {

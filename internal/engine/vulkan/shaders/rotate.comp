@@ -9,6 +9,8 @@
 const uint THREADS = 64;
 layout(local_size_x = THREADS) in;
 
+layout(constant_id = 0) const bool NORMALIZES_VALUES = false;
+
 shared float head[MAX_HEAD_DIM];
 float inputAt(uint i) { return head[i]; }
 #include "norm.glsl"
@@ -71,6 +73,11 @@ void main() {
             normalizeHead(norm);
         }
         rotateHead(rowOf(args.angles, slot.row, 2u * args.pairs));
+    } else if (NORMALIZES_VALUES) {
+        float inverseDeviation = spreadOf(args.keyNorm).inverseDeviation;
+        for (uint i = gl_LocalInvocationIndex; i < dim; i += THREADS) {
+            head[i] = mul(head[i], inverseDeviation);
+        }
     }
     uint position = slot.position % PAGE_TOKENS;
     for (uint i = gl_LocalInvocationIndex; i < dim; i += THREADS) {

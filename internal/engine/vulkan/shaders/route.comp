@@ -17,6 +17,9 @@ layout(push_constant) uniform Arguments {
     Choices choices;
     // With a shared expert, each token has one choice here: that expert's weight, under the id of the token's best.
     Choices sharedChoices;
+    // Either of these two may be absent.
+    Floats bias;
+    Floats scales;
     uint width;
     uint count;
     uint chosen;
@@ -62,7 +65,8 @@ void main() {
     announce(args.beacon);
     uint thread = gl_LocalInvocationIndex, token = gl_WorkGroupID.x;
     for (uint expert = thread; expert < args.count; expert += THREADS) {
-        scores[expert] = rowOf(args.scores, token, args.width).at[expert];
+        float score = rowOf(args.scores, token, args.width).at[expert];
+        scores[expert] = PRESENT(args.bias) ? add(score, args.bias.at[expert]) : score;
     }
     barrier();
     rankExperts();
@@ -83,7 +87,8 @@ void main() {
     uint next = token * args.chosen;
     for (uint expert = 0u; expert < args.count; expert++) {
         if (places[expert] < args.chosen) {
-            args.choices.at[next++] = Choice(expert, divide(weights[expert], total), 0u);
+            float weight = divide(weights[expert], total);
+            args.choices.at[next++] = Choice(expert, PRESENT(args.scales) ? mul(weight, args.scales.at[expert]) : weight, 0u);
         }
         if (places[expert] == 0u && PRESENT(args.sharedChoices)) {
             float score = rowOf(args.scores, token, args.width).at[(args.count + BLOCK - 1u) / BLOCK * BLOCK];
