@@ -34,8 +34,8 @@ type Case struct {
 func Cases() []Case {
 	cases := []Case{
 		{"activation functions", activations}, {"norms", norms}, {"attention", attention},
-		{"an encoder's attention", fullAttention},
-		{"sums over ranks", sums}, {"experts", experts}, {"recurrence", recurrence}, {"single values", elements},
+		{"sums over ranks", sums}, {"an encoder's attention", fullAttention},
+		{"experts", experts}, {"recurrence", recurrence}, {"single values", elements},
 	}
 	for _, dtype := range append(arch.DTypes(), arch.FP8) {
 		cases = append(cases, Case{"products of " + string(dtype), func(b *bench) { products(b, dtype) }})
