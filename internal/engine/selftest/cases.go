@@ -193,6 +193,8 @@ func experts(b *bench) {
 	shared.Shared = &e.MLPs[1]
 	shared.Router = b.memory.Weights(whole(b.matrix(arch.F32, count, span(0, width)), count), whole(b.matrix(arch.BF16, 1, span(0, width)), 1))
 	biased := *e
+	// A device may keep what it knows of a layer's experts with their router, so other experts need another.
+	biased.Router = b.memory.Weights(whole(b.matrix(arch.F32, count, span(0, width)), count))
 	biased.RouterNorm, biased.RouterBias, biased.Scales = b.norm(width, false), b.tensor(1, count, 1), b.tensor(1, count, 1)
 	biased.MLPs = slices.Clone(e.MLPs)
 	for i := range biased.MLPs {
