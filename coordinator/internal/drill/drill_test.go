@@ -10,7 +10,7 @@ import (
 	"github.com/lockstep/lockstep/internal/wire"
 )
 
-var drilledShape = layout.Shape{Layers: 8, Heads: 4, KVHeads: 4, MLPSlices: 4, VocabSlices: 4}
+var drilledShape = layout.Shape{Layers: 8, Heads: 4, MLPSlices: 4, VocabSlices: 4}
 
 func TestDrillThatCouldNeverFireIsRefused(t *testing.T) {
 	l := layout.Layout{Stages: 2, Tensor: 2, Sequence: 1}
