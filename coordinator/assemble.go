@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"runtime"
+	"sync/atomic"
 	"time"
 
 	"github.com/lockstep/lockstep/coordinator/internal/awake"
@@ -15,6 +15,7 @@ import (
 	"github.com/lockstep/lockstep/coordinator/internal/control"
 	"github.com/lockstep/lockstep/coordinator/internal/deploy"
 	"github.com/lockstep/lockstep/coordinator/internal/dispatch"
+	"github.com/lockstep/lockstep/coordinator/internal/lease"
 	"github.com/lockstep/lockstep/coordinator/internal/observe"
 	"github.com/lockstep/lockstep/coordinator/internal/paging"
 	"github.com/lockstep/lockstep/coordinator/internal/served"
@@ -29,27 +30,44 @@ import (
 // A server waits this long for what speculation has learned before, and then takes the rest as it comes.
 const journalPatience = 2 * time.Second
 
+// parts are what a process keeps for all its step loops. Without failover it has only one.
+type parts struct {
+	cfg      *Config
+	model    *served.Model
+	kv       deploy.KV
+	observer *observe.Observer
+	uptime   *awake.Clock
+	cores    *budget.Cores
+}
+
+// term is one step loop's time as the leader. It is zero without failover.
+type term struct {
+	lease.Tenure
+	holdsLease func() bool
+	standbys   func() []report.Coordinator
+	// pages has what the last leader knew the groups to hold, if it has handed over.
+	pages []dispatch.GroupPages
+}
+
 // startEngine builds the step loop and all around it, and starts it. The engine must be stopped.
-func startEngine(ctx context.Context, cfg *Config, m *served.Model, kv deploy.KV, observer *observe.Observer, uptime *awake.Clock) (*engine, error) {
-	policy, err := m.NewPolicy(kv.RequestBytes)
+func startEngine(ctx context.Context, p *parts, t term) (*engine, error) {
+	cfg, m := p.cfg, p.model
+	policy, err := m.NewPolicy(p.kv.RequestBytes)
 	if err != nil {
 		return nil, fmt.Errorf("--speculative-config: %w", err)
 	}
-	if ignored := m.Speculation.Ignored; len(ignored) > 0 {
-		cfg.Log.Info("these keys of --speculative-config have nothing to act on here", "keys", ignored)
-	}
-	cfg.logMootStateFlags(m)
-	if err := m.Speculation.UnusableMTP; err != nil {
-		cfg.Log.Warn("the model's MTP head cannot be used, so drafts come from suffix decoding alone", "error", err)
-	}
 	w := &world{
-		observer: observer, cores: budget.NewCores(runtime.GOMAXPROCS(0)), kills: make([]context.CancelFunc, cfg.LocalWorkers),
+		observer: p.observer, cores: p.cores, copier: &paging.Copier{Model: m}, children: make([]childProcess, cfg.LocalWorkers),
 		streams: map[*dispatch.Job]*stream{}, again: make(chan struct{}, 1),
 	}
 	w.events = make(chan any, inboxSize)
 	w.life, w.end = context.WithCancelCause(context.Background())
-	w.longest.Store(int64(kv.Longest))
-	if err := openWorld(ctx, w, cfg, m); err != nil {
+	w.longest.Store(int64(p.kv.Longest))
+	if t.IsTakeover && t.Predecessor.Longest > 0 {
+		w.longest.Store(int64(min(p.kv.Longest, t.Predecessor.Longest)))
+		w.post(dispatch.TookOver{Pages: t.pages})
+	}
+	if err := openWorld(ctx, w, cfg, m, t); err != nil {
 		w.end(err)
 		closeWorld(w)
 		return nil, err
@@ -59,26 +77,30 @@ func startEngine(ctx context.Context, cfg *Config, m *served.Model, kv deploy.KV
 	}
 	var clock stall.Clock
 	plane := &control.Plane{
-		Cluster:    cluster.New(cfg.clusterSettings(m, kv, w.bus), clock.Read(time.Now())),
-		Dispatcher: dispatch.New(cfg.dispatchSettings(m, kv, policy, w.pager)),
+		Cluster:    cluster.New(cfg.clusterSettings(m, p.kv, w.bus, t.Tenure), clock.Read(time.Now())),
+		Dispatcher: dispatch.New(cfg.dispatchSettings(m, p.kv, policy, w.pager)),
 		World:      w,
 	}
 	e := &engine{
-		loop: newLoop(w.inbox, plane, w), observer: observer, rootKey: m.RootKey(),
-		watchdog: &watchdog{stallTimeout: cfg.StallTimeout, recoveryTimeout: cfg.RecoveryTimeout, uptime: uptime},
+		loop: newLoop(w.inbox, plane, w, &census{term: t}), observer: p.observer, rootKey: m.RootKey(),
+		watchdog: &watchdog{stallTimeout: cfg.StallTimeout, recoveryTimeout: cfg.RecoveryTimeout, uptime: p.uptime},
 	}
-	w.bus.Invite(cfg.Log, cfg.topology().Workers()-cfg.LocalWorkers)
+	e.debug = p.observer.DebugRoutes(e.onLoop, func() report.Status { return describe(e.loop, cfg) })
+	if !t.IsTakeover {
+		w.bus.Invite(cfg.Log, cfg.topology().Workers()-cfg.LocalWorkers)
+	}
 	w.helpers.Go(func() { e.watchdog.watch(e.loop) })
-	go e.loop.run()
+	e.loop.start()
 	return e, nil
 }
 
 // openWorld connects to NATS and to the stores.
-func openWorld(ctx context.Context, w *world, cfg *Config, m *served.Model) (err error) {
+func openWorld(ctx context.Context, w *world, cfg *Config, m *served.Model, t term) (err error) {
 	if w.drill, err = cfg.drill(m); err != nil {
 		return err
 	}
-	if w.bus, err = bus.Open(w.life, bus.Settings{NATS: cfg.NATS, Listen: cfg.NATSListen, Fail: w.end}); err != nil {
+	settings := bus.Settings{NATS: cfg.NATS, Listen: cfg.NATSListen, Fail: w.end, Term: t.Term, IsTakeover: t.IsTakeover, HoldsLease: t.holdsLease}
+	if w.bus, err = bus.Open(w.life, settings); err != nil {
 		return err
 	}
 	command := children.Hold(w.life, cfg.WorkerCommand)
@@ -111,9 +133,9 @@ func openWorld(ctx context.Context, w *world, cfg *Config, m *served.Model) (err
 	})
 }
 
-func childRunner(launcher children.Launcher, topology deploy.Topology, threads int) func(context.Context, string, int) string {
-	return func(ctx context.Context, id string, slot int) string {
-		return launcher.Run(ctx, id, cmp.Or(threads, topology.Threads(host.DefaultThreads(), slot)), topology.Device(slot))
+func childRunner(launcher children.Launcher, topology deploy.Topology, threads int) func(context.Context, string, int, *atomic.Int64) string {
+	return func(ctx context.Context, id string, slot int, pid *atomic.Int64) string {
+		return launcher.Run(ctx, id, cmp.Or(threads, topology.Threads(host.DefaultThreads(), slot)), topology.Device(slot), pid)
 	}
 }
 
@@ -128,15 +150,9 @@ func closeWorld(w *world) {
 	}
 }
 
-// stopEngine ends the loop and all that it started. A loop that is stuck is left behind.
+// stopEngine ends the loop and all that it started.
 func stopEngine(e *engine) {
-	e.loop.world.end(dispatch.ErrShuttingDown)
-	if e.watchdog.stuck.Load() == nil {
-		select {
-		case <-e.loop.stopped:
-		case <-time.After(e.watchdog.stallTimeout):
-		}
-	}
+	e.stopLoop(dispatch.ErrShuttingDown)
 	closeWorld(e.loop.world)
 }
 
@@ -154,6 +170,7 @@ func awaitJournal(ctx context.Context, journal *kvcache.Journal) {
 // describe returns what /debug/status shows. It must run on the loop.
 func describe(l *loop, cfg *Config) report.Status {
 	status := l.plane.Status(l.clock.Read(time.Now()))
+	l.census.addCoordinators(&status)
 	status.Version = host.Version()
 	status.Started = l.world.bus.Started()
 	status.JoinCommand = l.world.bus.JoinCommand()

@@ -123,6 +123,12 @@ func (c *Config) checkValues() error {
 		"--nats uses an existing server and --nats-listen embeds one: give only one of them")
 	refuse(c.NATS.URL == "" && c.NATS.CredentialsFile+c.NATS.CAFile+c.NATS.CertFile+c.NATS.KeyFile != "",
 		"--nats-creds, --nats-ca, --nats-cert and --nats-key are for an existing server: add --nats URL")
+	refuse(c.NATS.URL == "" && c.NATS.NKeyFile+c.NATS.JetStreamDomain != "",
+		"--nats-nkey and --nats-js-domain are for an existing server: add --nats URL")
+	refuse(c.Failover && c.NATS.URL == "",
+		"--failover needs a NATS with JetStream that outlives any coordinator: add --nats URL")
+	refuse(c.Failover && c.LocalWorkers >= 0 && len(c.WorkerCommand) > 0,
+		"--failover cannot have local workers, which would end with their coordinator: add --local-workers 0, and start them with `lockstep worker`")
 	refuse((c.CertFile == "") != (c.KeyFile == ""),
 		"--ssl-certfile and --ssl-keyfile go together: give both")
 	return errors.Join(problems...)

@@ -143,6 +143,9 @@ type Config struct {
 	// NATSListen is a HOST:PORT. Default: a free port on loopback.
 	NATSListen string
 
+	// Failover lets several coordinators share NATS and its workers. All answer HTTP, and one leads. It needs JetStream.
+	Failover bool
+
 	// WorkerCommand starts `lockstep worker`; flags are added to it. Without it, all workers join by themselves.
 	WorkerCommand []string
 	// LocalWorkers counts the workers that the server starts, and is negative for none. Default: one for each rank.

@@ -7,17 +7,19 @@ package coordinator
 import (
 	"context"
 	"errors"
+	"runtime"
 	"runtime/debug"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api"
 	"github.com/lockstep/lockstep/coordinator/internal/api/responses/store"
 	"github.com/lockstep/lockstep/coordinator/internal/budget"
 	"github.com/lockstep/lockstep/coordinator/internal/deploy"
+	"github.com/lockstep/lockstep/coordinator/internal/lease"
 	"github.com/lockstep/lockstep/coordinator/internal/observe"
+	"github.com/lockstep/lockstep/coordinator/internal/relay"
 	"github.com/lockstep/lockstep/coordinator/internal/served"
 	"github.com/lockstep/lockstep/coordinator/internal/statuspage"
 	"github.com/lockstep/lockstep/internal/host"
-	"github.com/lockstep/lockstep/internal/report"
 	"github.com/lockstep/lockstep/internal/telemetry/logqueue"
 	"github.com/lockstep/lockstep/internal/telemetry/tracing"
 )
@@ -50,6 +52,13 @@ func run(ctx context.Context, cfg *Config) error {
 		return err
 	}
 	defer port.listener.Close()
+	var election *lease.Store
+	if cfg.Failover {
+		if election, err = lease.Open(ctx, cfg.NATS); err != nil {
+			return err
+		}
+		defer election.Close()
+	}
 	tracer, err := tracing.New("lockstep", cfg.TracesEndpoint, cfg.Log)
 	if err != nil {
 		return err
@@ -70,15 +79,31 @@ func run(ctx context.Context, cfg *Config) error {
 	if err != nil {
 		return err
 	}
-	observer := observe.New(cfg.observerSettings(kv, tracer, port.url))
-	e, err := startEngine(ctx, cfg, m, kv, observer, port.uptime)
+	cfg.logMootFlags(m)
+	return serve(ctx, port, &parts{
+		cfg: cfg, model: m, kv: kv, observer: observe.New(cfg.observerSettings(kv, tracer, port.url)),
+		uptime: port.uptime, cores: budget.NewCores(runtime.GOMAXPROCS(0)),
+	}, election, defaults)
+}
+
+func startBackend(ctx context.Context, p *parts, election *lease.Store) (backend, error) {
+	if election != nil {
+		return newFailover(p, election)
+	}
+	e, err := startEngine(ctx, p, term{})
+	return sole{e, p.cfg}, err
+}
+
+func serve(ctx context.Context, port *httpPort, p *parts, election *lease.Store, defaults api.Defaults) error {
+	cfg, m := p.cfg, p.model
+	b, err := startBackend(ctx, p, election)
 	if err != nil {
 		return err
 	}
-	defer stopEngine(e)
+	defer b.close()
 	var responses *store.Store
 	if cfg.ResponsesStore != "" {
-		if responses, err = store.Open(ctx, cfg.responsesSettings(), e.loop.world.bus.LocateStore); err != nil {
+		if responses, err = store.Open(ctx, cfg.responsesSettings(), b.locateStore); err != nil {
 			return err
 		}
 		defer responses.Close()
@@ -92,19 +117,19 @@ func run(ctx context.Context, cfg *Config) error {
 	debug.FreeOSMemory()
 	host.ReleaseProgram()
 	m.HashInBackground(ctx)
-	w := e.loop.world
-	awaitJournal(ctx, w.journal)
-	memory := budget.New(kv.RequestBytes)
-	observer.WatchMemory(memory)
+	memory := budget.New(p.kv.RequestBytes)
+	p.observer.WatchMemory(memory)
 	routes := api.New(api.Config{
-		Engine: e, Memory: memory, Cores: w.cores, Tokenizer: text.Tokenizer, Template: text.Template, Generation: text.Generation, Defaults: defaults,
-		Names: cfg.ServedNames, Root: cfg.Model, MaxModelLen: kv.Context, Vocab: m.Config.Vocab,
-		Longest:   func() int { return int(w.longest.Load()) },
-		Responses: responses, Slots: cfg.MaxSequences * cfg.DataParallel, Busy: e.running,
+		Engine: b, Memory: memory, Cores: p.cores, Tokenizer: text.Tokenizer, Template: text.Template, Generation: text.Generation, Defaults: defaults,
+		Names: cfg.ServedNames, Root: cfg.Model, MaxModelLen: p.kv.Context, Vocab: m.Config.Vocab, Longest: b.Longest,
+		IsResumable: cfg.Failover, Responses: responses, Slots: cfg.MaxSequences * cfg.DataParallel, Busy: b.running,
 		Model: m.Config, Embedder: m.Embedder,
 		APIKeys: cfg.APIKeys, AllowedOrigins: cfg.AllowedOrigins, Version: host.Version(), Log: cfg.Log,
-		Ledgers: observer.Ledgers(), Metrics: observer.Metrics(), Page: statuspage.Handler(),
-		Debug: observer.DebugRoutes(e.onLoop, func() report.Status { return describe(e.loop, cfg) }),
+		Ledgers: p.observer.Ledgers(), Answered: p.observer.Answered, Metrics: p.observer.Metrics(), Page: statuspage.Handler(), Debug: b,
 	})
-	return port.serve(ctx, routes, memory, e.loop)
+	resources := relay.Resources{Memory: memory, Cores: p.cores, Ledgers: p.observer.Ledgers(), Vocabulary: routes.Vocabulary}
+	if err := b.open(ctx, &text, resources); err != nil {
+		return err
+	}
+	return port.serve(ctx, routes, memory, b)
 }

@@ -3,6 +3,7 @@ package coordinator
 import (
 	"context"
 	"errors"
+	"net/http"
 	"sync/atomic"
 	"time"
 
@@ -19,6 +20,8 @@ type engine struct {
 	observer *observe.Observer
 	rootKey  pages.Key
 	lastID   atomic.Uint64
+	// debug serves the routes under /debug/.
+	debug http.Handler
 }
 
 // submission is a new request on its way to the loop.
@@ -67,19 +70,27 @@ func (e *engine) Submit(ctx context.Context, r *request.Request) (request.Stream
 	}
 }
 
+// Longest implements relay.Route.
+func (e *engine) Longest() int { return int(e.loop.world.longest.Load()) }
+
+// stopLoop ends the streams with a cause, and reports whether the loop has stopped. One that is stuck is left behind.
+func (e *engine) stopLoop(cause error) bool {
+	e.loop.world.end(cause)
+	if e.watchdog.stuck.Load() != nil {
+		return false
+	}
+	select {
+	case <-e.loop.stopped:
+		return true
+	case <-time.After(e.watchdog.stallTimeout):
+		return false
+	}
+}
+
 // onLoop runs read on the loop, unless that is stuck.
 func (e *engine) onLoop(read func()) error {
 	if stuck := e.watchdog.stuck.Load(); stuck != nil {
 		return stuck
 	}
 	return e.loop.ask(read)
-}
-
-// running counts the sequences that groups are running.
-func (e *engine) running() (int, error) {
-	var count int
-	if err := e.onLoop(func() { count = e.loop.plane.Status(e.loop.clock.Read(time.Now())).Running }); err != nil {
-		return 0, err
-	}
-	return count, nil
 }

@@ -27,6 +27,8 @@ const (
 	maxHeaderBytes = 64 << 10
 	// Clients get this long to read the error that ends their stream.
 	farewell = time.Second
+	// A connection that was accepted just before the port closed gets this long to bring its request.
+	lastRequestTime = 200 * time.Millisecond
 )
 
 // httpPort is where clients connect.
@@ -40,6 +42,8 @@ type httpPort struct {
 	log          *slog.Logger
 	// answering counts the requests whose handlers run.
 	answering atomic.Int64
+	// isClosing has each answer close its connection, so that the client's next request can go elsewhere.
+	isClosing atomic.Bool
 }
 
 func listen(cfg *Config) (*httpPort, error) {
@@ -68,8 +72,8 @@ func listen(cfg *Config) (*httpPort, error) {
 	return p, nil
 }
 
-// serve returns when ctx has ended and the requests have drained, or when the loop fails.
-func (p *httpPort) serve(ctx context.Context, routes http.Handler, memory *budget.Budget, l *loop) (err error) {
+// serve returns when ctx has ended and the requests have drained, or when the backend fails.
+func (p *httpPort) serve(ctx context.Context, routes http.Handler, memory *budget.Budget, b backend) (err error) {
 	listener := memory.Listener(p.listener)
 	if p.secure != nil {
 		listener = tls.NewListener(listener, p.secure)
@@ -77,6 +81,9 @@ func (p *httpPort) serve(ctx context.Context, routes http.Handler, memory *budge
 	counted := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		p.answering.Add(1)
 		defer p.answering.Add(-1)
+		if p.isClosing.Load() {
+			w.Header().Set("Connection", "close")
+		}
 		routes.ServeHTTP(w, r)
 	})
 	server := &http.Server{
@@ -86,18 +93,18 @@ func (p *httpPort) serve(ctx context.Context, routes http.Handler, memory *budge
 	var serving sync.WaitGroup
 	defer serving.Wait()
 	serving.Go(func() {
-		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			l.world.end(err)
+		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) && !errors.Is(err, net.ErrClosed) {
+			b.end(err)
 		}
 	})
 	p.log.Info("listening", "url", p.url)
 	select {
-	case <-l.life.Done():
-		err = context.Cause(l.life)
+	case <-b.life().Done():
+		err = context.Cause(b.life())
 	case <-ctx.Done():
-		p.drain(l)
+		p.drain(b, listener)
 	}
-	l.world.end(dispatch.ErrShuttingDown)
+	b.end(dispatch.ErrShuttingDown)
 	last, cancel := context.WithTimeout(context.Background(), farewell)
 	defer cancel()
 	// What is still open after that is closed by force.
@@ -106,19 +113,15 @@ func (p *httpPort) serve(ctx context.Context, routes http.Handler, memory *budge
 	return err
 }
 
-// drain refuses new requests, and waits a while for those that were taken.
-func (p *httpPort) drain(l *loop) {
-	patience, cancel := context.WithTimeout(l.life, p.drainTimeout)
+// drain waits a while for the requests that were taken.
+func (p *httpPort) drain(b backend, listener net.Listener) {
+	patience, cancel := context.WithTimeout(b.life(), p.drainTimeout)
 	defer cancel()
-	l.post(dispatch.Drain{})
-	l.post(query{done: make(chan struct{}), read: func() {
-		if open := l.plane.Dispatcher.Requests(); open > 0 {
-			p.log.Info("finishing running requests; a second signal ends them now", "requests", open, "timeout", p.drainTimeout)
-		}
-	}})
-	select {
-	case <-l.drained:
-	case <-patience.Done():
+	if hasPeers := b.drain(patience); hasPeers {
+		// Every proxy sends a request elsewhere if its connection is refused, and few do so after a 503.
+		p.isClosing.Store(true)
+		_ = listener.Close()
+		time.Sleep(lastRequestTime)
 	}
 	// A client may read more slowly than the ranks compute.
 	for p.answering.Load() > 0 && patience.Err() == nil {

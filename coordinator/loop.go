@@ -60,8 +60,9 @@ func (in inbox) ending() error { return request.RetryLater(context.Cause(in.life
 // It never waits for a client, a worker, NATS, the disk or the log.
 type loop struct {
 	inbox
-	plane *control.Plane
-	world *world
+	plane  *control.Plane
+	world  *world
+	census *census
 
 	clock    stall.Clock
 	tickedAt time.Time
@@ -74,17 +75,22 @@ type loop struct {
 	drained, stopped chan struct{}
 }
 
-func newLoop(in inbox, plane *control.Plane, w *world) *loop {
-	l := &loop{inbox: in, plane: plane, world: w, drained: make(chan struct{}, 1), stopped: make(chan struct{})}
+func newLoop(in inbox, plane *control.Plane, w *world, c *census) *loop {
+	l := &loop{inbox: in, plane: plane, world: w, census: c, drained: make(chan struct{}, 1), stopped: make(chan struct{})}
 	l.refusal.Store(request.RetryLater(plane.Cluster.Outage()))
 	return l
 }
 
+// start returns after the first turn, so that nobody is refused for want of it.
+func (l *loop) start() {
+	l.ticker = time.NewTicker(stall.Tick)
+	l.turn(nil)
+	go l.run()
+}
+
 func (l *loop) run() {
 	defer close(l.stopped)
-	l.ticker = time.NewTicker(stall.Tick)
 	defer l.ticker.Stop()
-	l.turn(nil)
 	for {
 		select {
 		case event := <-l.events:
@@ -122,6 +128,10 @@ func (l *loop) turn(first any) {
 	if isTick {
 		l.tickedAt = now.Awake
 		l.world.observer.SetGauges(l.plane.Dispatcher)
+	}
+	if l.world.hasRegrouped || now.Since(l.census.takenAt) >= censusInterval {
+		l.world.hasRegrouped = false
+		l.world.observer.Count(l.census.take(l.plane, now))
 	}
 	l.setTicker(isTick)
 	l.turns.Add(1)

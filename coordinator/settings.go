@@ -17,6 +17,7 @@ import (
 	"github.com/lockstep/lockstep/coordinator/internal/deploy"
 	"github.com/lockstep/lockstep/coordinator/internal/dispatch"
 	"github.com/lockstep/lockstep/coordinator/internal/drill"
+	"github.com/lockstep/lockstep/coordinator/internal/lease"
 	"github.com/lockstep/lockstep/coordinator/internal/observe"
 	"github.com/lockstep/lockstep/coordinator/internal/paging"
 	"github.com/lockstep/lockstep/coordinator/internal/served"
@@ -112,7 +113,13 @@ func (c *Config) memory(m *served.Model) deploy.Memory {
 	return memory
 }
 
-func (c *Config) logMootStateFlags(m *served.Model) {
+func (c *Config) logMootFlags(m *served.Model) {
+	if ignored := m.Speculation.Ignored; len(ignored) > 0 {
+		c.Log.Info("these keys of --speculative-config have nothing to act on here", "keys", ignored)
+	}
+	if err := m.Speculation.UnusableMTP; err != nil {
+		c.Log.Warn("the model's MTP head cannot be used, so drafts come from suffix decoding alone", "error", err)
+	}
 	if m.Config.IsRecurrent() {
 		return
 	}
@@ -141,7 +148,7 @@ func (c *Config) drill(m *served.Model) (*drill.Drill, error) {
 	return d, d.Fits(m.Config.Vocab, m.Drafter != nil)
 }
 
-func (c *Config) clusterSettings(m *served.Model, kv deploy.KV, b *bus.Bus) cluster.Settings {
+func (c *Config) clusterSettings(m *served.Model, kv deploy.KV, b *bus.Bus, tenure lease.Tenure) cluster.Settings {
 	return cluster.Settings{
 		Topology: c.topology(), KV: kv, MemoryUtilization: c.MemoryUtilization, MaxWorkers: deploy.MaxWorkers,
 		StepBytes: m.StepBytes(c.MaxStepTokens),
@@ -151,6 +158,7 @@ func (c *Config) clusterSettings(m *served.Model, kv deploy.KV, b *bus.Bus) clus
 			StateDrafts: m.StateDrafts(),
 		},
 		Session: b.Session(), Host: host.Name(), Token: b.Local().Token, Secret: rand.Text(),
+		Term: tenure.Term, Predecessor: tenure.Predecessor, IsTakeover: tenure.IsTakeover,
 		Collectives: c.Collectives, IsNATSEncrypted: b.IsEncrypted(),
 		StallTimeout: c.StallTimeout, RecoveryTimeout: c.RecoveryTimeout,
 	}
@@ -164,7 +172,7 @@ func (c *Config) dispatchSettings(m *served.Model, kv deploy.KV, policy *spec.Po
 			PerPosition: m.AttentionCost(), PerScore: m.Config.ScoreCost(), HasDraftModel: m.HasDraftModel(), HasMTP: m.HasMTP(),
 			StateBytes: int(m.Config.WholeStateBytes()), StateDrafts: m.StateDrafts(), Window: m.Window(),
 		},
-		KeepsPassed:  kv.KeepsPassed,
+		KeepsPassed: kv.KeepsPassed, TellsLabels: c.Failover,
 		MaxSequences: c.MaxSequences, MaxStepTokens: c.MaxStepTokens, PrefixCache: !c.DisablePrefixCache,
 		SequenceCheckpoints: max(0, cmp.Or(c.SequenceCheckpoints, deploy.DefaultSequenceCheckpoints)),
 		ShiftThreshold:      -1, PrefillThreshold: c.PrefillThreshold,
@@ -195,7 +203,7 @@ func (c *Config) apiOptions() api.Options {
 }
 
 func (c *Config) responsesSettings() store.Config {
-	return store.Config{URL: c.ResponsesStore, Bytes: c.ResponsesStoreBytes}
+	return store.Config{URL: c.ResponsesStore, Bytes: c.ResponsesStoreBytes, IsShared: c.Failover}
 }
 
 // shownSettings are the flags that bear on speed, for /debug/status. A store's URL may hold a password, so stores are only counted.

@@ -39,7 +39,7 @@ func runningEngine(t *testing.T, recoveryTimeout time.Duration) *engine {
 	if err != nil {
 		t.Fatal(err)
 	}
-	l, err := startEngine(t.Context(), cfg, m, kv, observe.New(cfg.observerSettings(kv, tracing.Off(), "")), new(awake.Clock))
+	l, err := startEngine(t.Context(), &parts{cfg: cfg, model: m, kv: kv, observer: observe.New(cfg.observerSettings(kv, tracing.Off(), "")), uptime: new(awake.Clock)}, term{})
 	if err != nil {
 		t.Fatal(err)
 	}

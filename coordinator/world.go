@@ -15,6 +15,7 @@ import (
 	"github.com/lockstep/lockstep/coordinator/internal/grammar"
 	"github.com/lockstep/lockstep/coordinator/internal/observe"
 	"github.com/lockstep/lockstep/coordinator/internal/paging"
+	"github.com/lockstep/lockstep/internal/host"
 	"github.com/lockstep/lockstep/internal/wire"
 	"github.com/lockstep/lockstep/kvcache"
 )
@@ -38,9 +39,13 @@ type world struct {
 	checkpoints *paging.Checkpoints
 	journal     *kvcache.Journal
 
-	// runChild runs a local worker until it ends, and says how it did. kills has the means to end each slot's process.
-	runChild func(ctx context.Context, id string, slot int) string
-	kills    []context.CancelFunc
+	copier *paging.Copier
+
+	// runChild runs a local worker until it ends, and says how it did. children has each slot's process.
+	runChild func(ctx context.Context, id string, slot int, pid *atomic.Int64) string
+	children []childProcess
+	// hasRegrouped is set when a group forms or ends.
+	hasRegrouped bool
 
 	streams map[*dispatch.Job]*stream
 	// woken has the streams with output from this turn.
@@ -51,6 +56,11 @@ type world struct {
 	again chan struct{}
 	// longest is the longest sequence that memory holds. Other goroutines read it.
 	longest atomic.Int64
+}
+
+type childProcess struct {
+	kill context.CancelFunc
+	pid  *atomic.Int64
 }
 
 // Breaks implements control.World.
@@ -71,7 +81,17 @@ func (w *world) ForCluster(effect cluster.Effect) {
 	case cluster.StartChild:
 		w.startChild(e)
 	case cluster.KillChild:
-		w.kills[e.Slot]()
+		w.children[e.Slot].kill()
+	case cluster.InspectChild:
+		pid := int(w.children[e.Slot].pid.Load())
+		w.helpers.Go(func() { w.post(cluster.ChildInspected{Worker: e.Worker, IsStopped: host.IsStopped(pid)}) })
+	case cluster.SendDrained:
+		e.Reply(e.Drained)
+	case cluster.GroupReady:
+		w.hasRegrouped = true
+	case cluster.GroupFenced:
+		w.hasRegrouped = true
+		w.copier.Forget(e.Group)
 	case cluster.ExplainStall:
 		w.helpers.Go(func() { w.explain(e) })
 	case cluster.ContextLowered:
@@ -144,6 +164,9 @@ func (w *world) sendStep(e dispatch.SendStep) {
 	if len(e.Saves) > 0 {
 		w.pager.Expect(e)
 	}
+	if e.Copy != nil {
+		w.copier.Expect(e)
+	}
 	if len(e.Transfers) > 0 {
 		w.checkpoints.Expect(w.life, e)
 	}
@@ -155,10 +178,11 @@ func (w *world) sendStep(e dispatch.SendStep) {
 
 func (w *world) startChild(e cluster.StartChild) {
 	ctx, kill := context.WithCancel(w.life)
-	w.kills[e.Slot] = kill
+	pid := new(atomic.Int64)
+	w.children[e.Slot] = childProcess{kill, pid}
 	w.helpers.Go(func() {
 		defer kill()
-		ending := w.runChild(ctx, e.Worker, e.Slot)
+		ending := w.runChild(ctx, e.Worker, e.Slot, pid)
 		w.post(cluster.ChildEnded{Worker: e.Worker, Ending: ending})
 	})
 }
@@ -189,6 +213,9 @@ func (w *world) walk(s *stream, e dispatch.WalkGrammar) {
 
 // savePages takes a rank's part of the pages that a step saves. It runs on the bus's goroutine.
 func (w *world) savePages(part *wire.Saved) {
+	if step := w.copier.Add(part); step != nil {
+		w.bus.SendCopy(step)
+	}
 	if w.pager == nil {
 		return
 	}

@@ -23,6 +23,11 @@ type Config struct {
 	CertFile string
 	// KeyFile holds that certificate's PEM key.
 	KeyFile string
+	// NKeyFile holds a user's nkey seed.
+	NKeyFile string
+
+	// JetStreamDomain is that of the JetStream to use, as from a leaf node. Default: the server's own.
+	JetStreamDomain string
 }
 
 // String is the URL without any secret in it.

@@ -26,6 +26,7 @@ type Conn struct {
 	frames atomic.Uint64
 	breaks atomic.Uint64
 	closed chan struct{}
+	denied chan error
 }
 
 // Dial connects once.
@@ -36,9 +37,14 @@ func dial(cfg Config, extra ...nats.Option) (*Conn, error) {
 	if !clusterName.MatchString(cluster) {
 		return nil, fmt.Errorf("--cluster %q: use 1 to 64 letters, digits, _ and -", cluster)
 	}
-	c := &Conn{prefix: "lockstep." + cluster + ".", id: rand.Text(), closed: make(chan struct{})}
+	c := &Conn{prefix: "lockstep." + cluster + ".", id: rand.Text(), closed: make(chan struct{}), denied: make(chan error, 1)}
 	extra = append(extra,
 		nats.DisconnectErrHandler(func(*nats.Conn, error) { c.breaks.Add(1) }),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+			if denial := natsdial.Denial(natsdial.Config(cfg), err); denial != nil && len(c.denied) == 0 {
+				c.denied <- denial
+			}
+		}),
 		nats.ClosedHandler(func(*nats.Conn) { close(c.closed) }),
 	)
 	var err error
@@ -72,6 +78,9 @@ func (c *Conn) Flush(ctx context.Context) error {
 
 // Closed is closed when the connection ends for good: by Close, or because its credentials stopped working.
 func (c *Conn) Closed() <-chan struct{} { return c.closed }
+
+// Denied gives an error that names the subject, when the server's permissions have forbidden a publish or a subscription.
+func (c *Conn) Denied() <-chan error { return c.denied }
 
 // Close ends the connection and its subscriptions.
 func (c *Conn) Close() { c.nc.Close() }

@@ -17,6 +17,9 @@ import (
 // Past this backlog control frames are dropped; the coordinator repeats them.
 const controlBacklog = 64
 
+// Heartbeats repeat a reading of the process's memory for this long.
+const memoryInterval = 2 * time.Second
+
 // controller is the goroutine that talks to the coordinator. It decides nothing and never computes:
 // it carries events to the session's machine, and carries out the effects.
 type controller struct {
@@ -28,6 +31,9 @@ type controller struct {
 
 	tracer         *tracing.Tracer
 	tracesEndpoint string
+
+	residentBytes int64
+	measuredAt    time.Time
 }
 
 // serve returns when ctx ends or the machine gives up.
@@ -46,7 +52,8 @@ func serve(ctx context.Context, w *worker) error {
 	defer stopPulses()
 	tick := time.NewTimer(0)
 	defer tick.Stop()
-	for {
+	quit := w.cfg.Quit
+	for c.machine.State() != session.Exited {
 		var event session.Event
 		select {
 		case <-tick.C:
@@ -62,6 +69,13 @@ func serve(ctx context.Context, w *worker) error {
 		case <-w.control.Closed():
 			err := fmt.Errorf("NATS at %s no longer accepts this worker: start it with the cluster's current token", w.cfg.NATS)
 			event = session.LinkLost{Err: err}
+		case err := <-w.control.Denied():
+			event = session.LinkLost{Err: err}
+		case err := <-w.Data.Denied():
+			event = session.LinkLost{Err: err}
+		case <-quit:
+			quit = nil
+			event = session.Quit{}
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -70,8 +84,10 @@ func serve(ctx context.Context, w *worker) error {
 				return err
 			}
 		}
+		w.probes.isReady.Store(c.machine.IsReady())
 		tick.Reset(time.Until(c.machine.NextTick()))
 	}
+	return nil
 }
 
 // handle carries out the effects of one event. If one of them is a hello, it returns the outcome as the next event.
@@ -96,6 +112,8 @@ func (c *controller) handle(ctx context.Context, event session.Event) (next sess
 			c.Log.Info("joined", "nats", c.cfg.NATS.String(), "device", c.hello.Device, "isa", c.hello.ISA, "threads", c.hello.Threads)
 		case session.LogLeft:
 			c.Log.Warn("leaving the cluster, to join it again", "reason", e.Reason)
+		case session.LogNewLeader:
+			c.Log.Info("another coordinator leads", "term", e.Term)
 		case session.Exit:
 			return nil, e.Err
 		}
@@ -171,6 +189,10 @@ func (c *controller) progress() uint64 {
 func (c *controller) complete(beat wire.Beat) wire.Beat {
 	beat.Position, beat.Steps = c.Tracker.Report()
 	beat.Progress = c.progress()
+	if time.Since(c.measuredAt) > memoryInterval {
+		c.residentBytes, c.measuredAt = host.ResidentBytes(), time.Now()
+	}
+	beat.ResidentBytes = c.residentBytes
 	return beat
 }
 

@@ -48,6 +48,12 @@ type Config struct {
 	// Role is decode or prefill, to join only such a group. Default: either.
 	Role string
 
+	// HealthListen is a HOST:PORT at which GET /health says that the process lives, and GET /ready that it has joined
+	// and loaded. Default: none.
+	HealthListen string
+	// Quit, once it is closed, has Run return as soon as the coordinator has given the worker's rank to another.
+	Quit <-chan struct{}
+
 	// ChildID is the value of --child, which a coordinator adds to its WorkerCommand to recognize the process that it
 	// started. Leave it empty in any other worker, because an id must never be used twice.
 	ChildID string
@@ -70,11 +76,20 @@ func Run(ctx context.Context, cfg Config) error {
 	defer stopLog()
 	w := &worker{cfg: cfg, Resources: rank.Resources{Log: log, Tracker: track.New(), CacheDir: cfg.CacheDir, NATS: cfg.NATS}}
 	defer w.close()
-	err := w.open(ctx)
+	opening, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		select {
+		case <-cfg.Quit:
+			cancel()
+		case <-opening.Done():
+		}
+	}()
+	err := w.open(opening)
 	if err == nil {
 		err = serve(ctx, w)
 	}
-	if ctx.Err() != nil {
+	if opening.Err() != nil {
 		return nil
 	}
 	return err
@@ -87,6 +102,7 @@ type worker struct {
 	hello wire.Hello
 	// control is the connection for heartbeats and orders. It is apart from Data, so that tensors cannot delay them.
 	control *transport.Conn
+	probes  probes
 }
 
 func (w *worker) open(ctx context.Context) error {
@@ -117,6 +133,9 @@ func (w *worker) open(ctx context.Context) error {
 		OldestProtocol: wire.OldestProtocol, Protocol: wire.Protocol, Arithmetic: arch.ArithmeticVersion,
 		Host: host.Name(), PID: os.Getpid(), CPU: host.CPUName(), ISA: isa, Threads: threads,
 		TensorTypes: arch.TensorTypes(), Capabilities: wire.Capabilities(),
+	}
+	if err := w.probes.listen(w.cfg.HealthListen); err != nil {
+		return err
 	}
 	if err := w.openDevice(); err != nil {
 		return err
@@ -191,6 +210,7 @@ func (w *worker) listen() (err error) {
 }
 
 func (w *worker) close() {
+	w.probes.close()
 	for _, conn := range []*transport.Conn{w.control, w.Data} {
 		if conn != nil {
 			conn.Close()

@@ -75,7 +75,7 @@ func newRootCommand(serve *serveFlags) *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	root.AddCommand(newServeCommand(serve), newWorkerCommand(), newBenchCommand(), newStatusCommand(), newTraceCommand(), newCacheCommand(), newChatCommand(),
+	root.AddCommand(newServeCommand(serve), newWorkerCommand(), newDrainCommand(), newBenchCommand(), newStatusCommand(), newTraceCommand(), newCacheCommand(), newChatCommand(),
 		newDevicesCommand(), newVersionCommand(),
 		newSpellingsTopic())
 	addCompletions(root)

@@ -162,6 +162,7 @@ func (f *serveFlags) addLayoutFlags(flags *pflag.FlagSet) {
 }
 
 func (f *serveFlags) addFailureFlags(flags *pflag.FlagSet) {
+	flags.BoolVar(&f.Failover, "failover", false, "share --nats and its workers with other coordinators, of which one leads; needs JetStream and --local-workers 0")
 	durationVar(flags, &f.StallTimeout, "stall-timeout", 2*time.Second, "time without progress after which a rank is blamed")
 	durationVar(flags, &f.RecoveryTimeout, "recovery-timeout", 10*time.Second, "time without progress of a recovery after which streams fail")
 	flags.StringVar(&f.StallDir, "stall-dir", "", "`folder` for stall reports (default: lockstep/stalls in the user's cache folder)")
@@ -171,7 +172,7 @@ func (f *serveFlags) addFailureFlags(flags *pflag.FlagSet) {
 
 func (f *serveFlags) addStoreFlags(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&f.StoreURLs, "kv-store", nil, "`URL` of a store for pages and speculation state; repeat it for tiers, fastest first: "+
-		"memory://, file:///DIR, jetstream://BUCKET, redis://HOST:PORT or mooncake://HOST:PORT, each with ?size=&timeout=")
+		"memory://, file:///DIR, jetstream://BUCKET, redis://HOST:PORT (or valkey://) or mooncake://HOST:PORT, each with ?size=&timeout=")
 	countVar(flags, &f.PrefillReplicas, "prefill-replicas", 0, "more groups, which compute long prompts and hand their pages to the others")
 	flags.StringVar(&f.PrefillLayout, "prefill-layout", "", "`layout` of those, as tp=2,pp=1,ulysses=1 (default: the others')")
 	countVar(flags, &f.PrefillThreshold, "prefill-threshold", 0, "fewest uncached tokens of a prompt that goes to one (default 256)")

@@ -19,6 +19,12 @@ func FreeBytes() int64 {
 	return withinCgroups("/sys/fs/cgroup", string(membership), free<<10)
 }
 
+// ResidentBytes is the memory that this process holds, or zero where that is not known.
+func ResidentBytes() int64 {
+	kib, _ := field("/proc/self/status", "VmRSS:")
+	return kib << 10
+}
+
 // withinCgroups lowers free to the room left under each limit above this process. Page cache counts as room.
 func withinCgroups(root, membership string, free int64) int64 {
 	for line := range strings.Lines(membership) {

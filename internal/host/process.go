@@ -2,6 +2,7 @@ package host
 
 import (
 	"bytes"
+	"fmt"
 	"os"
 	"runtime/debug"
 	"runtime/pprof"
@@ -37,4 +38,10 @@ func Stacks() string {
 	var text bytes.Buffer
 	_ = pprof.Lookup("goroutine").WriteTo(&text, 1) // a buffer takes any write
 	return string(text.Bytes()[:min(text.Len(), maxStackBytes)])
+}
+
+// IsStopped reports whether a signal or a debugger has stopped a process. It is false where that is not known.
+func IsStopped(pid int) bool {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	return bytes.Contains(status, []byte("\nState:\tT")) || bytes.Contains(status, []byte("\nState:\tt"))
 }

@@ -12,7 +12,9 @@ import (
 	"net/url"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -45,6 +47,9 @@ type Config struct {
 	CAFile          string
 	CertFile        string
 	KeyFile         string
+	NKeyFile        string
+
+	JetStreamDomain string
 }
 
 var userInfo = regexp.MustCompile(`[^/,]*@`)
@@ -73,7 +78,7 @@ func Connect(cfg Config, extra ...nats.Option) (*nats.Conn, error) {
 		// The default handler writes to stderr. What it reports, a dropped frame, shows in the frames' numbers.
 		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}),
 	)
-	conn, err := nats.Connect(cfg.URL, append(options, extra...)...)
+	conn, err := connectEitherWay(cfg, append(options, extra...))
 	if err != nil {
 		return nil, explain(cfg, err)
 	}
@@ -84,9 +89,47 @@ func Connect(cfg Config, extra ...nats.Option) (*nats.Conn, error) {
 	return conn, nil
 }
 
+// startsWithTLS has the URLs whose servers were found to say nothing before the TLS handshake.
+var startsWithTLS sync.Map
+
+// connectEitherWay also reaches a server with handshake_first, which shows only by its silence.
+func connectEitherWay(cfg Config, options []nats.Option) (*nats.Conn, error) {
+	tlsFirst := append(slices.Clone(options), nats.TLSHandshakeFirst())
+	if _, isKnown := startsWithTLS.Load(cfg.URL); isKnown {
+		return nats.Connect(cfg.URL, tlsFirst...)
+	}
+	conn, err := nats.Connect(cfg.URL, options...)
+	operation, isNetworkError := errors.AsType[*net.OpError](err)
+	isSilent := isNetworkError && operation.Op == "read" && operation.Timeout() || errors.Is(err, io.EOF)
+	wantsTLS := strings.Contains(cfg.URL, "tls://") || cfg.CAFile+cfg.CertFile != ""
+	if !isSilent || !wantsTLS {
+		return conn, err
+	}
+	if conn, err = nats.Connect(cfg.URL, tlsFirst...); err == nil {
+		startsWithTLS.Store(cfg.URL, true)
+	}
+	return conn, err
+}
+
+// Denial explains an error of a connection if it is a violation of the user's permissions, and else returns nil.
+func Denial(cfg Config, err error) error {
+	if !errors.Is(err, nats.ErrPermissionViolation) {
+		return nil
+	}
+	return fmt.Errorf("NATS at %s: %w: let its user publish and subscribe there; docs/cluster.md lists the subjects", cfg, err)
+}
+
 func securityOptions(cfg Config) ([]nats.Option, error) {
 	var options []nats.Option
 	switch {
+	case cfg.CredentialsFile != "" && cfg.NKeyFile != "":
+		return nil, errors.New("--nats-creds and --nats-nkey each name a user: give only one")
+	case cfg.NKeyFile != "":
+		option, err := nats.NkeyOptionFromSeed(cfg.NKeyFile)
+		if err != nil {
+			return nil, fmt.Errorf("--nats-nkey: %w: give a file with a user's seed, which starts with SU", err)
+		}
+		options = append(options, option)
 	case cfg.CredentialsFile != "":
 		if _, err := os.Stat(cfg.CredentialsFile); err != nil {
 			return nil, fmt.Errorf("--nats-creds: %w", err)
@@ -116,7 +159,7 @@ func explain(cfg Config, err error) error {
 	switch {
 	case errors.Is(err, nats.ErrAuthorization) || strings.Contains(strings.ToLower(err.Error()), nats.AUTHORIZATION_ERR):
 		return fmt.Errorf("NATS at %s refused the token or credentials: "+
-			"set LOCKSTEP_TOKEN or --token to the cluster's token, or give --nats-creds", cfg)
+			"set LOCKSTEP_TOKEN or --token to the cluster's token, or give --nats-creds or --nats-nkey", cfg)
 	case badCertificate || unknownAuthority:
 		return fmt.Errorf("NATS at %s: %w: give its authority with --nats-ca", cfg, err)
 	case errors.Is(err, nats.ErrTLS) || isNetworkError && operation.Op == "remote error":

@@ -28,6 +28,7 @@ const (
 	Recovery
 	SlowClient
 	Replying
+	Relayed
 	// CauseLimit is the length of an array that is indexed by cause.
 	CauseLimit
 )
@@ -62,6 +63,7 @@ var causes = [CauseLimit]struct{ name, prose, flag, advice string }{
 		"a spare worker (--local-workers) or another replica would shorten that"},
 	SlowClient: {"slow_client", "waiting for its client to send or to read", "", ""},
 	Replying:   {"replying", "writing its reply", "", ""},
+	Relayed:    {"relayed", "the leading coordinator, whose ledger has the causes", "", ""},
 }
 
 // Causes lists them all.

@@ -4,13 +4,19 @@ import "time"
 
 // Status is the body of /debug/status.
 type Status struct {
-	Version     string    `json:"version"`
-	Model       string    `json:"model"`
-	Started     time.Time `json:"started"`
-	Now         Micros    `json:"now_us"`
-	Healthy     bool      `json:"healthy"`
-	Problem     string    `json:"problem,omitempty"` // why it is not
-	JoinCommand string    `json:"join_command,omitempty"`
+	Version string    `json:"version"`
+	Model   string    `json:"model"`
+	Started time.Time `json:"started"`
+	Now     Micros    `json:"now_us"`
+	Healthy bool      `json:"healthy"`
+	Problem string    `json:"problem,omitempty"` // why it is not
+	// Degraded lists what the cluster lacks, whether or not it serves.
+	Degraded []string `json:"degraded,omitempty"`
+	// Leader is set only with failover. Standbys has the other coordinators that could lead.
+	Leader   *Leader       `json:"leader,omitempty"`
+	Standbys []Coordinator `json:"standbys,omitempty"`
+
+	JoinCommand string `json:"join_command,omitempty"`
 
 	// Settings has the flags that bear on speed, by their names.
 	Settings map[string]string `json:"settings,omitempty"`
@@ -27,6 +33,18 @@ type Status struct {
 	Time        Times     `json:"time_us,omitempty"` // of the requests that have ended
 	Speculation []Drafter `json:"speculation,omitempty"`
 	Tiers       []Tier    `json:"tiers,omitempty"` // fastest first
+}
+
+// Coordinator is a process of `lockstep serve`.
+type Coordinator struct {
+	Host string `json:"host"`
+	PID  int    `json:"pid"`
+}
+
+// Leader is the coordinator that holds the lease, or that held it last. The term rises with each change.
+type Leader struct {
+	Coordinator
+	Term uint64 `json:"term"`
 }
 
 // Drafter counts the tokens that one drafter has guessed since the start.
@@ -111,6 +129,18 @@ type Worker struct {
 	HeardAgo    Micros `json:"heard_ago_us"`
 	ClockOffset Micros `json:"clock_offset_us"`
 	BackoffLeft Micros `json:"backoff_left_us,omitempty"` // it keeps failing, and is not used for this long
+
+	Version string `json:"version"`
+	// ResidentBytes is the memory of its process, if it reports that.
+	ResidentBytes int64 `json:"resident_bytes,omitempty"`
+	// Loaded says that it holds a rank's weights. Leaving says that it has been drained or told to stop.
+	Loaded  bool `json:"loaded,omitempty"`
+	Leaving bool `json:"leaving,omitempty"`
+}
+
+// IsAvailable reports whether a spare could be given a rank now.
+func (w *Worker) IsAvailable() bool {
+	return !w.Leaving && w.BackoffLeft == 0 && w.HeardAgo.Duration() < time.Second
 }
 
 // Refusal is a worker that was turned away.

@@ -40,6 +40,8 @@ type Loaded struct {
 	Epoch uint64
 	// LinkFailure says why the rank has no direct link to some peer. It is empty if no link failed.
 	LinkFailure string
+	// Labels is as in wire.Beat.
+	Labels wire.Labels
 }
 
 // EpochFailed says that the rank cannot go on. It keeps its links until it gets EndEpoch, so that no peer blames it.
@@ -54,6 +56,10 @@ type EpochEnded struct{ Epoch uint64 }
 // LinkLost says that the connection to NATS is closed for good. A connection that is being repaired is no event.
 type LinkLost struct{ Err error }
 
+// Quit asks the worker to end once its coordinator has given its rank to another.
+type Quit struct{}
+
+func (Quit) event()        {}
 func (Tick) event()        {}
 func (Welcomed) event()    {}
 func (HelloFailed) event() {}
@@ -82,7 +88,7 @@ type StartEpoch struct{ Assignment *wire.Assignment }
 // EndEpoch asks for the running rank to be stopped.
 type EndEpoch struct{ Epoch uint64 }
 
-// Exit ends the worker, and any rank that it runs.
+// Exit ends the worker, and any rank that it runs. Err is nil after a Quit.
 type Exit struct{ Err error }
 
 // LogWaiting is given once each time the worker finds that there is no coordinator.
@@ -94,12 +100,16 @@ type LogJoined struct{}
 // LogLeft is given when the worker leaves its coordinator in order to join again.
 type LogLeft struct{ Reason string }
 
-func (SendHello) effect()  {}
-func (SendBeat) effect()   {}
-func (SendDump) effect()   {}
-func (StartEpoch) effect() {}
-func (EndEpoch) effect()   {}
-func (Exit) effect()       {}
-func (LogWaiting) effect() {}
-func (LogJoined) effect()  {}
-func (LogLeft) effect()    {}
+// LogNewLeader is given instead if another coordinator has taken the lease.
+type LogNewLeader struct{ Term uint64 }
+
+func (SendHello) effect()    {}
+func (SendBeat) effect()     {}
+func (SendDump) effect()     {}
+func (StartEpoch) effect()   {}
+func (EndEpoch) effect()     {}
+func (Exit) effect()         {}
+func (LogWaiting) effect()   {}
+func (LogJoined) effect()    {}
+func (LogLeft) effect()      {}
+func (LogNewLeader) effect() {}

@@ -15,6 +15,9 @@ import (
 // HelloTimeout is how long a worker waits for the answer to a hello.
 const HelloTimeout = time.Second
 
+// A worker that is to quit waits for a coordinator's help only if it has heard a pulse within this many ticks.
+const quitTicks = int(time.Second / wire.BeatInterval)
+
 // State is where a worker is in its life.
 type State uint8
 
@@ -44,8 +47,9 @@ func (s State) inEpoch() bool { return s >= Loading && s <= Failed }
 // Machine is the control state of one worker process.
 type Machine struct {
 	state State
-	// session names the coordinator that admitted the worker.
-	session string
+	// welcome is that of the coordinator that admitted the worker.
+	welcome wire.Welcome
+	terms   terms
 	// lastEpoch is the highest epoch that this coordinator has assigned or fenced. No epoch up to it may start.
 	lastEpoch uint64
 	// status is what heartbeats say about the worker and its epoch.
@@ -66,6 +70,11 @@ func (m *Machine) State() State { return m.state }
 // Epoch returns the epoch of the running rank, or zero if none runs.
 func (m *Machine) Epoch() uint64 { return m.status.Epoch }
 
+// IsReady reports that the worker is admitted, loads nothing and is not about to end.
+func (m *Machine) IsReady() bool {
+	return m.state.admitted() && m.state != Loading && !m.status.Leaving
+}
+
 // NextTick returns the time at which the machine needs a Tick. Any call of Handle may change it.
 func (m *Machine) NextTick() time.Time { return m.heart.nextTick }
 
@@ -75,7 +84,15 @@ func (m *Machine) Handle(now time.Time, event Event) []Effect {
 	if m.state != Exited {
 		m.state = m.next(now, event)
 	}
+	if m.state != Exited && m.status.Leaving && !m.awaitsSuccessor() {
+		m.state = m.exit(nil)
+	}
 	return m.effects
+}
+
+// awaitsSuccessor reports whether a worker that is to quit has a rank which its coordinator can still hand over.
+func (m *Machine) awaitsSuccessor() bool {
+	return m.state.admitted() && m.state != Spare && m.welcome.HandsOver && m.heart.ticksWithoutPulse <= quitTicks
 }
 
 func (m *Machine) next(now time.Time, event Event) State {
@@ -96,6 +113,8 @@ func (m *Machine) next(now time.Time, event Event) State {
 		return m.epochFailed(now, e)
 	case EpochEnded:
 		return m.epochEnded(now, e.Epoch)
+	case Quit:
+		return m.quit(now)
 	case LinkLost:
 		return m.exit(e.Err)
 	}
@@ -107,6 +126,7 @@ func (m *Machine) tick(now time.Time, activity Activity) State {
 		return m.state
 	}
 	m.heart.nextTick = now.Add(wire.BeatInterval)
+	m.terms.tick()
 	if m.state == Alone || m.state == Greeting && now.Sub(m.helloSentAt) >= HelloTimeout {
 		m.helloSentAt = now
 		m.emit(SendHello{})
@@ -117,7 +137,7 @@ func (m *Machine) tick(now time.Time, activity Activity) State {
 	}
 	m.heart.ticksWithoutPulse++
 	if m.heart.ticksWithoutPulse > orphanTicks {
-		return m.leave(now, "the coordinator has been silent for a minute")
+		return m.leave(now, LogLeft{"the coordinator has been silent for a minute"})
 	}
 	m.beat(now, activity)
 	return m.state
@@ -127,10 +147,13 @@ func (m *Machine) welcomed(now time.Time, welcome wire.Welcome) State {
 	if m.state != Greeting {
 		return m.state
 	}
+	if !m.terms.admit(welcome.Term) {
+		return Alone
+	}
 	if welcome.Refusal != "" {
 		return m.exit(errors.New("refused by the coordinator: " + welcome.Refusal))
 	}
-	m.session = welcome.Session
+	m.welcome = welcome
 	m.lastEpoch = 0
 	m.loggedWaiting = false
 	m.heart.hear(now, wire.Pulse{})
@@ -151,7 +174,11 @@ func (m *Machine) helloFailed(noCoordinator bool) State {
 }
 
 func (m *Machine) pulsed(now time.Time, pulse wire.Pulse, activity Activity) State {
-	if m.state.admitted() && pulse.Session == m.session {
+	switch {
+	case !m.terms.admit(pulse.Term), !m.state.admitted():
+	case pulse.Term > m.welcome.Term:
+		return m.leave(now, LogNewLeader{pulse.Term})
+	case pulse.Session == m.welcome.Session:
 		m.heart.hear(now, pulse)
 		if m.heart.resting() {
 			m.beat(now, activity)
@@ -162,12 +189,14 @@ func (m *Machine) pulsed(now time.Time, pulse wire.Pulse, activity Activity) Sta
 
 func (m *Machine) ordered(now time.Time, order wire.Order) State {
 	switch {
-	case !m.state.admitted():
+	case !m.terms.admit(order.Term), !m.state.admitted():
 		return m.state
+	case order.Term > m.welcome.Term:
+		return m.leave(now, LogNewLeader{order.Term})
 	case order.Rejoin:
 		// This order comes from a coordinator that has replaced ours, so it carries another session.
-		return m.leave(now, "the coordinator does not know this worker")
-	case order.Session != m.session:
+		return m.leave(now, LogLeft{"the coordinator does not know this worker"})
+	case order.Session != m.welcome.Session:
 		return m.state
 	case order.Assign != nil:
 		return m.assigned(now, order.Assign)
@@ -206,7 +235,9 @@ func (m *Machine) loaded(now time.Time, e Loaded) State {
 	}
 	m.status.Ready = true
 	m.status.LinkFailure = e.LinkFailure
+	m.status.Labels = e.Labels
 	m.announce(now)
+	m.status.Labels = nil
 	return Serving
 }
 
@@ -223,7 +254,7 @@ func (m *Machine) epochEnded(now time.Time, epoch uint64) State {
 	if m.status.Epoch == 0 || epoch != m.status.Epoch {
 		return m.state
 	}
-	m.status = wire.Beat{Worker: m.status.Worker}
+	m.status = wire.Beat{Worker: m.status.Worker, Leaving: m.status.Leaving}
 	if m.state == Leaving {
 		return Alone
 	}
@@ -232,8 +263,8 @@ func (m *Machine) epochEnded(now time.Time, epoch uint64) State {
 }
 
 // leave gives up the coordinator. The worker says hello again only once its rank has stopped.
-func (m *Machine) leave(now time.Time, reason string) State {
-	m.emit(LogLeft{reason})
+func (m *Machine) leave(now time.Time, log Effect) State {
+	m.emit(log)
 	m.heart.wake(now)
 	if m.state == Spare {
 		return Alone
@@ -242,6 +273,14 @@ func (m *Machine) leave(now time.Time, reason string) State {
 		m.emit(EndEpoch{m.status.Epoch})
 	}
 	return Leaving
+}
+
+func (m *Machine) quit(now time.Time) State {
+	m.status.Leaving = true
+	if m.state.admitted() {
+		m.announce(now)
+	}
+	return m.state
 }
 
 func (m *Machine) exit(err error) State {

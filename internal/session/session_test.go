@@ -125,7 +125,7 @@ func TestTransitions(t *testing.T) {
 		{"a fence stops a late assignment", Spare, events{fence(5), assign(5), assign(4)}, "", Spare},
 		{"an epoch runs once", Ending, events{EpochEnded{5}, assign(5)}, "beat 0", Spare},
 		{"a later epoch follows", Ending, events{EpochEnded{5}, assign(6)}, "beat 0, start 6, beat 6", Loading},
-		{"loading ends with a beat", Loading, events{Loaded{5, "no route"}}, "beat 5 ready no route", Serving},
+		{"loading ends with a beat", Loading, events{Loaded{Epoch: 5, LinkFailure: "no route"}}, "beat 5 ready no route", Serving},
 		{"a load can fail", Loading, events{failure}, "beat 5 trouble", Failed},
 		{"trouble is repeated", Serving, events{failure, Tick{}}, "beat 5 ready trouble, beat 5 ready trouble", Failed},
 		{"another epoch's news is ignored", Loading, events{Loaded{Epoch: 4}, EpochFailed{Epoch: 4}, EpochEnded{4}}, "", Loading},

@@ -80,6 +80,10 @@ func Proof(token, worker string) []byte {
 type Welcome struct {
 	Session string `json:"session"` // unique to the coordinator's process
 	Refusal string `json:"refusal"` // both sides' values and the fix; empty if the worker is admitted
+	// Term is that of the coordinator's lease, and zero without failover. A worker obeys none below the highest that it hears.
+	Term uint64 `json:"term,omitempty"`
+	// HandsOver says that the coordinator finds a successor for a worker whose beats say Leaving.
+	HandsOver bool `json:"hands_over,omitempty"`
 }
 
 // Pulse tells workers that their coordinator is there and lets it estimate their clocks.
@@ -90,11 +94,13 @@ type Pulse struct {
 	PID     int           `json:"pid"`
 	Started report.Micros `json:"started"`
 	SentAt  report.Micros `json:"sent_at"`
+	Term    uint64        `json:"term,omitempty"`
 }
 
 // Order says what a worker should be doing. It is repeated until the worker's beats agree, so losing one costs only time.
 type Order struct {
 	Session string      `json:"session"`
+	Term    uint64      `json:"term,omitempty"`
 	Assign  *Assignment `json:"assign,omitempty"`
 	Fence   uint64      `json:"fence,omitempty"`  // leave this epoch and all before it
 	Dump    bool        `json:"dump,omitempty"`   // reply with a Dump
@@ -127,6 +133,11 @@ type Assignment struct {
 	LinkSecret    []byte   `json:"link_secret"`
 
 	TracesEndpoint string `json:"traces_endpoint"`
+
+	// IsRehearsal says that the worker only prepares for the rank. It has no peers, and its steps only load pages.
+	IsRehearsal bool `json:"rehearsal,omitempty"`
+	// WantsLabels asks for Beat.Labels.
+	WantsLabels bool `json:"wants_labels,omitempty"`
 }
 
 // DummyDigest stands for weights that each rank generates from a seed.
@@ -138,6 +149,12 @@ type Beat struct {
 	Epoch   uint64 `json:"epoch"`             // zero when it has no part in any
 	Ready   bool   `json:"ready"`             // loaded and listening for steps
 	Resting bool   `json:"resting,omitempty"` // it is idle, so its next beat comes with the next pulse
+	// Leaving says that it has been asked to stop, and will do so once it has no rank.
+	Leaving bool `json:"leaving,omitempty"`
+	// Labels says what its pages hold from earlier epochs. Only the first beat that is Ready has them.
+	Labels Labels `json:"labels,omitempty"`
+	// ResidentBytes is the memory of its process, or zero if that is not known.
+	ResidentBytes int64 `json:"resident_bytes,omitempty"`
 	// LinkFailure says why it has no direct link to some peer.
 	LinkFailure string `json:"link_failure,omitempty"`
 

@@ -16,6 +16,9 @@ type Step struct {
 	Copies    []StateCopy `json:"copies,omitempty"`
 	Transfers []Transfer  `json:"transfers,omitempty"`
 
+	// Labels says what earlier steps have left in pages. Ranks only keep them for a later coordinator.
+	Labels Labels `json:"labels,omitempty"`
+
 	Ulysses bool   `json:"ulysses,omitempty"`
 	Direct  bool   `json:"direct,omitempty"` // collectives use the direct links
 	Drill   *Drill `json:"drill,omitempty"`

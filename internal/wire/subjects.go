@@ -26,6 +26,8 @@ const (
 	SavedSubject   = "saved"   // rank → coordinator: Saved
 	PieceSubject   = "piece"   // rank → coordinator: PieceRequest, answered by Piece
 	WeightsSubject = "weights" // worker → coordinator: WeightsRequest, answered by Weights
+	DrainSubject   = "drain"   // operator → coordinator: Drain, answered by Drained
+	ResignSubject  = "resign"  // operator → leader: Drain without a target, answered by Drained
 	EchoSubject    = "echo"    // rank → coordinator: an empty frame, answered by another
 )
 

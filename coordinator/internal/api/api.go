@@ -21,6 +21,7 @@ import (
 	"github.com/lockstep/lockstep/coordinator/internal/api/responses"
 	"github.com/lockstep/lockstep/coordinator/internal/api/responses/store"
 	"github.com/lockstep/lockstep/coordinator/internal/budget"
+	"github.com/lockstep/lockstep/coordinator/internal/grammar"
 	"github.com/lockstep/lockstep/coordinator/internal/ledger"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
 	"github.com/lockstep/lockstep/internal/arch"
@@ -53,6 +54,8 @@ type Config struct {
 	Embedder *checkpoint.Embedder
 	Model    arch.Config
 
+	// IsResumable gives the events of streams ids, from which a client can go on at any coordinator.
+	IsResumable bool
 	// Responses is nil unless responses are stored.
 	Responses *store.Store
 	// Slots is how many sequences can run at once, and Busy returns how many do. If it is nil, none does.
@@ -68,13 +71,22 @@ type Config struct {
 	Log     *slog.Logger
 	// Ledgers gets a ledger for each request with a body, and logs it. It may be nil.
 	Ledgers *ledger.Book
+	// Answered, if it is not nil, is told the pattern of each request's route and the status.
+	Answered func(route string, status int)
 
 	// These are served at /metrics, under /debug/ and at exactly /. Each may be nil.
 	Metrics, Debug, Page http.Handler
 }
 
-// New returns the handler of every route.
-func New(cfg Config) http.Handler {
+// Routes is the handler of every route.
+type Routes struct {
+	http.Handler
+	// Vocabulary returns the one on which the grammars of its requests run.
+	Vocabulary func() *grammar.Vocabulary
+}
+
+// New returns the routes.
+func New(cfg Config) Routes {
 	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
 	if cfg.Longest == nil {
 		cfg.Longest = func() int { return cfg.MaxModelLen }
@@ -96,11 +108,11 @@ func New(cfg Config) http.Handler {
 		ToolCallParser: options.ToolCallParser, ReasoningParser: options.ReasoningParser, ThinkingBudget: options.ThinkingBudget,
 	})
 	model := &decode.Model{
-		Generator: generator, Names: cfg.Names, Root: cfg.Root, Defaults: defaults, KeepAlive: options.KeepAlive,
+		Generator: generator, Names: cfg.Names, Root: cfg.Root, Defaults: defaults, KeepAlive: options.KeepAlive, IsResumable: cfg.IsResumable,
 		Vocab: cfg.Vocab, MaxModelLen: cfg.MaxModelLen, MaxLogprobs: cmp.Or(options.MaxLogprobs, defaultLogprobs),
 	}
 	openAI := openai.New(model, options.ReasoningContent)
-	r := &router{guard: newGuard(cfg.APIKeys, cfg.AllowedOrigins), memory: cfg.Memory, cores: cfg.Cores, log: cfg.Log, ledgers: cfg.Ledgers}
+	r := &router{guard: newGuard(cfg.APIKeys, cfg.AllowedOrigins), memory: cfg.Memory, cores: cfg.Cores, log: cfg.Log, ledgers: cfg.Ledgers, answered: cfg.Answered}
 	addOpenAIRoutes(r, openAI, responses.New(model, cfg.Responses))
 	addAnthropicRoutes(r, anthropic.New(model), openAI)
 	addLlamaRoutes(r, openAI, llama.New(llama.Config{
@@ -118,7 +130,7 @@ func New(cfg Config) http.Handler {
 		{"/{$}", get, open, mounted(cfg.Page)},
 		{"/", nil, open, unknownRoute},
 	})
-	return &r.mux
+	return Routes{&r.mux, generator.MaskVocabulary}
 }
 
 // ErrorBody is the JSON with which a handler under /debug/ reports an error.

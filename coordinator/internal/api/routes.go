@@ -49,6 +49,8 @@ type router struct {
 	cores   *budget.Cores
 	log     *slog.Logger
 	ledgers *ledger.Book
+	// answered may be nil.
+	answered func(route string, status int)
 }
 
 func (r *router) add(p protocol, routes []route) {
@@ -75,6 +77,9 @@ func (r *router) serve(p protocol, route route, w http.ResponseWriter, req *http
 			status = statusClientLeft
 		}
 		x.Fail(failed, p.ErrorBody(failed))
+	}
+	if r.answered != nil {
+		r.answered(route.pattern, status)
 	}
 	if account == nil {
 		// Neither the path nor the error's message is logged: both may hold the client's text.

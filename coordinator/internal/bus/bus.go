@@ -27,6 +27,13 @@ type Settings struct {
 	Listen string
 	// Fail is called when the bus is of no more use. It must end the context that Open was given.
 	Fail func(error)
+
+	// Term is that of the lease, and zero without failover. IsTakeover says that another leader has led until just now.
+	Term       uint64
+	IsTakeover bool
+	// HoldsLease is asked before each frame, unless it is nil. Workers of the first release know no terms, so only this
+	// keeps them from a leader that has been replaced.
+	HoldsLease func() bool
 }
 
 // Bus has a connection each for control, steps and weights, so that bulk delays nothing else.
@@ -43,8 +50,8 @@ type Bus struct {
 	server                 *transport.Server
 	control, data, weights *transport.Conn
 
-	orders, steps outbox
-	senders       sync.WaitGroup
+	orders, steps, copies outbox
+	senders               sync.WaitGroup
 	// receiver is nil until Serve.
 	receiver atomic.Pointer[Receiver]
 }
@@ -64,7 +71,7 @@ func Open(life context.Context, settings Settings) (*Bus, error) {
 	b := &Bus{
 		settings: settings, life: life, session: rand.Text(), started: time.Now(),
 		local: settings.NATS, joinURL: settings.NATS.String(),
-		orders: make(outbox, outboxFrames), steps: make(outbox, outboxFrames),
+		orders: make(outbox, outboxFrames), steps: make(outbox, outboxFrames), copies: make(outbox, outboxFrames),
 	}
 	if err := b.connect(); err != nil {
 		b.Close()
@@ -145,6 +152,13 @@ func (b *Bus) SendStep(step dispatch.SendStep) {
 	})
 }
 
+// SendCopy broadcasts a step that loads pages. It is for any goroutine.
+func (b *Bus) SendCopy(frame *wire.Step) {
+	b.copies.send(func() error { return b.weights.Publish(wire.StepSubject(frame.Epoch), wire.Encode(frame)) })
+}
+
+func (b *Bus) mayPublish() bool { return b.settings.HoldsLease == nil || b.settings.HoldsLease() }
+
 // SendOrder publishes an order to one worker.
 func (b *Bus) SendOrder(e cluster.SendOrder) {
 	b.orders.send(func() error { return b.control.Publish(wire.OrderSubject(e.Worker), wire.Encode(e.Order)) })
@@ -154,7 +168,7 @@ func (b *Bus) sendAll(frames outbox, failed func()) {
 	for {
 		select {
 		case publish := <-frames:
-			if publish() != nil {
+			if b.mayPublish() && publish() != nil {
 				failed()
 			}
 		case <-b.life.Done():

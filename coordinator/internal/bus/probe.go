@@ -101,7 +101,7 @@ func addDump(s *report.Stall, rank int, dump *wire.Dump) {
 
 // dumpAtRest asks again while a worker is still moving, as it is just after a peer has died. It is nil without an answer.
 func (b *Bus) dumpAtRest(worker string) (last *wire.Dump) {
-	order := wire.Encode(wire.Order{Session: b.session, Dump: true})
+	order := wire.Encode(wire.Order{Session: b.session, Term: b.settings.Term, Dump: true})
 	for start := time.Now(); ; b.pause(settlePoll) {
 		reply, err := b.control.Request(b.life, wire.OrderSubject(worker), order, dumpTimeout)
 		if err != nil {

@@ -33,7 +33,7 @@ func (b *Bus) Serve(ctx context.Context, r Receiver) error {
 	if err := subscribe(&r, b.control, wire.PulseSubject, wire.MaxControlBytes, b.hearPulse); err != nil {
 		return err
 	}
-	if b.server == nil {
+	if b.server == nil && !b.settings.IsTakeover {
 		select {
 		case <-time.After(5 * wire.PulseInterval / 2):
 		case <-b.life.Done():
@@ -47,6 +47,7 @@ func (b *Bus) Serve(ctx context.Context, r Receiver) error {
 		return fmt.Errorf("NATS at %s: %w", b.local, err)
 	}
 	b.senders.Go(func() { b.sendAll(b.orders, func() {}) })
+	b.senders.Go(func() { b.sendAll(b.copies, func() {}) })
 	b.senders.Go(func() { b.sendAll(b.steps, func() { r.Cluster(cluster.LinkBroke{}) }) })
 	b.senders.Go(func() { b.pulse(&r) })
 	return nil
@@ -69,6 +70,15 @@ func (b *Bus) subscribeAll(ctx context.Context, r *Receiver) error {
 		reply := func(welcome wire.Welcome) { b.orders.send(func() error { return m.Reply(wire.Encode(welcome)) }) }
 		r.Cluster(cluster.Hello{Hello: frame, Reply: reply})
 	}
+	drain := func(frame *wire.Drain, m transport.Message) {
+		reply := func(drained wire.Drained) { b.orders.send(func() error { return m.Reply(wire.Encode(drained)) }) }
+		r.Cluster(cluster.Drain{Drain: frame, Reply: reply})
+	}
+	// Only a leader asks for labels, which can make a beat large.
+	maxBeatBytes := wire.MaxControlBytes
+	if b.settings.Term > 0 {
+		maxBeatBytes = wire.MaxDataBytes
+	}
 	_, echoErr := b.data.Echo(wire.EchoSubject)
 	return cmp.Or(
 		echoErr,
@@ -78,7 +88,8 @@ func (b *Bus) subscribeAll(ctx context.Context, r *Receiver) error {
 		subscribe(r, b.weights, wire.PieceSubject, wire.MaxDataBytes, piece),
 		b.data.Flush(ctx),
 		b.weights.Flush(ctx),
-		subscribe(r, b.control, wire.BeatSubject, wire.MaxControlBytes, beat),
+		subscribe(r, b.control, wire.BeatSubject, maxBeatBytes, beat),
+		subscribe(r, b.control, wire.DrainSubject, wire.MaxControlBytes, drain),
 		subscribe(r, b.control, wire.HelloSubject, wire.MaxControlBytes, hello),
 	)
 }
@@ -107,14 +118,22 @@ func (b *Bus) NextPulse() <-chan time.Time {
 
 // pulse tells the workers that the coordinator lives, and watches the connections.
 func (b *Bus) pulse(r *Receiver) {
-	pulse := wire.Pulse{Session: b.session, Host: host.Name(), PID: os.Getpid(), Started: report.At(b.started)}
+	pulse := wire.Pulse{Session: b.session, Host: host.Name(), PID: os.Getpid(), Started: report.At(b.started), Term: b.settings.Term}
 	var knownBreaks uint64
 	for {
 		pulse.SentAt = report.At(time.Now())
-		// A failure shows as a missing echo.
-		_ = b.control.Publish(wire.PulseSubject, wire.Encode(pulse))
+		if b.mayPublish() {
+			// A failure shows as a missing echo.
+			_ = b.control.Publish(wire.PulseSubject, wire.Encode(pulse))
+		}
 		select {
 		case <-b.NextPulse():
+		case err := <-b.control.Denied():
+			b.settings.Fail(err)
+		case err := <-b.data.Denied():
+			b.settings.Fail(err)
+		case err := <-b.weights.Denied():
+			b.settings.Fail(err)
 		case <-b.control.Closed():
 			b.settings.Fail(fmt.Errorf("NATS at %s no longer accepts the token or credentials: restart with current ones", b.local))
 			return
@@ -139,13 +158,15 @@ func reportStrangers(r *Receiver, refused <-chan net.Addr) {
 	}
 }
 
-// hearPulse takes this coordinator's own pulse as proof that NATS works. Of two coordinators, the younger gives way.
+// hearPulse takes this coordinator's own pulse as proof that NATS works. Of two coordinators, the younger gives way,
+// unless the lease decides between them.
 func (b *Bus) hearPulse(pulse *wire.Pulse, _ transport.Message) {
 	switch r := b.receiver.Load(); {
 	case pulse.Session == b.session:
 		r.Cluster(cluster.LinkEchoed{})
+	case pulse.Term > 0 && b.settings.Term > 0:
 	case pulse.Session != "" && (r == nil || pulse.Started < report.At(b.started)):
-		b.settings.Fail(fmt.Errorf("the cluster %q on %s already has a coordinator (pid %d on host %q): stop it, or choose another --cluster",
+		b.settings.Fail(fmt.Errorf("the cluster %q on %s already has a coordinator (pid %d on host %q): stop it, choose another --cluster, or give both --failover",
 			cmp.Or(b.local.Cluster, "default"), b.settings.NATS, pulse.PID, pulse.Host))
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"runtime"
 	"strconv"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -34,8 +35,8 @@ type Launcher struct {
 
 // Run starts a worker that joins under id, and waits for it. Cancelling ctx kills it, and a cause other than that
 // means that the server stops.
-// The result says how it ended or why it did not start, as in "signal: killed".
-func (l Launcher) Run(ctx context.Context, id string, threads int, device string) (ending string) {
+// The result says how it ended or why it did not start, as in "signal: killed". Meanwhile pid has the process's id.
+func (l Launcher) Run(ctx context.Context, id string, threads int, device string, pid *atomic.Int64) (ending string) {
 	args := append(NATSFlags(l.NATS), "--child", id, "--threads", strconv.Itoa(threads))
 	if device != "" {
 		args = append(args, "--device", device)
@@ -62,7 +63,11 @@ func (l Launcher) Run(ctx context.Context, id string, threads int, device string
 	// The kernel kills the worker when the thread that started it ends, so that thread must last.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	if err := cmd.Run(); err != nil {
+	if err := cmd.Start(); err != nil {
+		return err.Error()
+	}
+	pid.Store(int64(cmd.Process.Pid))
+	if err := cmd.Wait(); err != nil {
 		return err.Error()
 	}
 	return "exit status 0"
@@ -71,7 +76,7 @@ func (l Launcher) Run(ctx context.Context, id string, threads int, device string
 // NATSFlags are a worker's flags for a connection. They leave out the URL and the token, which can hold secrets.
 func NATSFlags(cfg transport.Config) (flags []string) {
 	for _, flag := range [][2]string{
-		{"--cluster", cfg.Cluster}, {"--nats-creds", cfg.CredentialsFile},
+		{"--cluster", cfg.Cluster}, {"--nats-creds", cfg.CredentialsFile}, {"--nats-nkey", cfg.NKeyFile},
 		{"--nats-ca", cfg.CAFile}, {"--nats-cert", cfg.CertFile}, {"--nats-key", cfg.KeyFile},
 	} {
 		if flag[1] != "" {

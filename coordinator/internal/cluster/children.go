@@ -40,6 +40,8 @@ type process struct {
 	state     childState
 	id        string
 	startedAt time.Time
+	// inspectedAt is when it was last checked for being stopped.
+	inspectedAt time.Time
 	// member is nil until it has joined.
 	member *member
 	// refusal says why it was refused, if it was.
@@ -110,7 +112,17 @@ func (all *children) tend() {
 		case c.state == childStarting && all.now.Since(c.startedAt) > all.joinTimeout(c),
 			c.state == childJoined && all.isWedged(c.member):
 			all.kill(c)
+		case c.state == childStarting && all.now.Since(c.startedAt) >= all.StallTimeout && all.now.Since(c.inspectedAt) >= orderRepeat:
+			c.inspectedAt = all.now.Awake
+			all.emit(InspectChild{c.id, c.slot})
 		}
+	}
+}
+
+// inspected kills a process that was stopped before it joined. One that is only slow gets the whole of joinTimeout.
+func (all *children) inspected(e ChildInspected) {
+	if c := all.byID[e.Worker]; c != nil && c.state == childStarting && e.IsStopped {
+		all.kill(c)
 	}
 }
 
@@ -145,7 +157,7 @@ func (all *children) joinTimeout(c *child) time.Duration {
 
 // isWedged reports a worker outside any group that is silent, or cannot leave its last epoch.
 func (all *children) isWedged(m *member) bool {
-	if m.state == ranked || m.isBeingDumped() {
+	if m.assignment != nil || m.isBeingDumped() {
 		return false
 	}
 	timeout := all.StallTimeout
@@ -162,7 +174,7 @@ func (all *children) ended(e ChildEnded) {
 	if last.member != nil {
 		last.member.Gone = e.Ending
 		// The end of a rank is a stall, and is dealt with as one.
-		if last.member.state == ranked || last.member.state == blamed {
+		if last.member.state == ranked || last.member.state == blamed || last.member.isLeaving() {
 			return
 		}
 	} else if all.link.hasWorkedSince(last.startedAt, all.now) {
@@ -199,7 +211,7 @@ func (all *children) isExpected(g *group) bool {
 		if c.member == nil || c.member.state == welcomed {
 			return all.now.Since(c.startedAt) < all.StallTimeout
 		}
-		return c.member.state == blamed || c.member.Gone != ""
+		return c.member.state == blamed || c.member.Gone != "" || c.member.Beat.Leaving
 	})
 }
 
@@ -210,11 +222,10 @@ func (all *children) forgetFailedStarts() {
 	}
 }
 
-// isTestingGPU reports whether a local worker of a group is still starting on its GPU. A spare on the CPU starts sooner,
-// and must not take its rank for that.
-func (all *children) isTestingGPU(g *group) bool {
+// isStarting reports whether a local worker of a group has yet to join. A spare that is there sooner must not take its rank.
+func (all *children) isStarting(g *group) bool {
 	return slices.ContainsFunc(all.slots, func(c *child) bool {
-		return c.seat != nil && c.seat.Group == g.index && all.Topology.HasGPU(c.slot) && (c.member == nil || c.member.state == welcomed)
+		return c.seat != nil && c.seat.Group == g.index && (c.member == nil || c.member.state == welcomed)
 	})
 }
 

@@ -47,6 +47,12 @@ type Settings struct {
 	// Token is what workers must prove that they know. Secret is random, and known to nobody else.
 	Token, Secret string
 
+	// Term is that of the coordinator's lease, and zero without failover.
+	Term uint64
+	// Predecessor is what the last leader has left in the lease. IsTakeover says that it has led until just now.
+	Predecessor Snapshot
+	IsTakeover  bool
+
 	Collectives     string
 	IsNATSEncrypted bool
 
@@ -77,6 +83,18 @@ type scope struct {
 	// hasServed is set once some group has been ready.
 	hasServed bool
 	secrets   uint64
+	lastEpoch uint64
+}
+
+// newEpoch follows the time, so that epochs are unique across restarts.
+func (s *scope) newEpoch() uint64 {
+	s.lastEpoch = max(s.lastEpoch+1, uint64(s.now.Wall.UnixMilli()))
+	return s.lastEpoch
+}
+
+func (s *scope) order(worker string, order wire.Order) {
+	order.Term = s.Term
+	s.emit(SendOrder{worker, order})
 }
 
 func (s *scope) emit(effect Effect) { s.effects = append(s.effects, effect) }
@@ -96,13 +114,14 @@ func (s *scope) newSecret() string {
 // Cluster is the state of all workers and groups.
 type Cluster struct {
 	*scope
-	gate      gate
-	roster    roster
-	children  children
-	seating   seating
-	groups    []*group
-	lastEpoch uint64
-	isDue     bool
+	gate     gate
+	roster   roster
+	children children
+	seating  seating
+	spares   spares
+	heirs    inheritance
+	groups   []*group
+	isDue    bool
 }
 
 // New returns a cluster without workers. Its first Supervise starts the local ones.
@@ -116,6 +135,8 @@ func New(settings Settings, now stall.Moment) *Cluster {
 	for index, full := range settings.Topology.Layouts {
 		c.groups = append(c.groups, newGroup(index, full, settings.Topology.IsPrefill(index)))
 	}
+	c.spares = spares{scope: s, roster: &c.roster, seating: &c.seating}
+	c.heirs = inherit(s, &c.seating, c.groups)
 	return c
 }
 
@@ -141,6 +162,14 @@ func (c *Cluster) Handle(now stall.Moment, event Event) []Effect {
 	case ChildEnded:
 		c.children.ended(e)
 		c.isDue = true
+	case ChildInspected:
+		c.children.inspected(e)
+	case Drain:
+		c.emit(SendDrained{e.Reply, c.roster.drain(e.Drain)})
+		c.isDue = true
+	case PagesCopied:
+		c.groups[e.Group].succession.copied(e.Epoch)
+		c.isDue = true
 	case LinkEchoed:
 		c.link.echo(now)
 	case LinkBroke:
@@ -162,10 +191,13 @@ func (c *Cluster) supervise(e Supervise) {
 	for _, g := range c.groups {
 		g.flight = e.Flight(g.index)
 		c.judge(g)
+		c.spares.relieve(g)
 	}
+	c.heirs.summon()
 	c.roster.forgetLost()
 	c.children.tend()
 	c.regroup()
+	c.spares.preload(c.groups)
 	c.roster.repeatOrders()
 	if err := c.children.hopeless(); err != nil && !c.mayServe() {
 		c.emit(Exit{err})

@@ -43,6 +43,21 @@ type (
 	LinkBroke struct{}
 	// StallExplained answers ExplainStall.
 	StallExplained struct{ Report *report.Stall }
+	// ChildInspected answers InspectChild.
+	ChildInspected struct {
+		Worker    string
+		IsStopped bool
+	}
+	// Drain is an operator's request. Reply is only passed on, in SendDrained.
+	Drain struct {
+		Drain *wire.Drain
+		Reply func(wire.Drained)
+	}
+	// PagesCopied says that the workers of a Rehearsed have nearly all of their group's pages.
+	PagesCopied struct {
+		Group int
+		Epoch uint64
+	}
 	// Supervise has all done that depends on time or membership. It is sent on every tick, and at once when IsDue.
 	Supervise struct {
 		Flight func(group int) stall.Flight
@@ -79,6 +94,16 @@ type (
 	}
 	// KillChild asks for the process in a slot to be killed.
 	KillChild struct{ Slot int }
+	// InspectChild asks whether a local worker that is late to join has been stopped by a signal.
+	InspectChild struct {
+		Worker string
+		Slot   int
+	}
+	// SendDrained answers a Drain.
+	SendDrained struct {
+		Reply   func(wire.Drained)
+		Drained wire.Drained
+	}
 
 	// GroupReady says that every rank of an epoch listens for steps.
 	GroupReady struct {
@@ -90,6 +115,9 @@ type (
 		// States counts the slots for running sequences' recurrent state, and Checkpoints the others.
 		States, Checkpoints int
 		WindowPages         int
+		// Labels are those that all ranks have reported. KeepsPagesOf is the epoch whose pages they all still hold, or zero.
+		Labels       wire.Labels
+		KeepsPagesOf uint64
 	}
 	// ExplainStall asks for a report to be completed from the dumps of some workers. GroupFenced follows it.
 	ExplainStall struct {
@@ -101,6 +129,14 @@ type (
 	GroupFenced struct {
 		Group int
 		Cause *fault.Error
+		// HasSuccessors says that some of its ranks go to the workers of the last Rehearsed. IsLost says that it has no workers left.
+		HasSuccessors, IsLost bool
+	}
+	// Rehearsed says that the successors of some of a group's ranks have loaded their weights, in an epoch of their own,
+	// and have run so many steps there. Epoch is zero if they have been given up.
+	Rehearsed struct {
+		Group           int
+		Epoch, Finished uint64
 	}
 	// RecoveryProgressed says that a worker has joined, or is loading weights.
 	RecoveryProgressed struct{}
@@ -135,6 +171,9 @@ func (ChildEnded) clusterEvent()     {}
 func (LinkEchoed) clusterEvent()     {}
 func (LinkBroke) clusterEvent()      {}
 func (StallExplained) clusterEvent() {}
+func (ChildInspected) clusterEvent() {}
+func (Drain) clusterEvent()          {}
+func (PagesCopied) clusterEvent()    {}
 func (Supervise) clusterEvent()      {}
 
 func (SendWelcome) clusterEffect()        {}
@@ -143,6 +182,9 @@ func (TestPort) clusterEffect()           {}
 func (Probe) clusterEffect()              {}
 func (StartChild) clusterEffect()         {}
 func (KillChild) clusterEffect()          {}
+func (InspectChild) clusterEffect()       {}
+func (SendDrained) clusterEffect()        {}
+func (Rehearsed) clusterEffect()          {}
 func (GroupReady) clusterEffect()         {}
 func (ExplainStall) clusterEffect()       {}
 func (GroupFenced) clusterEffect()        {}

@@ -9,6 +9,8 @@ import (
 	"github.com/lockstep/lockstep/internal/host"
 	"github.com/lockstep/lockstep/internal/layout"
 	"github.com/lockstep/lockstep/internal/report"
+	"github.com/lockstep/lockstep/internal/session"
+	"github.com/lockstep/lockstep/internal/wire"
 )
 
 const (
@@ -24,7 +26,7 @@ func (c *Cluster) regroup() {
 	for _, g := range c.groups {
 		switch g.state {
 		case report.Waiting:
-			if !g.hasServed && c.children.isTestingGPU(g) {
+			if !g.hasServed && c.children.isStarting(g) || c.heirs.isAwaited(g) || g.isPlanned && c.awaitsOwn(g) {
 				continue
 			}
 			shape, ranks := c.seating.choose(g, g.candidates(idle))
@@ -45,14 +47,22 @@ func (c *Cluster) regroup() {
 // mayShrink reports whether a group should stop waiting for its full number of ranks.
 func (c *Cluster) mayShrink(g *group) bool {
 	waited := c.now.Since(g.changedAt)
-	isLeaving := func(m *member) bool { return m.group == g && m.Beat.Epoch != 0 && m.isAlive(c.now) }
-	awaitsOwn := waited < c.StallTimeout && slices.ContainsFunc(c.roster.members, isLeaving)
-	return g.hasServed && waited >= shrinkAfter && c.now.Since(c.link.brokeAt) >= reconnectTime && !awaitsOwn && !c.children.isExpected(g)
+	isSettled := waited >= shrinkAfter && c.now.Since(c.link.brokeAt) >= reconnectTime
+	awaitsSpare := waited < c.StallTimeout && slices.ContainsFunc(c.roster.members, func(m *member) bool { return m.isEndingRehearsal(c.now) })
+	return g.hasServed && isSettled && !awaitsSpare && !c.awaitsOwn(g) && !c.children.isExpected(g)
+}
+
+// awaitsOwn reports whether a worker that is kept for a group is about to be free.
+func (c *Cluster) awaitsOwn(g *group) bool {
+	isBusy := func(m *member) bool {
+		return m.group == g && (m.Beat.Epoch != 0 || m.state == welcomed) && m.isAlive(c.now) && !m.isLeaving()
+	}
+	return c.now.Since(g.changedAt) < c.StallTimeout && slices.ContainsFunc(c.roster.members, isBusy)
 }
 
 // grow ends the epoch of a group that is short of ranks, if it can have more in the next.
 func (c *Cluster) grow(g *group, candidates []*member) {
-	shape, ranks := c.seating.choose(g, slices.Concat(g.ranks, candidates))
+	shape, ranks := c.seating.choose(g, slices.Concat(slices.DeleteFunc(slices.Clone(g.ranks), (*member).isLeaving), candidates))
 	if len(ranks) <= len(g.ranks) {
 		return
 	}
@@ -60,7 +70,7 @@ func (c *Cluster) grow(g *group, candidates []*member) {
 	for _, m := range ranks {
 		m.group = g
 	}
-	c.fence(g, nil)
+	g.fence(c.scope, GroupFenced{})
 }
 
 // form starts an epoch. The orders that say so go out with the next repeatOrders.
@@ -70,11 +80,9 @@ func (c *Cluster) form(g *group, shape layout.Layout, ranks []*member) {
 		return
 	}
 	g.outcome = outcome
-	// Epochs follow the time, so that they are unique across restarts.
-	c.lastEpoch = max(c.lastEpoch+1, uint64(c.now.Wall.UnixMilli()))
 	room := c.seating.shared(shape, ranks)
 	g.formation = formation{
-		epoch: c.lastEpoch, formedAt: c.now.Awake, layout: shape, ranks: ranks,
+		epoch: c.newEpoch(), keepsPagesOf: ranks[0].pagesOf, formedAt: c.now.Awake, layout: shape, ranks: ranks,
 		pages: room.Pages, windowPages: room.WindowPages, stragglers: stall.NewStragglers(len(ranks)),
 	}
 	g.states, g.checkpoints = c.KV.Divide(room.Slots)
@@ -85,19 +93,17 @@ func (c *Cluster) form(g *group, shape layout.Layout, ranks []*member) {
 			m.group = nil
 		}
 	}
-	shared := c.Assignment
-	shared.Epoch = g.epoch
-	shared.FirstStep = g.flight.Last + 1
-	shared.Layout = shape
-	shared.LinkAddresses = c.linkAddresses(ranks)
-	shared.LinkSecret = []byte(c.newSecret())
+	addresses, secret := c.linkAddresses(ranks), []byte(c.newSecret())
 	for rank, m := range ranks {
-		own := shared
-		own.Rank = rank
-		reserved := c.seating.reserved(m, shape, rank, room.WindowPages > 0)
-		own.Pages, own.WindowPages, own.States = reserved.Pages, reserved.WindowPages, reserved.Slots
-		own.Drafter = c.Model.DrafterFor(shape, rank, m.child != nil)
-		m.assign(g, &own)
+		own := c.seating.assignment(m, shape, rank, room.WindowPages > 0)
+		own.Epoch, own.FirstStep = g.epoch, g.flight.Last+1
+		own.LinkAddresses, own.LinkSecret = addresses, secret
+		own.WantsLabels = c.Term > 0
+		if m.pagesOf != g.keepsPagesOf || m.share != shareOf(own) {
+			g.keepsPagesOf = 0
+		}
+		m.assign(ranked, own, c.now.Awake)
+		m.group = g
 		if g.isWhole() {
 			m.home = rank
 		}
@@ -140,6 +146,7 @@ func (c *Cluster) open(g *group) {
 	}
 	for _, m := range g.ranks {
 		m.readyAt = c.now.Awake
+		m.pagesOf = g.epoch
 	}
 	c.children.forgetFailedStarts()
 	g.outcome(nil)
@@ -149,22 +156,22 @@ func (c *Cluster) open(g *group) {
 	g.hasServed = true
 	c.hasServed = true
 	g.setState(report.Ready, c.now)
-	c.emit(GroupReady{g.index, g.epoch, g.layout, g.pages, c.seating.keepPages(g), g.direct, g.states, g.checkpoints, g.windowPages})
+	c.emit(GroupReady{
+		Group: g.index, Epoch: g.epoch, Layout: g.layout, Pages: g.pages, KeepPages: c.seating.keepPages(g), Direct: g.direct,
+		States: g.states, Checkpoints: g.checkpoints, WindowPages: g.windowPages, Labels: takeLabels(g.ranks), KeepsPagesOf: g.keepsPagesOf,
+	})
 }
 
-// fence ends a group's epoch. A cause counts against its breaker.
-func (c *Cluster) fence(g *group, cause *fault.Error) {
-	if cause == nil {
-		g.outcome(nil)
-		g.setState(report.Waiting, c.now)
-	} else {
-		g.outcome(cause)
-		g.lastFault = cause
-		g.setState(report.Fencing, c.now)
+// takeLabels returns the labels that all the ranks have reported.
+func takeLabels(ranks []*member) wire.Labels {
+	common := ranks[0].labels
+	for _, m := range ranks[1:] {
+		var own session.Holdings
+		own.Note(&wire.Step{Labels: m.labels})
+		common = slices.DeleteFunc(common, func(label wire.Label) bool { return !own.Has(label) })
 	}
-	for _, m := range g.ranks {
-		m.release(c.now.Awake)
+	for _, m := range ranks {
+		m.labels = nil
 	}
-	g.ranks = nil
-	c.emit(GroupFenced{g.index, cause})
+	return common
 }

@@ -33,6 +33,8 @@ type group struct {
 	changedAt time.Time
 	// hasServed lets it do with fewer ranks.
 	hasServed bool
+	// isPlanned says that its last epoch ended without a fault, so its own workers are worth waiting for.
+	isPlanned bool
 	lastFault *fault.Error
 	// culprit is the worker that is blamed while the group is Fencing, if any is.
 	culprit *member
@@ -60,6 +62,9 @@ type formation struct {
 	states, checkpoints int
 	// breaksWhenReady is the link's count at that moment.
 	breaksWhenReady uint64
+	// keepsPagesOf is as in GroupReady.
+	keepsPagesOf uint64
+	succession   succession
 }
 
 func newGroup(index int, full layout.Layout, isPrefill bool) *group {
@@ -76,6 +81,30 @@ func (g *group) setState(state report.GroupState, now stall.Moment) {
 	g.changedAt = now.Awake
 }
 
+// fence ends the group's epoch. A cause counts against its breaker.
+func (g *group) fence(s *scope, e GroupFenced) {
+	g.isPlanned = e.Cause == nil
+	if g.isPlanned {
+		g.outcome(nil)
+		g.setState(report.Waiting, s.now)
+	} else {
+		g.outcome(e.Cause)
+		g.lastFault = e.Cause
+		g.setState(report.Fencing, s.now)
+	}
+	g.succession.end(s.now.Awake)
+	for _, m := range g.ranks {
+		m.release(s.now.Awake)
+	}
+	g.ranks = nil
+	e.Group = g.index
+	s.emit(e)
+}
+
+func (g *group) takes(m *member) bool {
+	return m.hello.Role == "" || (m.hello.Role == wire.PrefillRole) == g.isPrefill
+}
+
 func (g *group) holdup(rank int, took time.Duration) report.Holdup {
 	hello := &g.ranks[rank].hello
 	return report.Holdup{Group: g.index, Rank: rank, Host: hello.Host, PID: hello.PID, Took: report.Micros(took.Microseconds())}
@@ -88,7 +117,7 @@ func (g *group) candidates(idle []*member) []*member {
 	var own, spares []*member
 	for _, m := range idle {
 		switch {
-		case m.state != free, m.hello.Role != "" && (m.hello.Role == wire.PrefillRole) != g.isPrefill:
+		case m.state != free, !g.takes(m):
 		case m.group == g:
 			own = append(own, m)
 		case m.group == nil:

@@ -12,16 +12,27 @@ import (
 func (c *Cluster) greet(e Hello) {
 	h := c.children.withOwnShare(e.Hello)
 	objection := c.gate.objection(h)
-	c.emit(SendWelcome{e.Reply, wire.Welcome{Session: c.Session, Refusal: objection}})
+	c.emit(SendWelcome{e.Reply, wire.Welcome{Session: c.Session, Refusal: objection, Term: c.Term, HandsOver: true}})
 	c.isDue = true
 	switch known := c.roster.byID[h.Worker]; {
 	case objection != "":
 		c.refuse(h, objection)
 	case known == nil:
 		c.admit(h)
-	case known.hasTakenUpRank():
-		// It has given up on a coordinator that was paused, and so on its epoch.
-		c.fence(known.group, nil)
+	case known.state != welcomed:
+		c.welcomeBack(known)
+	}
+}
+
+// welcomeBack takes a worker that has given up on a coordinator that was paused, and so on its epoch.
+// It may have served another meanwhile.
+func (c *Cluster) welcomeBack(m *member) {
+	m.pagesOf = 0
+	switch {
+	case m.hasTakenUpRank():
+		m.group.fence(c.scope, GroupFenced{})
+	case m.isInAssignedEpoch():
+		m.release(c.now.Awake)
 	}
 }
 
@@ -49,6 +60,7 @@ func (c *Cluster) admit(h *wire.Hello) {
 		m.origin = h.Host + " " + linkHost
 		c.info("a worker joined", "host", h.Host, "pid", h.PID, "device", cmp.Or(h.Device, "cpu"), "cpu", h.CPU, "isa", h.ISA, "threads", h.Threads)
 	}
+	c.heirs.seat(m)
 	c.roster.add(m)
 	c.emit(RecoveryProgressed{})
 }
@@ -58,14 +70,15 @@ func (c *Cluster) hear(beat *wire.Beat) {
 	m := c.roster.byID[beat.Worker]
 	if m == nil {
 		if wire.ValidWorkerID(beat.Worker) {
-			c.emit(SendOrder{beat.Worker, wire.Order{Rejoin: true}})
+			c.heirs.hear(beat.Worker)
+			c.order(beat.Worker, wire.Order{Rejoin: true})
 		}
 		return
 	}
 	if m.isOutdated(beat) {
 		return
 	}
-	if beat.Epoch != m.Beat.Epoch || beat.Ready != m.Beat.Ready || beat.Trouble != nil && m.Beat.Trouble == nil {
+	if beat.Epoch != m.Beat.Epoch || beat.Ready != m.Beat.Ready || beat.Leaving != m.Beat.Leaving || beat.Trouble != nil && m.Beat.Trouble == nil {
 		c.isDue = true
 	}
 	isLoading := !beat.Ready && beat.Progress != m.Beat.Progress
@@ -78,7 +91,11 @@ func (c *Cluster) hear(beat *wire.Beat) {
 	if m.state == blamed && beat.Epoch == 0 && !m.isBeingDumped() {
 		m.state = free
 	}
+	if m.isInAssignedEpoch() && beat.Ready {
+		m.hasLoaded(beat)
+	}
 	if !m.hasTakenUpRank() {
+		c.isDue = c.isDue || m.state == rehearsing
 		return
 	}
 	if isLoading {

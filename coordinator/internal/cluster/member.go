@@ -2,6 +2,8 @@ package cluster
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
 	"time"
 
 	"github.com/lockstep/lockstep/coordinator/internal/stall"
@@ -13,10 +15,11 @@ import (
 type memberState uint8
 
 const (
-	welcomed memberState = iota // It has sent no heartbeat yet, so its welcome may have been lost.
-	free                        // It has no rank, though it may still be leaving its last epoch.
-	ranked                      // It has a rank in its group's current epoch.
-	blamed                      // It has stalled its group, and has not been idle since.
+	welcomed   memberState = iota // It has sent no heartbeat yet, so its welcome may have been lost.
+	free                          // It has no rank, though it may still be leaving its last epoch.
+	ranked                        // It has a rank in its group's current epoch.
+	rehearsing                    // It loads a rank's weights, and perhaps its pages, in an epoch of its own.
+	blamed                        // It has stalled its group, and has not been idle since.
 )
 
 // member is a worker that was admitted.
@@ -33,10 +36,16 @@ type member struct {
 	group *group
 	// home is its rank in the full layout, if it has had one. It holds the weights for that.
 	home int
-	// assignment is set while it is ranked.
+	// assignment is set while it is ranked or rehearsing.
 	assignment *wire.Assignment
+	holding
+	drain drainState
+	// hasRehearsed is set once it has been asked to load weights as a spare.
+	hasRehearsed bool
+	// slowness is its compute time over the other ranks', if it has lost a rank for that.
+	slowness float64
 
-	orderedAt, fencedAt, readyAt time.Time
+	assignedAt, orderedAt, fencedAt, readyAt time.Time
 	// notBefore is when its backoff ends.
 	notBefore time.Time
 
@@ -48,10 +57,38 @@ type member struct {
 	clock      clockEstimate
 }
 
-func (m *member) assign(g *group, assignment *wire.Assignment) {
-	m.state = ranked
-	m.group = g
+// holding is what a worker is known to have in its memory.
+type holding struct {
+	// share names its weights and the sizes of its pools, and is empty if those are not known.
+	share string
+	// pagesOf is the epoch whose pages it holds, or zero.
+	pagesOf uint64
+	// labels are those that it has reported, until its group is ready.
+	labels wire.Labels
+}
+
+// shareOf names all that a worker compares to decide whether it can keep its weights, and with them its pages.
+func shareOf(a *wire.Assignment) string {
+	sum := sha256.Sum256(wire.Encode(wire.Assignment{
+		Config: a.Config, Quantization: a.Quantization, Digest: a.Digest, Layout: a.Layout, Rank: a.Rank,
+		Pages: a.Pages, WindowPages: a.WindowPages, States: a.States, StateDrafts: a.StateDrafts,
+	}))
+	return hex.EncodeToString(sum[:12])
+}
+
+// hasLoaded takes a heartbeat that says Ready in the assigned epoch.
+func (m *member) hasLoaded(beat *wire.Beat) {
+	if m.share == "" {
+		m.share = shareOf(m.assignment)
+		m.labels = beat.Labels
+	}
+}
+
+func (m *member) assign(state memberState, assignment *wire.Assignment, now time.Time) {
+	m.state = state
 	m.assignment = assignment
+	m.holding = holding{}
+	m.assignedAt = now
 	m.orderedAt = time.Time{}
 	m.readyAt = time.Time{}
 }
@@ -71,8 +108,22 @@ func (m *member) isOutdated(beat *wire.Beat) bool {
 }
 
 // hasTakenUpRank reports whether its last heartbeat is from the epoch to which it is assigned.
-func (m *member) hasTakenUpRank() bool {
-	return m.state == ranked && m.Beat.Epoch == m.assignment.Epoch
+func (m *member) hasTakenUpRank() bool { return m.state == ranked && m.isInAssignedEpoch() }
+
+func (m *member) isInAssignedEpoch() bool {
+	return m.assignment != nil && m.Beat.Epoch == m.assignment.Epoch
+}
+
+// isLeaving reports a worker that is to be given no rank any more.
+func (m *member) isLeaving() bool { return m.Beat.Leaving || m.drain != notDrained }
+
+// mustLeave reports one that cannot wait for a spare to join.
+func (m *member) mustLeave() bool { return m.Beat.Leaving || m.drain == drainedByForce }
+
+// isEndingRehearsal reports a spare that will be idle in a moment.
+func (m *member) isEndingRehearsal(now stall.Moment) bool {
+	isBusy := m.state == rehearsing || m.state == free && m.Beat.Epoch != 0
+	return isBusy && m.hasRehearsed && m.group == nil && m.isAlive(now) && !m.isLeaving()
 }
 
 // isBeingDumped reports a worker that is left as it is, because the stall of its group is being recorded.
@@ -90,15 +141,15 @@ func (m *member) isAlive(now stall.Moment) bool { return m.Gone == "" && !m.isOv
 
 // isIdle reports a worker that can be given a rank.
 func (m *member) isIdle(now stall.Moment) bool {
-	return m.state == free && m.Beat.Epoch == 0 && m.isAlive(now) && !now.Awake.Before(m.notBefore)
+	return m.state == free && m.Beat.Epoch == 0 && m.isAlive(now) && !now.Awake.Before(m.notBefore) && !m.isLeaving()
 }
 
 // dueOrder is what would bring the worker's epoch in line with the coordinator's view.
 func (m *member) dueOrder() (order wire.Order, isDue bool) {
 	switch {
-	case m.state == ranked && m.Beat.Epoch == 0:
+	case m.assignment != nil && m.Beat.Epoch == 0:
 		return wire.Order{Assign: m.assignment}, true
-	case m.Beat.Epoch != 0 && !m.hasTakenUpRank():
+	case m.Beat.Epoch != 0 && !m.isInAssignedEpoch():
 		return wire.Order{Fence: m.Beat.Epoch}, true
 	}
 	return wire.Order{}, false
@@ -118,7 +169,8 @@ func (m *member) status(now stall.Moment) report.Worker {
 	h := &m.hello
 	return report.Worker{
 		ID: h.Worker, Host: h.Host, PID: h.PID, Local: m.child != nil, CPU: h.CPU, ISA: h.ISA, Threads: h.Threads,
-		Device: cmp.Or(h.Device, "cpu"), FreeBytes: h.FreeBytes,
+		Device: cmp.Or(h.Device, "cpu"), FreeBytes: h.FreeBytes, ResidentBytes: m.Beat.ResidentBytes, Version: h.Version,
+		Leaving: m.isLeaving(), Loaded: m.share != "",
 		HeardAgo: report.Micros(now.Since(m.HeardAt).Microseconds()), ClockOffset: m.clock.offset,
 		BackoffLeft: report.Micros(max(0, m.notBefore.Sub(now.Awake)).Microseconds()),
 	}

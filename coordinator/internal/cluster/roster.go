@@ -119,7 +119,7 @@ func (r *roster) repeatOrders() {
 		}
 		m.orderedAt = r.now.Awake
 		order.Session = r.Session
-		r.emit(SendOrder{m.hello.Worker, order})
+		r.order(m.hello.Worker, order)
 	}
 }
 

@@ -88,15 +88,20 @@ func (s *seating) choose(g *group, workers []*member) (layout.Layout, []*member)
 	return g.full, nil
 }
 
-// fill first gives each worker the rank whose weights it holds, and then fills the other ranks with anyone.
+// fill first gives the group's own workers the ranks whose weights they hold, then does so for spares, and then fills
+// the other ranks with anyone.
 func (s *seating) fill(g *group, shape layout.Layout, workers []*member, isWindowed bool) []*member {
 	left := slices.DeleteFunc(slices.Clone(workers), func(m *member) bool { return isWindowed && !s.keepsWindows(&m.hello) })
 	ranks := make([]*member, shape.Ranks())
-	for _, onlyAtHome := range []bool{true, false} {
+	for _, isPreferred := range []func(m *member, rank int) bool{
+		func(m *member, rank int) bool { return m.home == rank && m.group == g },
+		func(m *member, rank int) bool { return m.home == rank && m.share != "" },
+		func(*member, int) bool { return true },
+	} {
 		for rank := range ranks {
 			needed := s.bytesNeeded(shape, rank, isWindowed)
 			fits := func(m *member) bool {
-				return (!onlyAtHome || m.home == rank && m.group == g) && s.room(&m.hello) >= needed
+				return isPreferred(m, rank) && s.room(&m.hello) >= needed
 			}
 			if i := slices.IndexFunc(left, fits); ranks[rank] == nil && i >= 0 {
 				ranks[rank] = left[i]
@@ -164,6 +169,21 @@ func (s *seating) reserved(m *member, shape layout.Layout, rank int, isWindowed 
 		return s.capacity(m, shape, rank, isWindowed)
 	}
 	return s.planned(shape, isWindowed)
+}
+
+// assignment has all that does not depend on the epoch or on the other ranks.
+func (s *seating) assignment(m *member, shape layout.Layout, rank int, isWindowed bool) *wire.Assignment {
+	own, reserved := s.Assignment, s.reserved(m, shape, rank, isWindowed)
+	own.Layout, own.Rank = shape, rank
+	own.Pages, own.WindowPages, own.States = reserved.Pages, reserved.WindowPages, reserved.Slots
+	own.Drafter = s.Model.DrafterFor(shape, rank, m.child != nil)
+	return &own
+}
+
+// canReplace reports whether a worker has what it takes to be a rank of a group that serves.
+func (s *seating) canReplace(m *member, g *group, rank int) bool {
+	isWindowed := g.windowPages > 0
+	return g.takes(m) && (!isWindowed || s.keepsWindows(&m.hello)) && s.room(&m.hello) >= s.bytesNeeded(g.layout, rank, isWindowed)
 }
 
 // shared is what all of a group's ranks can hold. If that is less than the longest sequence, the latter is lowered.

@@ -49,7 +49,12 @@ func (c *Cluster) declareStall(g *group, verdict *fault.Error) {
 	isLostInTransit := verdict.Cause == fault.NATSDown || verdict.Cause == fault.FrameLost
 	if isLostInTransit && c.link.sincePause(c.now) < 2*c.StallTimeout && c.now.Since(c.link.heardAt) < c.StallTimeout {
 		c.warn("the coordinator was paused and frames were lost; the group starts over from its tokens", "group", g.index)
-		c.fence(g, nil)
+		g.fence(c.scope, GroupFenced{})
+		return
+	}
+	// A worker that has said that it is leaving has not failed by doing so early.
+	if verdict.Rank != fault.NoRank && g.ranks[verdict.Rank].Beat.Leaving {
+		c.spares.dismiss(g)
 		return
 	}
 	if verdict.Rank != fault.NoRank {
@@ -58,7 +63,7 @@ func (c *Cluster) declareStall(g *group, verdict *fault.Error) {
 		verdict.PID = g.culprit.hello.PID
 	}
 	c.emit(c.startReport(g, verdict))
-	c.fence(g, verdict)
+	g.fence(c.scope, GroupFenced{Cause: verdict})
 	if g.culprit != nil {
 		c.blame(g.culprit, verdict)
 	}

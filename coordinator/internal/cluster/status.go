@@ -37,6 +37,7 @@ func (c *Cluster) Describe(status *report.Status, now stall.Moment, flight func(
 	for _, g := range c.groups {
 		status.Groups = append(status.Groups, g.status(now, flight(g.index)))
 	}
+	status.Degraded = shortcomings(status.Groups)
 	status.Spares = []report.Worker{}
 	for _, m := range c.roster.members {
 		if m.state != ranked {
@@ -44,4 +45,17 @@ func (c *Cluster) Describe(status *report.Status, now stall.Moment, flight func(
 		}
 	}
 	status.Refusals = append([]report.Refusal{}, c.gate.refusals...)
+}
+
+// shortcomings lists the groups that do not serve with all their ranks.
+func shortcomings(groups []report.Group) (all []string) {
+	for _, g := range groups {
+		switch {
+		case g.State != report.Ready:
+			all = append(all, fmt.Sprintf("group %d is %s", g.Group, g.State))
+		case len(g.Ranks) < g.WantedRanks:
+			all = append(all, fmt.Sprintf("group %d has %d of %d ranks", g.Group, len(g.Ranks), g.WantedRanks))
+		}
+	}
+	return all
 }

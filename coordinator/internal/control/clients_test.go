@@ -1,13 +1,16 @@
 package control_test
 
 import (
+	"cmp"
 	"errors"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"time"
 
 	"github.com/lockstep/lockstep/coordinator/internal/dispatch"
 	"github.com/lockstep/lockstep/coordinator/internal/pages"
+	"github.com/lockstep/lockstep/coordinator/internal/relay"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
 	"github.com/lockstep/lockstep/internal/wire"
 )
@@ -23,6 +26,10 @@ type clients struct {
 
 // reading is a client's view of its request.
 type reading struct {
+	request  *request.Request
+	progress *relay.Progress
+	// job is what remains of it, at the newest leader.
+	job        *dispatch.Job
 	choices    []choice
 	isPoison   bool
 	hasGivenUp bool
@@ -47,36 +54,64 @@ func (c *clients) randomRequest() *request.Request {
 	return &request.Request{Priority: w.IntN(2), Sequences: slices.Repeat([]request.Sequence{asked}, 1+w.IntN(2)*w.IntN(4))}
 }
 
-func (c *clients) submit(r *request.Request) *dispatch.Job {
-	c.lastID++
-	job := dispatch.NewJob(c.lastID, r, pages.Key{})
-	view := &reading{choices: make([]choice, len(r.Sequences)), isPoison: slices.Contains(r.Sequences[0].Prompt, poisonToken)}
+func (c *clients) submit(r *request.Request) *reading {
+	view := &reading{request: r, progress: relay.NewProgress(r), choices: make([]choice, len(r.Sequences)), isPoison: slices.Contains(r.Sequences[0].Prompt, poisonToken)}
 	for i, asked := range r.Sequences {
 		for _, token := range asked.Prompt {
 			view.choices[i].state = view.choices[i].state.with(token)
 		}
 	}
-	c.open[job] = view
-	c.sim.coordinator.later(0, dispatch.Submitted{Job: job})
-	return job
+	c.send(view)
+	return view
+}
+
+func (c *clients) send(view *reading) {
+	rest := view.progress.Remainder()
+	if len(rest.Sequences) == 0 {
+		return
+	}
+	c.lastID++
+	view.job = dispatch.NewJob(c.lastID, rest, pages.Key{})
+	c.open[view.job] = view
+	c.sim.coordinator.later(0, dispatch.Submitted{Job: view.job})
+}
+
+// resubmit takes the open requests to a new leader.
+func (c *clients) resubmit() {
+	for _, job := range slices.SortedFunc(maps.Keys(c.open), func(a, b *dispatch.Job) int { return cmp.Compare(a.ID, b.ID) }) {
+		view := c.open[job]
+		delete(c.open, job)
+		c.sim.tally["requests resubmitted"]++
+		c.send(view)
+	}
 }
 
 // arrive submits a request. Some clients leave early, or meet a stop string.
 func (c *clients) arrive() {
 	w := c.sim
-	job := c.submit(c.randomRequest())
+	view := c.submit(c.randomRequest())
 	switch patience := w.between(time.Millisecond, time.Second); w.IntN(12) {
 	case 0:
-		c.open[job].hasGivenUp = true
-		w.coordinator.later(patience, dispatch.Abandoned{Job: job})
+		view.hasGivenUp = true
+		w.after(patience, func() {
+			if c.open[view.job] != nil {
+				w.coordinator.later(0, dispatch.Abandoned{Job: view.job})
+			}
+		})
 	case 1:
-		c.open[job].choices[0].isStopped = true
-		w.coordinator.later(patience, dispatch.Stopped{Job: job})
+		view.choices[0].isStopped = true
+		w.after(patience, func() {
+			if index, isSubmitted := view.progress.Stop(0); isSubmitted && c.open[view.job] != nil {
+				w.coordinator.later(0, dispatch.Stopped{Job: view.job, Index: index})
+			}
+		})
 	}
 }
 
 func (c *clients) take(effect dispatch.Effect) {
 	switch e := effect.(type) {
+	case dispatch.Admitted:
+		c.open[e.Job].progress.Taken()
 	case dispatch.Output:
 		c.read(e)
 	case dispatch.Refused:
@@ -92,11 +127,14 @@ func (c *clients) take(effect dispatch.Effect) {
 
 func (c *clients) read(e dispatch.Output) {
 	w, view := c.sim, c.open[e.Job]
+	if view != nil {
+		view.progress.Note(&e.Event)
+	}
 	if view == nil || view.choices[e.Event.Index].isOver {
 		w.violate("request %d got output after its end", e.Job.ID)
 		return
 	}
-	q, asked := &view.choices[e.Event.Index], &e.Job.Request.Sequences[e.Event.Index]
+	q, asked := &view.choices[e.Event.Index], &view.request.Sequences[e.Event.Index]
 	for _, token := range e.Event.Tokens {
 		if want := q.state.next(); token.ID != want || q.isOver {
 			w.violate("request %d got %d as token %d, not %d", e.Job.ID, token.ID, q.generated, want)

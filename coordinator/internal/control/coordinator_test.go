@@ -8,7 +8,7 @@ import (
 	"github.com/lockstep/lockstep/coordinator/internal/control"
 	"github.com/lockstep/lockstep/coordinator/internal/deploy"
 	"github.com/lockstep/lockstep/coordinator/internal/dispatch"
-	"github.com/lockstep/lockstep/coordinator/internal/pages"
+	"github.com/lockstep/lockstep/coordinator/internal/lease"
 	"github.com/lockstep/lockstep/coordinator/internal/sched"
 	"github.com/lockstep/lockstep/coordinator/internal/stall"
 	"github.com/lockstep/lockstep/internal/arch"
@@ -19,7 +19,7 @@ import (
 	"github.com/lockstep/lockstep/spec"
 )
 
-const token, sessionID = "token", "session"
+const token = "token"
 
 // coordinator is a process around the real control.Plane. It does what the step loop does.
 type coordinator struct {
@@ -33,14 +33,16 @@ type coordinator struct {
 	// isMeasured turns off the checks, and the sleeps that move the breakers' clock in a synctest bubble.
 	isMeasured bool
 
-	knownBreaks uint64
-	children    map[int]*worker
-	store       map[pages.Key][]byte
-	checkpoints *checkpointStore
-	// ranks has, by epoch, the ranks that have been started.
-	ranks   map[uint64][]*rank
-	isUp    map[int]bool
-	referee referee
+	// node is nil, and term zero, without failover.
+	node    *node
+	term    uint64
+	session string
+
+	// ownBreaks counts those of this coordinator's connection alone.
+	knownBreaks, ownBreaks uint64
+	children               map[int]*worker
+	checkpoints            *checkpointStore
+	isUp                   map[int]bool
 }
 
 type savedPages struct {
@@ -64,15 +66,16 @@ func (facts) WindowBytes(layout.Layout, int) (page, windowPage int64) { return 1
 func (facts) HasRoom(int) bool                                        { return true }
 func (facts) Estimate(int, int) (time.Duration, bool)                 { return time.Microsecond, true }
 
-func newCoordinator(w *sim) *coordinator {
+func (w *sim) startLoop(n *node, tenure lease.Tenure) *coordinator {
 	c := &coordinator{
-		process: process{sim: w}, children: map[int]*worker{}, store: map[pages.Key][]byte{},
-		ranks: map[uint64][]*rank{}, isUp: map[int]bool{}, referee: referee{sim: w},
+		process: process{sim: w}, node: n, term: tenure.Term, session: fmt.Sprint("session", tenure.Term), knownBreaks: w.nats.breaks,
+		children: map[int]*worker{}, isUp: map[int]bool{},
 	}
+	w.coordinator, w.loops = c, append(w.loops, c)
 	longest := w.pages * arch.PageTokens
 	requests := dispatch.Settings{
 		Topology: w.topology, Model: dispatch.Model{Vocab: vocabulary, Context: longest, PageBytes: 4 * arch.PageTokens},
-		MaxSequences: w.maxSequences, MaxStepTokens: w.maxStepTokens, PrefixCache: true, PrefillThreshold: 24,
+		MaxSequences: w.maxSequences, MaxStepTokens: w.maxStepTokens, PrefixCache: true, PrefillThreshold: 24, TellsLabels: n != nil,
 		MaxQueue: 16, MaxQueueWait: 20 * time.Second, RecoveryTimeout: recoveryTimeout,
 	}
 	if w.hasStore {
@@ -83,7 +86,8 @@ func newCoordinator(w *sim) *coordinator {
 	}
 	workers := cluster.Settings{
 		Topology: w.topology, KV: deploy.KV{Context: longest, Longest: longest, Pages: w.pages, KeepPages: w.pages / 2}, MemoryUtilization: 1, MaxWorkers: 1 << 20,
-		Model: facts{}, Session: sessionID, Token: token, Collectives: cluster.CollectivesNATS,
+		Model: facts{}, Session: c.session, Token: token, Collectives: cluster.CollectivesNATS,
+		Term: tenure.Term, Predecessor: tenure.Predecessor, IsTakeover: tenure.IsTakeover,
 		StallTimeout: stallTimeout, RecoveryTimeout: recoveryTimeout,
 	}
 	if w.states > 0 {
@@ -101,7 +105,16 @@ func newCoordinator(w *sim) *coordinator {
 
 func (c *coordinator) ForCluster(effect cluster.Effect)   { c.effects = append(c.effects, effect) }
 func (c *coordinator) ForDispatch(effect dispatch.Effect) { c.effects = append(c.effects, effect) }
-func (c *coordinator) Breaks() uint64                     { return c.sim.nats.breaks }
+func (c *coordinator) Breaks() uint64                     { return c.sim.nats.breaks + c.ownBreaks }
+
+// mayPublish is the bus's check of the lease, and then whether NATS can be reached.
+func (c *coordinator) mayPublish() bool {
+	if c.node != nil && !c.node.holdsLease() {
+		c.sim.tally["frames that a deposed leader held back"]++
+		return false
+	}
+	return !c.isIsolated()
+}
 
 func (c *coordinator) tick() {
 	c.turn(nil)
@@ -110,13 +123,15 @@ func (c *coordinator) tick() {
 
 func (c *coordinator) pulse() {
 	w := c.sim
-	pulse := wire.Pulse{Session: sessionID, SentAt: report.At(w.now)}
-	for _, k := range w.workers {
-		k.receive(periodicFrame, func() { k.handle(session.Pulsed{Pulse: pulse, Activity: k.activity()}) })
+	pulse := wire.Pulse{Session: c.session, SentAt: report.At(w.now), Term: c.term}
+	if c.mayPublish() {
+		for _, k := range w.workers {
+			k.receive(periodicFrame, func() { k.handle(session.Pulsed{Pulse: pulse, Activity: k.activity()}) })
+		}
+		w.nats.send(periodicFrame, nil, &c.process, func() { c.turn(cluster.LinkEchoed{}) })
 	}
-	w.nats.send(periodicFrame, nil, &c.process, func() { c.turn(cluster.LinkEchoed{}) })
-	if c.knownBreaks != w.nats.breaks {
-		c.knownBreaks = w.nats.breaks
+	if c.knownBreaks != c.Breaks() {
+		c.knownBreaks = c.Breaks()
 		c.turn(cluster.LinkBroke{})
 	}
 	c.after(wire.PulseInterval, c.pulse)
@@ -125,9 +140,15 @@ func (c *coordinator) pulse() {
 func (c *coordinator) turn(event any) {
 	if saved, ok := event.(savedPages); ok {
 		for i, save := range saved.saves {
-			c.store[save.Key] = saved.data[i]
+			c.sim.store[save.Key] = saved.data[i]
 		}
 		event = saved.Saved
+	}
+	if copied, ok := event.(*wire.Step); ok {
+		if c.sim.terms[copied.Epoch] == c.term {
+			c.sendStep(dispatch.SendStep{Frame: copied, Plan: &sched.Step{}})
+		}
+		return
 	}
 	now := c.clock.Read(c.sim.now)
 	isTick := now.Since(c.tickedAt) >= stall.Tick
@@ -154,7 +175,7 @@ func (c *coordinator) turn(event any) {
 		c.carryOut(effect)
 	}
 	if !c.isMeasured {
-		c.referee.checkPages(c.plane.Dispatcher)
+		c.sim.referee.checkPages(c.plane.Dispatcher)
 	}
 }
 
@@ -164,10 +185,13 @@ func (c *coordinator) carryOut(effect any) {
 	w := c.sim
 	switch e := effect.(type) {
 	case cluster.SendWelcome:
-		e.Reply(e.Welcome)
+		if c.mayPublish() {
+			e.Reply(e.Welcome)
+		}
 	case cluster.SendOrder:
-		k := w.everyone[e.Worker]
-		k.receive(orderFrame, func() { k.handle(session.Ordered{Order: e.Order}) })
+		c.sendOrder(e)
+	case cluster.SendDrained:
+		e.Reply(e.Drained)
 	case cluster.TestPort:
 		k := w.everyone[e.Worker]
 		c.later(latency, cluster.PortTested{Worker: e.Worker, IsOpen: !k.isDead && !k.isCutOff()})
@@ -181,20 +205,25 @@ func (c *coordinator) carryOut(effect any) {
 		if w.windowPages > 0 {
 			w.tally[fmt.Sprint("groups with windowed pages: ", e.WindowPages > 0)]++
 		}
+		w.tally["pages taken over from workers"] += len(e.Labels)
+		if e.KeepsPagesOf != 0 {
+			w.tally["epochs that kept their pages"]++
+		}
 		c.isUp[e.Group] = e.Layout.Ranks() == w.topology.Layouts[e.Group].Ranks()
 	case cluster.GroupFenced:
 		c.isUp[e.Group] = false
+		if e.HasSuccessors {
+			w.tally["ranks handed over"]++
+		}
 	case cluster.ExplainStall:
-		c.referee.checkBlame(e.Report)
+		c.sim.referee.checkBlame(e.Report)
 		c.later(w.between(0, 250*time.Millisecond), cluster.StallExplained{Report: e.Report})
 	case cluster.Exit:
-		c.referee.checkExit(e.Err)
+		c.sim.referee.checkExit(e.Err)
 	case dispatch.SendStep:
 		w.tally["steps"]++
 		c.checkpoints.expect(e)
-		for _, r := range c.ranks[e.Frame.Epoch] {
-			r.receive(stepFrame, func() { r.takeStep(e) })
-		}
+		c.sendStep(e)
 	case dispatch.LookUp:
 		c.lookUp(e)
 	case dispatch.Search:
@@ -202,7 +231,32 @@ func (c *coordinator) carryOut(effect any) {
 	case dispatch.TurnAgain:
 		c.later(0, nil)
 	case dispatch.Effect:
-		w.clients.take(e)
+		// Clients follow the newest leader.
+		if c == w.coordinator {
+			w.clients.take(e)
+		}
+	}
+}
+
+func (c *coordinator) sendOrder(e cluster.SendOrder) {
+	if e.Order.Assign != nil {
+		c.sim.terms[e.Order.Assign.Epoch] = c.term
+	}
+	if k := c.sim.everyone[e.Worker]; c.mayPublish() {
+		k.receive(orderFrame, func() { k.handle(session.Ordered{Order: e.Order}) })
+	}
+}
+
+func (c *coordinator) sendStep(e dispatch.SendStep) {
+	w := c.sim
+	if !c.mayPublish() {
+		return
+	}
+	if granted := w.election.highestTerm; c.term < granted {
+		w.violate("the leader of term %d sends a step after term %d has begun", c.term, granted)
+	}
+	for _, r := range w.ranks[e.Frame.Epoch] {
+		r.receive(stepFrame, func() { r.takeStep(e) })
 	}
 }
 
@@ -211,11 +265,11 @@ func (c *coordinator) probe(e cluster.Probe) {
 	k := c.sim.everyone[e.Worker]
 	found, took := cluster.Probed{Probe: e}, 300*time.Millisecond
 	if k.isDead && !k.isCutOff() {
-		found.IsGone, took = !c.sim.nats.isAway(), time.Millisecond
+		found.IsGone, took = !c.sim.nats.isAway() && !c.isIsolated(), time.Millisecond
 	}
 	switch {
 	case e.Address == "":
-	case k.isDead || k.isCutOff():
+	case k.isDead || k.isCutOff() || c.isIsolated():
 		found.Reach = stall.Unreachable
 	default:
 		found.Reach = stall.Accepts
@@ -226,10 +280,10 @@ func (c *coordinator) probe(e cluster.Probe) {
 func (c *coordinator) lookUp(e dispatch.LookUp) {
 	found := dispatch.Found{LookUp: e}
 	for _, key := range e.Lookup.Keys {
-		if c.store[key] == nil {
+		if c.sim.store[key] == nil {
 			break
 		}
-		found.Pages = append(found.Pages, c.store[key])
+		found.Pages = append(found.Pages, c.sim.store[key])
 		c.sim.tally["pages restored"]++
 	}
 	c.later(c.sim.between(0, 100*time.Millisecond), found)
@@ -237,6 +291,9 @@ func (c *coordinator) lookUp(e dispatch.LookUp) {
 
 // isWhole reports whether every group serves with all its ranks.
 func (c *coordinator) isWhole() bool {
+	if c.isDead {
+		return false
+	}
 	for group := range c.sim.topology.Layouts {
 		if !c.isUp[group] {
 			return false

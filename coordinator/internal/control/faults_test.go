@@ -9,8 +9,10 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/lockstep/lockstep/coordinator/internal/cluster"
 	"github.com/lockstep/lockstep/internal/fault"
 	"github.com/lockstep/lockstep/internal/session"
+	"github.com/lockstep/lockstep/internal/wire"
 )
 
 var (
@@ -42,6 +44,8 @@ func TestNoFaultChangesAnAnswerLosesAPageOrBlamesTheWrongRank(t *testing.T) {
 		"poison requests blamed", "drafts accepted", "pages restored", "preemptions", "requests abandoned",
 		"checkpoints resumed from", "checkpoints restored", "checkpoints damaged",
 		"groups with windowed pages: true", "groups with windowed pages: false",
+		"ranks handed over", "pages copied to successors", "epochs that kept their pages", "pages taken over from workers", "requests resubmitted",
+		"terms that began while another leader ran", "frames that a deposed leader held back",
 	} {
 		if total[name] == 0 && !t.Failed() {
 			t.Errorf("the runs never came to: %s", name)
@@ -62,8 +66,7 @@ func TestSeedRepeatsItsRun(t *testing.T) {
 func simulate(seed uint64) *sim {
 	random := rand.New(rand.NewPCG(seed, 0))
 	w := newSim(random, randomShape(random))
-	c := w.coordinator
-	if !w.runUntil(time.Minute, c.isWhole) {
+	if !w.runUntil(time.Minute, func() bool { return w.coordinator.isWhole() }) {
 		w.violate("the server did not start")
 	}
 	isStormy := true
@@ -71,9 +74,10 @@ func simulate(seed uint64) *sim {
 	gap := []time.Duration{200 * time.Millisecond, 600 * time.Millisecond, 3 * time.Second}[w.IntN(3)]
 	w.repeat(&isStormy, gap, w.injectFault)
 	w.repeat(&isStormy, time.Second, w.clients.arrive)
-	w.runUntil(time.Hour, func() bool { return w.tally["faults"] >= faultsPerRun || c.referee.hasExited })
+	w.runUntil(time.Hour, func() bool { return w.tally["faults"] >= faultsPerRun || w.referee.hasExited })
 	isStormy = false
 	w.nats.armed = [frameKinds]mishap{}
+	w.election.losesReply = false
 	w.checkRecovery()
 	return w
 }
@@ -89,19 +93,19 @@ func (w *sim) repeat(isOn *bool, longestGap time.Duration, do func()) {
 
 // checkRecovery runs after the last fault. Every request must end, every group must come back whole, and new requests must be served.
 func (w *sim) checkRecovery() {
-	c := w.coordinator
-	calmSince := w.now
+	c, calmSince := w.coordinator, w.now
 	isCalm := func() bool {
+		c = w.coordinator
 		isHarmed := slices.ContainsFunc(w.workers, func(k *worker) bool { return k.isPaused || k.isStuck || k.isCutOff() })
-		if isHarmed || c.isPaused || w.nats.isAway() || !c.isWhole() || len(w.clients.open) > 0 {
+		if isHarmed || !w.election.isCalm() || c.isPaused || w.nats.isAway() || !c.isWhole() || len(w.clients.open) > 0 {
 			calmSince = w.now
 		}
-		return w.now.Sub(calmSince) > 3*stallTimeout || c.referee.hasExited
+		return w.now.Sub(calmSince) > 3*stallTimeout || w.referee.hasExited
 	}
 	if !w.runUntil(5*time.Minute, isCalm) {
 		w.violate("it has not recovered: %d requests are open, and the status is %+v", len(w.clients.open), c.plane.Status(c.clock.Read(w.now)))
 	}
-	if c.referee.hasExited {
+	if w.referee.hasExited {
 		w.tally["servers that gave up"]++
 		return
 	}
@@ -125,6 +129,10 @@ func (w *sim) checkRecovery() {
 // injectFault counts a frame's mishap only when it strikes.
 func (w *sim) injectFault() {
 	switch roll := w.IntN(100); {
+	case roll < 15 && w.coordinators > 0:
+		w.election.injectFault()
+	case roll >= 45 && roll < 55 && len(w.workers) > 0:
+		w.replace(w.workers[w.IntN(len(w.workers))])
 	case roll < 55:
 		w.nats.armed[w.IntN(int(frameKinds))] = mishap(1 + w.IntN(3))
 	case roll < 84 && len(w.workers) > 0:
@@ -156,7 +164,7 @@ func (w *sim) harm(k *worker) {
 		return
 	}
 	if k.isChild && k.machine.State() < session.Spare {
-		w.coordinator.referee.spoiledStarts++
+		w.referee.spoiledStarts++
 	}
 	switch length := w.between(0, 3*stallTimeout); w.IntN(7) {
 	case 0, 1, 2:
@@ -177,6 +185,22 @@ func (w *sim) harm(k *worker) {
 	}
 }
 
+// replace stops a worker as an operator would. One of the first release must be drained first.
+func (w *sim) replace(k *worker) {
+	if k.isChild && k.machine.State() < session.Spare {
+		w.referee.spoiledStarts++
+	}
+	if !k.isReleased() && w.IntN(3) > 0 {
+		w.count("workers told to quit")
+		k.run(func() { k.handle(session.Quit{}) })
+		return
+	}
+	w.count("workers drained")
+	request := &wire.Drain{Target: k.hello.Worker, Proof: wire.Proof(token, k.hello.Worker), Force: w.IntN(2) == 0}
+	w.coordinator.later(0, cluster.Drain{Drain: request, Reply: func(wire.Drained) {}})
+	w.after(w.between(0, 2*time.Second), func() { k.die("signal: terminated") })
+}
+
 func (w *sim) takeNATSAway() {
 	if w.nats.isAway() {
 		return
@@ -193,21 +217,29 @@ func (w *sim) takeNATSAway() {
 		w.count("NATS frozen")
 		w.nats.frozenUntil = until
 	}
-	w.coordinator.referee.natsAwayUntil = until
+	w.referee.noteOutage(until)
 }
 
 // pauseCoordinator now and then lasts so long that the workers give up on it.
 func (w *sim) pauseCoordinator() {
 	c := w.coordinator
-	if c.isPaused {
+	if c.isPaused || c.isDead || c.node != nil && c.node.isPaused {
 		return
 	}
 	length := w.between(0, 4*stallTimeout)
 	if w.IntN(200) == 0 {
 		length += time.Minute
 	}
+	if c.node != nil {
+		c.node.pause(length)
+	} else {
+		w.pause(c, length)
+	}
+}
+
+func (w *sim) pause(c *coordinator, length time.Duration) {
 	w.count("coordinator paused")
 	c.isPaused = true
-	c.referee.pauses = append(c.referee.pauses, pause{w.now, w.now.Add(length)})
+	w.referee.pauses = append(w.referee.pauses, pause{w.now, w.now.Add(length)})
 	w.after(length, c.resume)
 }

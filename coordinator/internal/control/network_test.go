@@ -45,7 +45,7 @@ func (n *network) isAway() bool { return n.isDown() || n.sim.now.Before(n.frozen
 // send carries a frame to or from a worker, whose fault it is if the frame goes astray. Without one it is the coordinator's own.
 func (n *network) send(kind frameKind, via *worker, to *process, deliver func()) {
 	w := n.sim
-	if n.isDown() || via != nil && via.isCutOff() {
+	if n.isDown() || to.isIsolated() || via != nil && via.isCutOff() {
 		return
 	}
 	delay := latency + max(0, n.frozenUntil.Sub(w.now))

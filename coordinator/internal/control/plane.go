@@ -22,6 +22,9 @@ type Plane struct {
 	Cluster    *cluster.Cluster
 	Dispatcher *dispatch.Dispatcher
 	World      World
+
+	// copied waits for the end of the turn, since a machine's effects are valid only until it is called again.
+	copied []cluster.PagesCopied
 }
 
 // ToCluster handles an event of the workers or of NATS.
@@ -33,6 +36,8 @@ func (p *Plane) ToCluster(now stall.Moment, event cluster.Event) {
 			p.ToDispatch(now, dispatch.GroupReady(e))
 		case cluster.GroupFenced:
 			p.ToDispatch(now, dispatch.GroupFenced(e))
+		case cluster.Rehearsed:
+			p.ToDispatch(now, dispatch.Rehearsed(e))
 		case cluster.RecoveryProgressed:
 			p.ToDispatch(now, dispatch.RecoveryProgressed{})
 		}
@@ -46,6 +51,9 @@ func (p *Plane) ToCluster(now stall.Moment, event cluster.Event) {
 func (p *Plane) ToDispatch(now stall.Moment, event dispatch.Event) {
 	for _, effect := range p.Dispatcher.Handle(now.Awake, event) {
 		p.World.ForDispatch(effect)
+		if e, ok := effect.(dispatch.PagesCopied); ok {
+			p.copied = append(p.copied, cluster.PagesCopied(e))
+		}
 	}
 }
 
@@ -57,6 +65,10 @@ func (p *Plane) EndTurn(now stall.Moment, isTick bool) {
 		p.ToDispatch(now, dispatch.Tick{Outage: p.Cluster.Outage()})
 	}
 	p.ToDispatch(now, dispatch.Turn{})
+	for _, e := range p.copied {
+		p.ToCluster(now, e)
+	}
+	p.copied = nil
 }
 
 // IsIdle reports that there is no request, and that every group is ready for one.

@@ -2,6 +2,7 @@ package control_test
 
 import (
 	"encoding/binary"
+	"fmt"
 	"slices"
 	"time"
 
@@ -46,11 +47,24 @@ type rank struct {
 	isReady    bool
 	isOver     bool
 
-	queue    []dispatch.SendStep
-	parts    map[part]bool
+	queue  []dispatch.SendStep
+	parts  map[part]bool
+	states *rankStates
+}
+
+// memory is what a worker keeps from one epoch to the next, for as long as its share is the same.
+type memory struct {
+	share    string
 	kv       map[int32]*page
-	states   *rankStates
 	windowed *statetest.Windows
+	slots    *statetest.Slots
+	holdings session.Holdings
+}
+
+func (m *memory) load(a *wire.Assignment) {
+	if share := fmt.Sprint(a.Layout, a.Rank, a.Pages, a.WindowPages, a.States); share != m.share {
+		*m = memory{share: share, kv: map[int32]*page{}, windowed: statetest.NewWindows(a.WindowPages, windowTokens), slots: statetest.New(a.States, a.StateDrafts)}
+	}
 }
 
 type part struct {
@@ -59,19 +73,24 @@ type part struct {
 }
 
 func startRank(k *worker, a *wire.Assignment) *rank {
-	r := &rank{worker: k, assignment: a, order: session.NewStepOrder(a), parts: map[part]bool{}, kv: map[int32]*page{}}
-	r.states, r.windowed = newRankStates(r), statetest.NewWindows(a.WindowPages, windowTokens)
+	r := &rank{worker: k, assignment: a, order: session.NewStepOrder(a), parts: map[part]bool{}}
+	k.memory.load(a)
+	r.states = newRankStates(r)
 	if a.WindowPages > 0 && k.hello.Capabilities == nil {
 		k.sim.violate("%s is told to keep windowed pages, and cannot", k.hello.Worker)
 	}
 	r.Position = report.Position{Site: fault.Site{Layer: fault.NoLayer, Phase: fault.Load}, WaitingFor: fault.NoRank}
-	k.sim.coordinator.ranks[a.Epoch] = append(k.sim.coordinator.ranks[a.Epoch], r)
+	k.sim.ranks[a.Epoch] = append(k.sim.ranks[a.Epoch], r)
 	// Now and then loading takes longer than the stall timeout, which is no stall as long as it moves.
 	times := 1 + k.sim.IntN(3) + 30*(k.sim.IntN(40)/39)
 	r.work(times, 50*time.Millisecond, func() {
 		r.isReady = true
 		r.Phase = fault.Idle
-		k.handle(session.Loaded{Epoch: a.Epoch})
+		loaded := session.Loaded{Epoch: a.Epoch}
+		if a.WantsLabels {
+			loaded.Labels = k.memory.holdings.Labels()
+		}
+		k.handle(loaded)
 	})
 	return r
 }
@@ -110,17 +129,29 @@ func (r *rank) takeStep(step dispatch.SendStep) {
 
 func (r *rank) startStep() {
 	step := r.queue[0]
+	term := r.sim.terms[step.Frame.Epoch]
+	if term < r.lastTerm {
+		r.sim.violate("%s runs a step of term %d after one of term %d", r.hello.Worker, term, r.lastTerm)
+	}
+	r.lastTerm = term
+	r.memory.holdings.Note(step.Frame)
 	r.Site = fault.Site{Step: step.Frame.Number, Phase: fault.MLP}
 	r.Received = step.Frame.Number
 	r.progress++
 	r.work(1, 30*time.Millisecond+time.Duration(step.Plan.Tokens)*100*time.Microsecond, func() {
+		if r.assignment.IsRehearsal {
+			r.sim.tally["pages copied to successors"] += len(step.Frame.Load)
+			r.movePages(step)
+			r.finishStep()
+			return
+		}
 		r.Site = fault.Site{Step: step.Frame.Number, Layer: fault.NoLayer, Phase: fault.LogitsGather}
 		own := part{step.Frame.Number, r.assignment.Rank}
 		if own.rank == r.assignment.Layout.Sampler() {
 			r.takePart(own)
 			return
 		}
-		for _, peer := range r.sim.coordinator.ranks[r.assignment.Epoch] {
+		for _, peer := range r.sim.ranks[r.assignment.Epoch] {
 			switch {
 			case peer.assignment.Rank != r.assignment.Layout.Sampler():
 			case peer.isCutOff():
@@ -167,10 +198,10 @@ func (r *rank) finishStep() {
 }
 
 func (r *rank) page(number int32) *page {
-	if r.kv[number] == nil {
-		r.kv[number] = new(page)
+	if r.memory.kv[number] == nil {
+		r.memory.kv[number] = new(page)
 	}
-	return r.kv[number]
+	return r.memory.kv[number]
 }
 
 func (r *rank) movePages(step dispatch.SendStep) {
@@ -179,15 +210,21 @@ func (r *rank) movePages(step dispatch.SendStep) {
 		for _, save := range step.Saves {
 			data, _ := binary.Append(nil, binary.LittleEndian, r.page(save.Number))
 			saved.data = append(saved.data, data)
-			if err := r.windowed.Save(save.Page, r.page(save.Number)); err != nil {
+			if err := r.memory.windowed.Save(save.Page, r.page(save.Number)); err != nil {
 				r.sim.violate("%v", err)
 			}
 		}
 		r.tell(savedFrame, saved)
 	}
+	if step.Copy != nil {
+		for i, save := range step.Frame.Save {
+			step.Copy.Load[i].Data, _ = binary.Append(nil, binary.LittleEndian, r.page(save.Number))
+		}
+		r.tell(savedFrame, step.Copy)
+	}
 	for _, load := range step.Frame.Load {
 		_, _ = binary.Decode(load.Data, binary.LittleEndian, r.page(load.Number))
-		r.windowed.Load(load, r.page(load.Number))
+		r.memory.windowed.Load(load, r.page(load.Number))
 	}
 }
 
@@ -216,7 +253,7 @@ func (r *rank) forward(chunks []wire.Chunk, inState [][]int32) (rows []wire.Toke
 			}
 		}
 	}
-	if err := r.windowed.Forward(chunks, r.page); err != nil {
+	if err := r.memory.windowed.Forward(chunks, r.page); err != nil {
 		r.sim.violate("%v", err)
 	}
 	return rows, true

@@ -36,6 +36,12 @@ func (r *referee) isRecent(t time.Time) bool {
 	return awake < 4*stallTimeout
 }
 
+func (r *referee) noteOutage(until time.Time) {
+	if until.After(r.natsAwayUntil) {
+		r.natsAwayUntil = until
+	}
+}
+
 func (r *referee) checkPages(d *dispatch.Dispatcher) {
 	for group := range r.sim.topology.Layouts {
 		if err := d.Check(group); err != nil {

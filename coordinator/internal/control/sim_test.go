@@ -9,6 +9,8 @@ import (
 
 	"github.com/lockstep/lockstep/coordinator/internal/cluster"
 	"github.com/lockstep/lockstep/coordinator/internal/deploy"
+	"github.com/lockstep/lockstep/coordinator/internal/lease"
+	"github.com/lockstep/lockstep/coordinator/internal/pages"
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/layout"
 )
@@ -29,6 +31,8 @@ type shape struct {
 	states, checkpoints int
 	// windowPages is zero for a model without a sliding window.
 	windowPages int
+	// coordinators is zero without failover.
+	coordinators int
 }
 
 func randomShape(r *rand.Rand) shape {
@@ -53,11 +57,14 @@ func randomShape(r *rand.Rand) shape {
 	}
 	workers := s.topology.Workers() + r.IntN(2)
 	s.topology.LocalWorkers = r.IntN(workers + 1)
+	if r.IntN(2) == 0 {
+		s.coordinators, s.topology.LocalWorkers = 2+r.IntN(2), 0
+	}
 	s.remoteWorkers = workers - s.topology.LocalWorkers
 	return s
 }
 
-// sim is a world without sockets or clocks: one coordinator, its workers, NATS and clients, moved by a queue of timed actions.
+// sim is a world without sockets or clocks: coordinators, their workers, NATS and clients, moved by a queue of timed actions.
 type sim struct {
 	*rand.Rand
 	shape
@@ -65,9 +72,19 @@ type sim struct {
 	agenda  agenda
 	planned int
 
-	nats        network
+	nats network
+	// coordinator is the step loop that started last, and loops has all that run.
 	coordinator *coordinator
+	loops       []*coordinator
+	election    election
 	clients     clients
+	referee     referee
+	// ranks has, by epoch, the ranks that have been started, and terms the term that started them.
+	ranks map[uint64][]*rank
+	terms map[uint64]uint64
+	// These are the stores.
+	store       map[pages.Key][]byte
+	checkpoints map[pages.Key][]int32
 	// workers has those whose process lives, and everyone has all that ever did.
 	workers  []*worker
 	everyone map[string]*worker
@@ -84,7 +101,18 @@ func newSim(random *rand.Rand, s shape) *sim {
 	w := &sim{Rand: random, shape: s, now: time.Now(), everyone: map[string]*worker{}, tally: tally{}}
 	w.nats.sim = w
 	w.clients = newClients(w)
-	w.coordinator = newCoordinator(w)
+	w.referee.sim, w.election.sim = w, w
+	w.ranks, w.terms = map[uint64][]*rank{}, map[uint64]uint64{}
+	w.store, w.checkpoints = map[pages.Key][]byte{}, map[pages.Key][]int32{}
+	if s.coordinators == 0 {
+		w.startLoop(nil, lease.Tenure{})
+	}
+	for range s.coordinators {
+		w.election.startNode()
+	}
+	for w.coordinator == nil {
+		w.runUntil(time.Minute, func() bool { return w.coordinator != nil })
+	}
 	for range s.remoteWorkers {
 		w.startRemoteWorker()
 	}
@@ -156,7 +184,11 @@ type process struct {
 	isPaused bool
 	isDead   bool
 	backlog  []func()
+	// isolatedUntil is when a coordinator gets NATS back.
+	isolatedUntil time.Time
 }
+
+func (p *process) isIsolated() bool { return p.sim.now.Before(p.isolatedUntil) }
 
 func (p *process) run(do func()) {
 	switch {

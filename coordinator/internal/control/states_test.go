@@ -21,7 +21,7 @@ type rankStates struct {
 }
 
 func newRankStates(r *rank) *rankStates {
-	return &rankStates{rank: r, slots: statetest.New(r.assignment.States, r.assignment.StateDrafts), open: map[uint64]bool{}}
+	return &rankStates{rank: r, slots: r.memory.slots, open: map[uint64]bool{}}
 }
 
 // run returns the tokens that each chunk's state had before it, or nil for a model without one.
@@ -82,7 +82,7 @@ type checkpointStore struct {
 }
 
 func newCheckpointStore(c *coordinator) *checkpointStore {
-	return &checkpointStore{coordinator: c, stored: map[pages.Key][]int32{}, open: map[transferName]dispatch.Transfer{}}
+	return &checkpointStore{coordinator: c, stored: c.sim.checkpoints, open: map[transferName]dispatch.Transfer{}}
 }
 
 func (s *checkpointStore) expect(step dispatch.SendStep) {
@@ -128,7 +128,7 @@ func (s *checkpointStore) search(e dispatch.Search) {
 	c := s.coordinator
 	found := dispatch.Searched{Search: e, Reach: e.Search.Present}
 	for _, key := range e.Search.Absent() {
-		if c.store[key] == nil {
+		if c.sim.store[key] == nil {
 			break
 		}
 		found.Reach++

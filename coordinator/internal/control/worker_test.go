@@ -23,6 +23,9 @@ type worker struct {
 	// rank is nil outside an epoch.
 	rank     *rank
 	progress uint64
+	memory   memory
+	// lastTerm is that of the last step that it has run.
+	lastTerm uint64
 
 	// These say what has been done to it, and so for what it may be blamed.
 	cutOffUntil, frozenUntil, missedFrameAt time.Time
@@ -77,8 +80,32 @@ func (k *worker) position() report.Position {
 
 func (k *worker) tick() { k.handle(session.Tick{Activity: k.activity()}) }
 
+func (k *worker) isReleased() bool { return k.hello.Capabilities == nil }
+
+// asItsRelease drops the keys that a worker of the first release does not know.
+func (k *worker) asItsRelease(event session.Event) session.Event {
+	if !k.isReleased() {
+		return event
+	}
+	switch e := event.(type) {
+	case session.Welcomed:
+		e.Welcome.Term = 0
+		return e
+	case session.Pulsed:
+		e.Pulse.Term = 0
+		return e
+	case session.Ordered:
+		e.Order.Term = 0
+		return e
+	case session.Loaded:
+		e.Labels = nil
+		return e
+	}
+	return event
+}
+
 func (k *worker) handle(event session.Event) {
-	for _, effect := range k.machine.Handle(k.sim.now, event) {
+	for _, effect := range k.machine.Handle(k.sim.now, k.asItsRelease(event)) {
 		k.carryOut(effect)
 	}
 	if due := k.machine.NextTick(); !due.Equal(k.tickAt) {
@@ -91,9 +118,11 @@ func (k *worker) handle(event session.Event) {
 	}
 }
 
+// tell reaches every step loop, also one that has lost its lease and does not know it.
 func (k *worker) tell(kind frameKind, event any) {
-	c := k.sim.coordinator
-	k.sim.nats.send(kind, k, &c.process, func() { c.turn(event) })
+	for _, c := range k.sim.loops {
+		k.sim.nats.send(kind, k, &c.process, func() { c.turn(event) })
+	}
 }
 
 func (k *worker) receive(kind frameKind, deliver func()) {
@@ -115,7 +144,10 @@ func (k *worker) carryOut(effect session.Effect) {
 	case session.EndEpoch:
 		k.endEpoch(e.Epoch)
 	case session.Exit:
-		k.sim.violate("%s exited: %v", k.hello.Worker, e.Err)
+		if e.Err != nil {
+			k.sim.violate("%s exited: %v", k.hello.Worker, e.Err)
+		}
+		k.die("exit status 0")
 	}
 }
 

@@ -22,6 +22,8 @@ type Settings struct {
 
 	MaxSequences, MaxStepTokens int
 	PrefixCache                 bool
+	// TellsLabels has steps say what pages hold, for the sake of a later leader.
+	TellsLabels bool
 	// KeepsPassed is as in sched.Windows.
 	KeepsPassed bool
 	// SequenceCheckpoints is the most checkpoints that are kept along one sequence.
@@ -117,7 +119,12 @@ func (d *Dispatcher) Handle(now time.Time, event Event) []Effect {
 	case GroupReady:
 		d.fleet.open(e)
 	case GroupFenced:
-		d.fence(d.fleet.replicas[e.Group], e.Cause)
+		d.fence(d.fleet.replicas[e.Group], e)
+	case Rehearsed:
+		d.fleet.rehearsed(e, now)
+	case TookOver:
+		d.recoveringAt = now
+		d.fleet.takeOver(e.Pages)
 	case StallExplained:
 		d.explain(e.Report)
 	case RecoveryProgressed:
@@ -178,6 +185,16 @@ func (d *Dispatcher) Checkpoints(group int) int {
 		return r.scheduler.Checkpoints()
 	}
 	return 0
+}
+
+// Pages says what the groups that serve hold. It stays true only if no further step is sent.
+func (d *Dispatcher) Pages() (all []GroupPages) {
+	for _, r := range d.fleet.replicas {
+		if r.state == serving {
+			all = append(all, r.pages())
+		}
+	}
+	return all
 }
 
 // Unplaced counts the sequences that are in no group.

@@ -32,7 +32,7 @@ type drafter struct {
 
 func (d *drafter) start(q *sequence) {
 	if d.policy != nil {
-		q.drafts = d.policy.Start(q.job.tenant, q.asked().Prompt, q.asked().Params.Temperature == 0)
+		q.drafts = d.policy.Start(q.job.tenant, q.known, q.asked().Params.Temperature == 0)
 	}
 }
 

@@ -61,12 +61,26 @@ type (
 		// States counts the slots for running sequences' recurrent state, and Checkpoints the others.
 		States, Checkpoints int
 		WindowPages         int
+		// Labels are those that all ranks have reported. KeepsPagesOf is the epoch whose pages they all still hold, or zero.
+		Labels       wire.Labels
+		KeepsPagesOf uint64
 	}
 	// GroupFenced ends it. Cause is nil if the group re-forms for no fault, and else StallExplained follows.
 	GroupFenced struct {
 		Group int
 		Cause *fault.Error
+		// HasSuccessors says that some of its ranks go to the workers of the last Rehearsed. IsLost says that it has no workers left.
+		HasSuccessors, IsLost bool
 	}
+	// Rehearsed says that workers in an epoch of their own are ready for a group's pages, and have loaded so many steps
+	// of them. Epoch is zero if there are no such workers any more.
+	Rehearsed struct {
+		Group           int
+		Epoch, Finished uint64
+	}
+	// TookOver comes before any group is ready, if another leader has served until just now. Requests then wait for the
+	// groups, and are not refused. Pages has what that leader knew the groups to hold, if it has said so.
+	TookOver struct{ Pages []GroupPages }
 	// StallExplained brings the finished report of a stall.
 	StallExplained struct{ Report *report.Stall }
 	// RecoveryProgressed says that a worker has joined, or is loading weights.
@@ -143,6 +157,13 @@ type (
 		Saves []sched.Save
 		// Transfers describes those of the frame.
 		Transfers []Transfer
+		// Copy, if it is not nil, is to be sent once its Load has been filled with the pages of Frame.Save.
+		Copy *wire.Step
+	}
+	// PagesCopied says that the workers of Rehearsed have nearly all of a group's pages.
+	PagesCopied struct {
+		Group int
+		Epoch uint64
 	}
 	// CheckpointMoved says how a transfer has ended.
 	CheckpointMoved struct {
@@ -202,6 +223,8 @@ func (GroupReady) dispatchEvent()         {}
 func (GroupFenced) dispatchEvent()        {}
 func (StallExplained) dispatchEvent()     {}
 func (RecoveryProgressed) dispatchEvent() {}
+func (Rehearsed) dispatchEvent()          {}
+func (TookOver) dispatchEvent()           {}
 func (Tick) dispatchEvent()               {}
 func (Turn) dispatchEvent()               {}
 func (Drain) dispatchEvent()              {}
@@ -214,6 +237,7 @@ func (Output) dispatchEffect()          {}
 func (Finished) dispatchEffect()        {}
 func (Ended) dispatchEffect()           {}
 func (SendStep) dispatchEffect()        {}
+func (PagesCopied) dispatchEffect()     {}
 func (StepDone) dispatchEffect()        {}
 func (ResultDropped) dispatchEffect()   {}
 func (Preempted) dispatchEffect()       {}

@@ -63,6 +63,8 @@ type sequence struct {
 	// furthest is the most tokens that any group has computed of it.
 	furthest int
 
+	// known has the tokens with which it was submitted.
+	known   []int32
 	grammar *grammar.State
 	// drafts is nil until it starts, and without speculation.
 	drafts *spec.Stream
@@ -80,9 +82,16 @@ func NewJob(id uint64, r *request.Request, root pages.Key) *Job {
 			prompt = sched.NewPrompt(asked.Prompt, root)
 		}
 		q := &sequence{Sequence: sched.NewSequence(asked, prompt, sched.Rank{Priority: r.Priority, Request: id, Index: i}), job: j}
+		q.known = asked.Prompt
+		if len(asked.Generated) > 0 {
+			q.known = slices.Concat(asked.Prompt, asked.Generated)
+		}
 		if asked.Grammar != nil {
-			q.grammar = new(*asked.Grammar)
-			q.SetMask(asked.Grammar.Mask())
+			walk := grammar.Walk{State: *asked.Grammar, Tokens: asked.Generated}
+			walk.Run(nil)
+			q.grammar = &walk.State
+			q.SetMask(walk.State.Mask())
+			j.grammarBytes += walk.State.Bytes() - asked.Grammar.Bytes()
 		}
 		j.sequences = append(j.sequences, q)
 	}

@@ -19,12 +19,14 @@ type interruption struct {
 }
 
 // fence parks a group's sequences, which keep their tokens and are replayed wherever they go next.
-func (d *Dispatcher) fence(r *replica, cause *fault.Error) {
+func (d *Dispatcher) fence(r *replica, e GroupFenced) {
+	cause := e.Cause
 	d.recoveringAt = d.now
+	r.keepPages(e)
 	hadSuspect := cause != nil && canBeProvoked(cause.Cause) && r.strike()
 	didWork := r.state == serving && r.hasAnswered
 	next := down
-	if cause == nil {
+	if cause == nil && !e.IsLost && r.state != down {
 		next = regrouping
 	}
 	for _, scheduled := range d.fleet.close(r, next) {

@@ -38,6 +38,8 @@ type replica struct {
 	pace       sched.Pace
 	costs      spec.Costs
 	loadSpeed  loadSpeed
+	// kept is what the ranks held when the last epoch ended without a fault.
+	kept GroupPages
 }
 
 // tenure is a replica's state in one epoch. It is zero unless the replica serves.
@@ -50,6 +52,7 @@ type tenure struct {
 	// inFlight has the steps that were sent and not answered, oldest first.
 	inFlight []sentStep
 	saves    []pendingSave
+	copying  pageCopy
 }
 
 type sentStep struct {
@@ -62,7 +65,7 @@ func (r *replica) startEpoch(e GroupReady) {
 	s := r.settings
 	scheduler := sched.New(sched.Config{
 		MaxSequences: s.MaxSequences, Pages: e.Pages, KeepPages: e.KeepPages, PrefixCache: s.PrefixCache, Saves: s.Store != nil,
-		HasMTP:  s.Model.HasMTP,
+		HasMTP: s.Model.HasMTP, Held: r.takeKept(e), TellsLabels: s.TellsLabels,
 		States:  sched.States{Sequences: e.States, Checkpoints: e.Checkpoints, PerSequence: s.SequenceCheckpoints, Drafts: s.Model.StateDrafts},
 		Windows: sched.Windows{Tokens: s.Model.Window, Pages: e.WindowPages, KeepsPassed: s.KeepsPassed},
 	})
@@ -88,7 +91,7 @@ func (r *replica) launch(plan *sched.Step, follow bool, now time.Time) SendStep 
 	r.inFlight = append(r.inFlight, sentStep{plan, r.lastStep, now})
 	frame := &wire.Step{
 		Epoch: r.epoch, Number: r.lastStep, Chunks: plan.Chunks, Load: plan.Loads, Direct: r.direct,
-		Abandon: plan.Abandon, Copies: plan.Copies, Follow: follow,
+		Abandon: plan.Abandon, Copies: plan.Copies, Follow: follow, Labels: r.scheduler.Inventory.TakeNew(),
 		Ulysses: r.layout.Sequence > 1 && plan.Tokens > r.settings.ShiftThreshold,
 	}
 	if r.settings.Model.HasMTP && !follow {

@@ -11,6 +11,9 @@ import (
 // sendSteps plans as many steps as a group can take.
 func (d *Dispatcher) sendSteps(r *replica) {
 	for r.canTakeStep() {
+		if d.copyPages(r) {
+			continue
+		}
 		d.drafter.propose(r)
 		plan := r.scheduler.Plan(r.budget(d.now))
 		if plan.Preempted > 0 {
@@ -59,6 +62,9 @@ func (d *Dispatcher) commit(result *wire.Result) {
 	d.fleet.markChanged(r)
 	pooled := sched.FinishPooled(plan, result.Vectors)
 	outputs := append(r.scheduler.Commit(plan, result.Tokens), pooled...)
+	if plan.Rows > 0 || r.layout.Ranks() == 1 {
+		r.scheduler.Inventory.Settle()
+	}
 	d.out.emit(StepDone{r.group, plan.CachedTokens})
 	for _, scheduled := range plan.Sequences {
 		if q := d.jobs.find(scheduled); q != nil && q.Computed() > q.furthest {

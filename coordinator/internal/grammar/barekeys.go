@@ -5,7 +5,7 @@ import "strings"
 // BareKeys is like JSONSchema, for values whose names have no quotes, and whose strings stand unescaped between two
 // of a mark.
 func (e Effort) BareKeys(source, mark string) (*Grammar, Effort, error) {
-	return e.schema(source, func(c *compiler, s *schema) *node {
+	return e.schema(bareKeysOp, []string{source, mark}, func(c *compiler, s *schema) *node {
 		c.quoting = mark
 		return c.value(s)
 	})

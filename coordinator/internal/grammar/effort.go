@@ -3,6 +3,7 @@ package grammar
 import (
 	"errors"
 	"fmt"
+	"strings"
 )
 
 // These bound the memory of compiling. A source of many tiny JSON values takes the most for its length, but their
@@ -34,11 +35,12 @@ func (e Effort) Bytes(sourceBytes int) int64 {
 
 // JSONSchema is like the function of that name. It also returns the effort spent.
 func (e Effort) JSONSchema(source string) (*Grammar, Effort, error) {
-	return e.schema(source, func(c *compiler, s *schema) *node { return c.value(s) })
+	return e.schema(schemaOp, []string{source}, func(c *compiler, s *schema) *node { return c.value(s) })
 }
 
-// schema compiles a document, whose outermost value is written as top has it.
-func (e Effort) schema(source string, top func(*compiler, *schema) *node) (*Grammar, Effort, error) {
+// schema compiles a document, whose outermost value is written as top has it. The document is the first of the texts.
+func (e Effort) schema(op operation, texts []string, top func(*compiler, *schema) *node) (*Grammar, Effort, error) {
+	source := texts[0]
 	if len(source) > MaxSchemaBytes {
 		return nil, 0, fmt.Errorf("the schema has %d bytes, over the limit of %d", len(source), MaxSchemaBytes)
 	}
@@ -46,7 +48,9 @@ func (e Effort) schema(source string, top func(*compiler, *schema) *node) (*Gram
 	if err != nil {
 		return nil, 0, err
 	}
-	return e.compile(func(c *compiler) (*Grammar, error) {
+	// The source may be a part of a request's body, which the grammar must not keep.
+	texts[0] = strings.Clone(source)
+	return e.compile(instruction{Op: op, Texts: texts}, func(c *compiler) (*Grammar, error) {
 		c.document, c.documentHash = document, hashOf(source)
 		return c.finish(c.root(top), "no JSON value satisfies the schema")
 	})
@@ -54,7 +58,7 @@ func (e Effort) schema(source string, top func(*compiler, *schema) *node) (*Gram
 
 // Regex is like the function of that name. It also returns the effort spent.
 func (e Effort) Regex(pattern string) (*Grammar, Effort, error) {
-	return e.compile(func(c *compiler) (*Grammar, error) {
+	return e.compile(instruction{Op: regexOp, Texts: []string{pattern}}, func(c *compiler) (*Grammar, error) {
 		a, err := c.parsePattern(pattern, false)
 		if err != nil {
 			return nil, err
@@ -63,7 +67,7 @@ func (e Effort) Regex(pattern string) (*Grammar, Effort, error) {
 	})
 }
 
-func (e Effort) compile(build func(*compiler) (*Grammar, error)) (*Grammar, Effort, error) {
+func (e Effort) compile(origin instruction, build func(*compiler) (*Grammar, error)) (*Grammar, Effort, error) {
 	withheld := int(Full - e)
 	c := newCompiler()
 	c.work = withheld
@@ -74,6 +78,7 @@ func (e Effort) compile(build func(*compiler) (*Grammar, error)) (*Grammar, Effo
 	spent := c.work - withheld
 	if g != nil {
 		g.work = spent
+		g.origin = origin
 	}
 	return g, Effort(spent), err
 }

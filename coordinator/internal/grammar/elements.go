@@ -13,7 +13,7 @@ type Elements struct {
 
 // Elements is like JSONSchema, for a schema of an object that is written as elements.
 func (e Effort) Elements(source string, tags Elements) (*Grammar, Effort, error) {
-	return e.schema(source, func(c *compiler, s *schema) *node {
+	return e.schema(elementsOp, []string{source, tags.Start, tags.NameEnd, tags.End}, func(c *compiler, s *schema) *node {
 		var options []*node
 		for _, b := range c.branches([]*schema{s}) {
 			b = c.excludeRivals(b)

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"sync"
 )
@@ -29,6 +30,9 @@ const Unbounded = math.MaxInt32
 type Grammar struct {
 	root *node
 	work int // This is what compiling it took, which stands for its size.
+	// origin and parts say how it was made.
+	origin instruction
+	parts  []*Grammar
 }
 
 // JSONObject matches any JSON object.
@@ -70,32 +74,33 @@ func Choice(choices []string) (*Grammar, error) {
 		}
 		valid = append(valid, strings.ToValidUTF8(choice, "\uFFFD"))
 	}
-	return &Grammar{root: literals(valid)}, nil
+	return &Grammar{root: literals(valid), origin: instruction{Op: choiceOp, Texts: choices}}, nil
 }
 
 // Literal matches one text.
 func Literal(text string) *Grammar {
 	const work = 8
-	return &Grammar{literal(strings.ToValidUTF8(text, "\uFFFD")), work}
+	return &Grammar{root: literal(strings.ToValidUTF8(text, "\uFFFD")), work: work, origin: instruction{Op: literalOp, Texts: []string{text}}}
 }
 
 // Sequence matches its parts one after another.
-func Sequence(parts ...*Grammar) *Grammar { return combine(sequence, parts) }
+func Sequence(parts ...*Grammar) *Grammar { return combine(sequenceOp, sequence, parts) }
 
 // Alternatives matches any of one or more options. No more than MaxAlternatives of them may begin alike.
-func Alternatives(options ...*Grammar) *Grammar { return combine(either, options) }
+func Alternatives(options ...*Grammar) *Grammar { return combine(alternativesOp, either, options) }
 
 // Repeat matches g from least to most times.
 func Repeat(g *Grammar, least, most int) *Grammar {
-	return &Grammar{repeat(g.root, least, min(most, Unbounded)), g.work}
+	origin := instruction{Op: repeatOp, Least: least, Most: most}
+	return &Grammar{root: repeat(g.root, least, min(most, Unbounded)), work: g.work, origin: origin, parts: []*Grammar{g}}
 }
 
-func combine(join func(...*node) *node, grammars []*Grammar) *Grammar {
+func combine(op operation, join func(...*node) *node, grammars []*Grammar) *Grammar {
 	roots := make([]*node, len(grammars))
 	work := 0
 	for i, g := range grammars {
 		roots[i] = g.root
 		work += g.work
 	}
-	return &Grammar{join(roots...), work}
+	return &Grammar{root: join(roots...), work: work, origin: instruction{Op: op}, parts: slices.Clone(grammars)}
 }

@@ -15,10 +15,15 @@ type position struct {
 	memory     footprint
 	thought    *thought
 	mask       atomic.Pointer[cachedMask] // kept here too, since the shared cache may drop it at any time
+	start      *start                     // nil once a token has been taken
 }
 
 // Start returns the state before any text.
-func (v *Vocabulary) Start(g *Grammar) State { return v.state(g.root, footprint{grammarWork: g.work}) }
+func (v *Vocabulary) Start(g *Grammar) State {
+	s := v.state(g.root, footprint{grammarWork: g.work})
+	s.at.start = &start{grammar: g}
+	return s
+}
 
 func (v *Vocabulary) state(rest *node, memory footprint) State {
 	return State{&position{vocabulary: v, rest: rest, memory: memory}}
@@ -127,6 +132,9 @@ func (s State) nextInGrammar(token int32, allowance *Allowance) (_ State, allowe
 // The work grows with the text, and a budget does not count it.
 func (s State) After(text string) (State, bool) {
 	next, allowed, _ := s.afterText(text, nil)
+	if next.at != s.at && s.at.start != nil {
+		next.at.start = s.at.start.after(text)
+	}
 	return next, allowed
 }
 

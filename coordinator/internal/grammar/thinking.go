@@ -33,6 +33,7 @@ func (v *Vocabulary) StartThinking(g *Grammar, budget Budget) State {
 		s = v.Start(g)
 	}
 	s.at.thought = &thought{budget: &budget, isOpen: budget.IsOpen, left: budget.Tokens}
+	s.at.start = &start{grammar: g, budget: &budget}
 	return s
 }
 

@@ -70,8 +70,26 @@ func (l *Ledger) Begin(cause report.Cause) {
 	l.aside = cause
 }
 
+// SetPhase gives the handler's time to a cause from now on, apart from what it begins.
+func (l *Ledger) SetPhase(cause report.Cause) {
+	if l == nil {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.settle()
+	l.phase = cause
+}
+
 // End follows Begin.
 func (l *Ledger) End() { l.Begin(report.NoCause) }
+
+// ForgetPrompt comes before a request is submitted again, so that its prompt is not counted twice.
+func (l *Ledger) ForgetPrompt() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.facts.Prompt = 0
+}
 
 // OnDone has a function called with the complete ledger, on any goroutine. It must come before Close, and not block.
 func (l *Ledger) OnDone(f func(*report.Ledger)) {

@@ -39,6 +39,9 @@ type metrics struct {
 	stalls         *prometheus.CounterVec
 	refused        *prometheus.CounterVec
 	refusedOverall atomic.Int64
+	answered       *prometheus.CounterVec
+	census         census
+	stores         storeCollector
 	loopBusy       prometheus.Counter
 	longestTurn    prometheus.Gauge
 }
@@ -62,6 +65,8 @@ func newMetrics(s Settings, ledgers *ledger.Book) *metrics {
 	factory := promauto.With(m.named)
 	m.stalls = factory.NewCounterVec(prometheus.CounterOpts{Name: "lockstep_stalls_total", Help: "Stalls, by cause."}, []string{"cause"})
 	m.refused = factory.NewCounterVec(prometheus.CounterOpts{Name: "lockstep_requests_refused_total", Help: "Valid requests that were not served, by reason."}, []string{"reason"})
+	m.answered = factory.NewCounterVec(prometheus.CounterOpts{Name: "lockstep_http_requests_total", Help: "HTTP requests, by route and status."}, []string{"route", "status"})
+	m.named.MustRegister(&m.census, &m.stores)
 	m.loopBusy = factory.NewCounter(prometheus.CounterOpts{Name: "lockstep_loop_busy_seconds_total", Help: "Time that the step loop has worked."})
 	m.longestTurn = factory.NewGauge(prometheus.GaugeOpts{Name: "lockstep_loop_longest_turn_seconds", Help: "The longest turn of the step loop so far."})
 	for _, reason := range []string{refusedQueueFull, refusedQueueWait, refusedUnavailable} {

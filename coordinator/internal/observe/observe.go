@@ -8,9 +8,11 @@ import (
 	"log/slog"
 	"net/http"
 	"runtime"
+	"strconv"
 	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/lockstep/lockstep/coordinator/internal/budget"
@@ -53,8 +55,6 @@ type Observer struct {
 	longestTurn   time.Duration
 	// pages and windowPages are each group's. The first is zero while it does not serve.
 	pages, windowPages []int
-	// cache is nil without a store.
-	cache *kvcache.Cache
 }
 
 // New returns an observer that has seen nothing.
@@ -86,10 +86,28 @@ func (o *Observer) BeginTurn(now time.Time) {
 // EndTurn comes after a turn's effects.
 func (o *Observer) EndTurn(d *dispatch.Dispatcher) { o.keeper.EndTurn(d.Limit) }
 
-// WatchCache exports the figures of the cache layer. It must be called before the loop starts.
-func (o *Observer) WatchCache(cache *kvcache.Cache) {
-	o.cache = cache
-	o.metrics.named.MustRegister(storeCollector{cache})
+// WatchCache exports the figures of the cache layer. It is for any goroutine.
+func (o *Observer) WatchCache(cache *kvcache.Cache) { o.metrics.stores.cache.Store(cache) }
+
+// Count exports the workers and coordinators of a status, which must not change any more. It is for any goroutine.
+func (o *Observer) Count(status *report.Status) { o.metrics.census.status.Store(status) }
+
+// Answered counts an HTTP request. It is for any goroutine.
+func (o *Observer) Answered(route string, status int) {
+	o.metrics.answered.WithLabelValues(route, strconv.Itoa(status)).Inc()
+}
+
+// EndTerm follows the end of a step loop, after which another may take over the observer.
+func (o *Observer) EndTerm() {
+	o.WatchCache(nil)
+	o.Count(nil)
+	for group := range o.pages {
+		o.Cluster(cluster.GroupFenced{Group: group})
+		g := &o.metrics.groups[group]
+		for _, gauge := range []prometheus.Gauge{g.up, g.running, g.waiting, g.kvUsage} {
+			gauge.Set(0)
+		}
+	}
 }
 
 // WatchMemory exports the figures of the requests' memory. It is for any goroutine.
@@ -245,9 +263,7 @@ func (o *Observer) Describe(status *report.Status) {
 	status.Totals.Refused = o.metrics.refusedOverall.Load()
 	status.Totals.DroppedFrames = o.droppedFrames.Load()
 	status.Totals.Goroutines = runtime.NumGoroutine()
-	if o.cache != nil {
-		for _, tier := range o.cache.Status() {
-			status.Tiers = append(status.Tiers, report.Tier(tier))
-		}
+	for _, tier := range o.metrics.stores.tiers() {
+		status.Tiers = append(status.Tiers, report.Tier(tier))
 	}
 }

@@ -62,6 +62,9 @@ func (o *Observer) Arrive(ctx context.Context, j *dispatch.Job, arrived time.Tim
 // Follow must be given a request's record before the request is submitted.
 func (o *Observer) Follow(r *Request) {
 	o.requests[r.job] = r
+	if r.job.Request.IsResumed {
+		r.ledger.ForgetPrompt()
+	}
 	r.stay = o.keeper.Follow(r.ledger, r.job.Request.ID, r.job, r.promptTokens)
 }
 

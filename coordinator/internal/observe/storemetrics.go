@@ -2,6 +2,7 @@ package observe
 
 import (
 	"strings"
+	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -41,16 +42,24 @@ var allSeries = []series{
 	}),
 }
 
-type storeCollector struct{ cache *kvcache.Cache }
+// storeCollector has no cache without a store, or while another coordinator leads.
+type storeCollector struct{ cache atomic.Pointer[kvcache.Cache] }
 
-func (storeCollector) Describe(out chan<- *prometheus.Desc) {
+func (c *storeCollector) tiers() []kvcache.TierStatus {
+	if cache := c.cache.Load(); cache != nil {
+		return cache.Status()
+	}
+	return nil
+}
+
+func (*storeCollector) Describe(out chan<- *prometheus.Desc) {
 	for _, s := range allSeries {
 		out <- s.desc
 	}
 }
 
-func (c storeCollector) Collect(out chan<- prometheus.Metric) {
-	for _, t := range c.cache.Status() {
+func (c *storeCollector) Collect(out chan<- prometheus.Metric) {
+	for _, t := range c.tiers() {
 		for _, s := range allSeries {
 			out <- prometheus.MustNewConstMetric(s.desc, s.kind, float64(s.value(t)), strings.ToValidUTF8(t.Name, "?"))
 		}

@@ -32,6 +32,7 @@ type page struct {
 	published    bool
 	older, newer int32 // neighbours among the idle pages
 	key          Key
+	serial       uint64 // rises with each page that is published
 }
 
 // Pool is a fixed number of pages. A published page that nobody uses is idle: it can still be found until it is reused.
@@ -42,6 +43,7 @@ type Pool struct {
 	oldest, newest int32
 	inUse          int
 	byKey          map[Key]int32
+	history        history
 }
 
 // New makes a pool that grows to capacity for pages in use, but only to keep for the sake of idle ones.
@@ -120,6 +122,7 @@ func (p *Pool) Publish(id int32, key Key) (fresh bool) {
 		p.Withdraw(key)
 	}
 	p.pages[id].key, p.pages[id].published = key, true
+	p.pages[id].serial = p.history.add(id)
 	p.byKey[key] = id
 	return !exists
 }
@@ -174,7 +177,11 @@ func (p *Pool) Pass(id int32, isKept bool) {
 		return
 	}
 	p.unlink(id)
-	pg.older, pg.newer = none, p.oldest
+	p.linkAsOldest(id)
+}
+
+func (p *Pool) linkAsOldest(id int32) {
+	p.pages[id].older, p.pages[id].newer = none, p.oldest
 	if p.oldest == none {
 		p.newest = id
 	} else {

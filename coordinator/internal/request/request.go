@@ -26,6 +26,8 @@ type Request struct {
 	Priority  int    // lower goes first
 	CacheSalt string
 	Sequences []Sequence
+	// IsResumed says that an earlier leader had taken the request, so a full queue does not refuse it.
+	IsResumed bool
 }
 
 // Sequence is one choice for one prompt.
@@ -35,6 +37,8 @@ type Sequence struct {
 	// state can resume only from a checkpoint, so it takes one before each.
 	Forks  []int
 	Params wire.Params
+	// Generated has the tokens that an earlier leader has drawn. They count against the limits, and are not reported again.
+	Generated []int32
 
 	MaxTokens  int     // with the prompt, at most the context; zero only scores the prompt
 	MinTokens  int     // StopTokens are banned until this many are generated

@@ -31,6 +31,10 @@ type Config struct {
 	Windows Windows
 	// HasMTP says that the drafter computes every token with the model, so that its pages fill as the model's do.
 	HasMTP bool
+	// Held has what the ranks hold from an earlier epoch, oldest first.
+	Held wire.Labels
+	// TellsLabels keeps the labels of new pages for Inventory.TakeNew.
+	TellsLabels bool
 }
 
 // Scheduler holds one group's sequences for one epoch.
@@ -42,6 +46,8 @@ type Scheduler struct {
 	states   *states
 	windows  *windows
 	promised promises
+	// Inventory names what the classes have cached.
+	Inventory Inventory
 	shares
 	// starved is the first request's sequence that found too few pages. Later ones must not take what it waits for.
 	starved *Sequence
@@ -53,6 +59,7 @@ func New(cfg Config) *Scheduler {
 	s := &Scheduler{cfg: cfg, promised: promises{}, shares: shares{byRequest: map[uint64]*share{}}}
 	s.kv = newKVPages(&s.cfg)
 	s.classes = []class{s.kv}
+	s.Inventory.add(wire.KVPage, s.kv.pool, 0)
 	if cfg.States.Sequences > 0 {
 		s.cfg.MaxSequences = min(cfg.MaxSequences, cfg.States.Sequences)
 		if !cfg.PrefixCache || cfg.States.PerSequence == 0 {
@@ -60,11 +67,14 @@ func New(cfg Config) *Scheduler {
 		}
 		s.states = newStates(&s.cfg, s.promised)
 		s.classes = append(s.classes, s.states)
+		s.Inventory.add(wire.CheckpointSlot, s.states.checkpoints.pool, s.states.checkpoints.first)
 	}
 	if cfg.Windows.Pages > 0 {
 		s.windows = newWindows(&s.cfg, s.promised)
 		s.classes = append(s.classes, s.windows)
+		s.Inventory.add(wire.WindowPage, s.windows.pool, 0)
 	}
+	s.Inventory.start(&s.cfg)
 	return s
 }
 

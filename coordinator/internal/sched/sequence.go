@@ -80,9 +80,12 @@ type Draft struct {
 	Paged bool
 }
 
-// NewSequence starts a sequence. Its prompt must have the tokens of spec.Prompt.
+// NewSequence starts a sequence. Its prompt must have the tokens of spec.Prompt. It hashes what was generated before,
+// so it is not for the step loop.
 func NewSequence(spec *request.Sequence, prompt *Prompt, rank Rank) *Sequence {
-	return &Sequence{text: text{prompt: prompt}, spec: spec, rank: rank}
+	q := &Sequence{text: text{prompt: prompt, response: slices.Clone(spec.Generated)}, spec: spec, rank: rank}
+	q.key(q.len()/arch.PageTokens - 1)
+	return q
 }
 
 // Rank is the one that it was started with.
@@ -104,7 +107,7 @@ func (q *Sequence) Propose(draft Draft) { q.draft = draft }
 func (q *Sequence) Computed() int { return q.computed }
 
 // Cached counts the prompt tokens that it found computed when it started.
-func (q *Sequence) Cached() int { return q.cached }
+func (q *Sequence) Cached() int { return min(q.cached, q.PromptLen()) }
 
 // PromptLen counts the prompt's tokens.
 func (q *Sequence) PromptLen() int { return len(q.prompt.tokens) }
@@ -247,7 +250,7 @@ func (q *Sequence) accept(c *wire.Chunk, rows []wire.Token) Output {
 	q.rejected += out.Drafted - out.Accepted
 	q.isFinished = out.Finish != ""
 	out.Index = q.rank.Index
-	out.CachedTokens = q.cached
+	out.CachedTokens = q.Cached()
 	out.AcceptedDrafts, out.RejectedDrafts = q.accepted, q.rejected
 	return out
 }

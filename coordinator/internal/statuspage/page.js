@@ -79,16 +79,18 @@ function tierList(tiers) {
 
 function workerList(status) {
   const rows = [
+    ...status.leader ? [{ key: "leader", cells: [pill("leader", "good"), status.leader.host, status.leader.pid, `term ${status.leader.term}`] }] : [],
+    ...(status.standbys ?? []).map(c => ({ key: `${c.host}:${c.pid}`, cells: [pill("standby", "good"), c.host, c.pid, ""] })),
     ...status.spares.map(w => ({
       key: w.id,
-      cells: [pill("spare", "good"), w.host, w.pid,
+      cells: [w.leaving ? pill("drained", "warn") : pill("spare", "good"), w.host, w.pid,
         w.backoff_left_us ? `keeps failing, and is not used for ${duration(w.backoff_left_us)}` : `${kernels(w)}, ${w.threads} threads`],
     })),
     ...status.refusals.map(r => ({ key: r.time, cells: [pill("refused", "bad"), r.host, r.pid, r.reason] })),
   ];
   const needed = status.join_command && status.groups.some(group => group.ranks.length < group.wanted_ranks);
   byID("workers").hidden = !rows.length && !needed;
-  return [html("h2", {}, "Other workers"),
+  return [html("h2", {}, status.leader ? "Coordinators and other workers" : "Other workers"),
     ...rows.length ? [table(["", "host", "pid", ""], rows)] : [],
     ...needed ? [html("p", {}, "A worker joins with ", html("code", {}, status.join_command))] : []];
 }
@@ -115,7 +117,9 @@ function show(status, steps, stalls, requests) {
   noteRate(status);
   update(byID("model"), status.model);
   update(byID("uptime"), `${status.version}, up ${duration(status.now_us - micros(status.started))}`);
-  showHealth(status.healthy ? "serving" : "not serving", status.healthy ? "good" : "bad", status.problem);
+  if (!status.healthy) showHealth("not serving", "bad", status.problem);
+  else if (status.degraded) showHealth("degraded", "warn", status.degraded.join("; "));
+  else showHealth("serving", "good");
   byID("login").hidden = true;
   byID("data").hidden = false;
   byID("try").hidden = false;

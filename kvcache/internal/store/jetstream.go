@@ -29,7 +29,7 @@ const (
 // An entry is the message on the subject of its key. One that is too large for a message is in pieces on KEY.ID.0 and so on,
 // and the message on KEY, which is written last, names them.
 type bucket struct {
-	*lazy[*nats.Conn]
+	*lazy[*natsdial.JetStream]
 	pages, journals stream
 }
 
@@ -41,17 +41,17 @@ type stream struct {
 
 type streamHandle struct {
 	jetstream.Stream
-	js    jetstream.JetStream
+	js    *natsdial.JetStream
 	sized bool
 }
 
 func newBucket(name string, size int64, locate func() (transport.Config, error)) *bucket {
-	dial := func() (*nats.Conn, error) {
+	dial := func() (*natsdial.JetStream, error) {
 		cfg, err := locate()
 		if err != nil {
 			return nil, err
 		}
-		return natsdial.Connect(natsdial.Config(cfg))
+		return natsdial.ConnectJetStream(natsdial.Config(cfg))
 	}
 	part := func(kind string, size int64) stream {
 		return stream{name: "lockstep-kv-" + kind + "-" + name, subjects: "lockstep-kv." + name + "." + kind + ".", size: size}
@@ -77,21 +77,18 @@ func (b *bucket) with(ctx context.Context, s *stream, writing bool, use func(*st
 	}
 	if err = use(handle); err != nil && !errors.Is(err, ErrMiss) {
 		s.handle.Store(nil)
+		return handle.js.Explain(err)
 	}
 	return err
 }
 
 func (b *bucket) find(ctx context.Context, s *stream, writing bool) (*streamHandle, error) {
-	conn, err := b.get(ctx)
+	js, err := b.get(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if !conn.IsConnected() {
+	if !js.Conn().IsConnected() {
 		return nil, natsdial.ErrUnreachable
-	}
-	js, err := jetstream.New(conn)
-	if err != nil {
-		return nil, err
 	}
 	found, err := js.Stream(ctx, s.name)
 	switch absent := errors.Is(err, jetstream.ErrStreamNotFound); {
@@ -107,10 +104,8 @@ func (b *bucket) find(ctx context.Context, s *stream, writing bool) (*streamHand
 		config.MaxBytes = s.size
 		found, err = js.UpdateStream(ctx, config)
 	}
-	if errors.Is(err, nats.ErrNoResponders) {
-		return nil, errors.New("this NATS has no JetStream: start nats-server with -js")
-	} else if err != nil {
-		return nil, fmt.Errorf("stream %s of %d bytes: %w", s.name, s.size, err)
+	if err != nil {
+		return nil, fmt.Errorf("stream %s of %d bytes: %w", s.name, s.size, js.Explain(err))
 	}
 	return &streamHandle{found, js, writing}, nil
 }

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -79,6 +80,8 @@ func parse(text string) (Spec, error) {
 	if err != nil || !strings.Contains(text, "://") || strings.Contains(text, "#") { // err would repeat a password
 		return Spec{}, errors.New("not a URL: write " + forms + ", with special characters percent-encoded")
 	}
+	// Valkey speaks Redis's protocol, and its clients take both spellings.
+	u.Scheme = cmp.Or(map[string]string{"valkey": "redis", "valkeys": "rediss"}[u.Scheme], u.Scheme)
 	spec, known := defaults[u.Scheme]
 	if !known {
 		return Spec{}, fmt.Errorf("there is no %s store: use %s", u.Scheme, forms)

@@ -139,6 +139,9 @@ func (e *epoch) prepare(ctx context.Context, spec arch.Spec, peers *collective.P
 	if err != nil {
 		return err
 	}
+	if e.WantsLabels {
+		loaded.Labels = e.share.holdings.Labels()
+	}
 	// A step must not be sent before NATS knows of this rank's subscriptions.
 	for e.Data.Flush(ctx) != nil {
 		select {
@@ -160,7 +163,7 @@ func (e *epoch) awaitRoutes(ctx context.Context) {
 	defer cancel()
 	var asking sync.WaitGroup
 	for rank := range e.Layout.Ranks() {
-		if rank != e.Rank {
+		if rank != e.Rank && !e.IsRehearsal {
 			asking.Go(func() { e.Data.AwaitEcho(ctx, wire.RankEchoSubject(e.Epoch, rank)) })
 		}
 	}

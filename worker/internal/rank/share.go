@@ -12,6 +12,7 @@ import (
 	"github.com/lockstep/lockstep/internal/engine/sample"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/host"
+	"github.com/lockstep/lockstep/internal/session"
 	"github.com/lockstep/lockstep/internal/wire"
 	"github.com/lockstep/lockstep/worker/internal/drafter"
 )
@@ -26,6 +27,8 @@ type share struct {
 	// model is nil while nothing is loaded.
 	model   *model.Model
 	sampler *sample.Sampler
+	// holdings describes the model's pages.
+	holdings session.Holdings
 
 	// drafter is nil if described is, or if it did not load. That is no reason not to serve.
 	drafter        *drafter.Drafter

@@ -64,6 +64,7 @@ func (x *executor) run(steps <-chan *wire.Step) error {
 		}
 		x.keepThread(x.step.Direct || x.Layout.Ranks() == 1)
 		x.Tracker.Begin(x.Rank, x.step.Number)
+		x.share.holdings.Note(x.step)
 		if err := pages.move(x.step); err != nil {
 			return err
 		}

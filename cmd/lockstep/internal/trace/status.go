@@ -19,9 +19,17 @@ func PrintStatus(out io.Writer, s *report.Status, stalls []report.Stall) error {
 	state, total := "serving", s.Totals
 	if !s.Healthy {
 		state = "NOT SERVING: " + s.Problem
+	} else if len(s.Degraded) > 0 {
+		state = "serving, but degraded: " + strings.Join(s.Degraded, "; ")
 	}
 	p.line("%s: %s\n", s.Model, state)
 	p.line("server\tlockstep %s, up %s", s.Version, duration(s.Now-report.At(s.Started)))
+	if s.Leader != nil {
+		p.line("leader\t%s, pid %d, in term %d", s.Leader.Host, s.Leader.PID, s.Leader.Term)
+	}
+	for _, standby := range s.Standbys {
+		p.line("standby\t%s, pid %d", standby.Host, standby.PID)
+	}
 	p.line("sequences\t%d running, %d waiting (--max-queue %d), %d preempted so far", s.Running, s.Waiting, s.MaxQueue, total.Preemptions)
 	p.line("requests\t%d taken, %d refused, in %s", total.Requests, total.Refused, counted(total.Steps, "step"))
 	p.line("tokens\t%d generated, %d in prompts, %d of those from the cache", total.GeneratedTokens, total.PromptTokens, total.CachedTokens)
@@ -41,11 +49,7 @@ func PrintStatus(out io.Writer, s *report.Status, stalls []report.Stall) error {
 		p.line("")
 	}
 	for _, w := range s.Spares {
-		if w.BackoffLeft > 0 {
-			p.line("spare\t%s, pid %d\tkeeps failing, and is not used for %s", w.Host, w.PID, duration(w.BackoffLeft))
-		} else {
-			p.line("spare\t%s, pid %d\t%s, %s", w.Host, w.PID, kernels(w), counted(w.Threads, "thread"))
-		}
+		p.line("spare	%s, pid %d	%s", w.Host, w.PID, describeSpare(w))
 	}
 	for _, r := range s.Refusals {
 		p.line("refused\t%s, pid %d\t%s", r.Host, r.PID, r.Reason)
@@ -60,6 +64,19 @@ func PrintStatus(out io.Writer, s *report.Status, stalls []report.Stall) error {
 	}
 	printEarlier(p, earlier, s.Now)
 	return p.flush()
+}
+
+func describeSpare(w report.Worker) string {
+	description := fmt.Sprintf("%s, %s", kernels(w), counted(w.Threads, "thread"))
+	switch {
+	case w.Leaving:
+		return "drained, and can be stopped"
+	case w.BackoffLeft > 0:
+		return "keeps failing, and is not used for " + duration(w.BackoffLeft)
+	case w.Loaded:
+		return description + ", with a rank's weights loaded"
+	}
+	return description
 }
 
 func printEarlier(p printer, stalls []report.Stall, now report.Micros) {
@@ -112,6 +129,9 @@ func printGroup(p printer, g *report.Group) {
 	}
 	for _, r := range g.Ranks {
 		activity := doing(r.Position)
+		if r.Leaving {
+			activity += "; leaving"
+		}
 		if r.Straggler > 0 {
 			activity += fmt.Sprintf("; a straggler: computes %.1f times as long as the others", r.Straggler)
 		}

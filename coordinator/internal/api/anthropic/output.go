@@ -16,6 +16,7 @@ const signature = "bG9ja3N0ZXA="
 // messageFormat writes a reply as content blocks.
 type messageFormat struct {
 	id, model string
+	identity  httpx.Identity
 	// context is the model's, and maxTokens is the request's limit.
 	context, maxTokens int
 	showsThinking      bool
@@ -57,7 +58,7 @@ func (f *messageFormat) startBlock(x *httpx.Exchange, first reply.Part) {
 	f.stopBlock(x)
 	f.blocks++
 	f.kind = textKind(first)
-	x.Event("content_block_start", typed("content_block_start").With("index", f.blocks-1).With("content_block", block(first, "", "")))
+	x.Event("content_block_start", typed("content_block_start").With("index", f.blocks-1).With("content_block", f.block(f.blocks-1, first, "", "")))
 }
 
 func (f *messageFormat) sendDelta(x *httpx.Exchange, delta httpx.Object) {
@@ -103,17 +104,17 @@ func (f *messageFormat) Whole(choices []generate.Choice) any {
 			}
 			parts = parts[1:]
 		}
-		blocks = append(blocks, block(first, text.String(), signature))
+		blocks = append(blocks, f.block(len(blocks), first, text.String(), signature))
 	}
 	if blocks == nil {
-		blocks = append(blocks, block(reply.Part{Kind: reply.Content}, "", ""))
+		blocks = append(blocks, f.block(0, reply.Part{Kind: reply.Content}, "", ""))
 	}
 	message := f.message(httpx.List{Len: len(blocks), Item: func(i int) any { return blocks[i] }})
 	return f.withOutcome(message, c).With("usage", usageOf(c))
 }
 
 // block is the content block that a part begins, with its text. A call that was cut short has no input.
-func block(first reply.Part, text, signature string) httpx.Object {
+func (f *messageFormat) block(index int, first reply.Part, text, signature string) httpx.Object {
 	switch first.Kind {
 	case reply.Content:
 		return typed("text").With("text", text)
@@ -123,7 +124,7 @@ func block(first reply.Part, text, signature string) httpx.Object {
 	if !field.IsObject(text) {
 		text = "{}"
 	}
-	return typed("tool_use").With("id", "toolu_"+httpx.RandomID()).With("name", first.Text).With("input", httpx.Verbatim(text))
+	return typed("tool_use").With("id", "toolu_"+f.identity.Part("call", 0, index)).With("name", first.Text).With("input", httpx.Verbatim(text))
 }
 
 func (f *messageFormat) message(content httpx.List) httpx.Object {

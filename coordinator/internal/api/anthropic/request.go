@@ -33,7 +33,8 @@ func decodeMessage(d *decode.Decoder) (respond.Format, error) {
 	showsThinking := readThinking(body.Get("thinking").Object(), c)
 	d.SetConversation(c, readTools(body), config.Get("format").Or(body.Get("output_format")))
 	return &messageFormat{
-		id: "msg_" + d.Exchange.ID(), model: d.Model.Names[0], context: d.Model.MaxModelLen, maxTokens: r.MaxTokens, showsThinking: showsThinking,
+		id: "msg_" + d.Exchange.ID(), identity: d.Exchange.Identity(),
+		model: d.Model.Names[0], context: d.Model.MaxModelLen, maxTokens: r.MaxTokens, showsThinking: showsThinking,
 	}, nil
 }
 

@@ -23,12 +23,13 @@ type Decoder struct {
 	// TokensAsIDs says that logprobs name tokens by their ids.
 	TokensAsIDs bool
 
-	keepAlive time.Duration
+	keepAlive  time.Duration
+	resumption *respond.Resumption
 }
 
 // Answer runs the request and writes its answer. The caller must not use the decoder again, since that holds the body.
 func (d *Decoder) Answer(format respond.Format) error {
-	return respond.Generate(d.Exchange, d.Model.Generator, d.Request, format, d.keepAlive)
+	return respond.Generate(d.Exchange, d.Model.Generator, d.Request, format, respond.Options{KeepAlive: d.keepAlive, Resumption: d.resumption})
 }
 
 // CountTokens returns the length of the request's prompt.

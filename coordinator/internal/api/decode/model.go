@@ -26,6 +26,8 @@ type Model struct {
 	Defaults                        Defaults
 	// KeepAlive is how long a stream may be silent before it gets a comment. Zero sends none.
 	KeepAlive time.Duration
+	// IsResumable gives events ids, from which a client can resume a stream.
+	IsResumable bool
 }
 
 // Generate serves a generating route. It reads the shared fields, and leaves the others to read.
@@ -44,6 +46,12 @@ func (m *Model) Generate(x *httpx.Exchange, read func(*Decoder) (respond.Format,
 // Read is the first half of Generate, for a route that has more to do before it answers.
 func (m *Model) Read(x *httpx.Exchange, read func(*Decoder) error) (*Decoder, error) {
 	d := &Decoder{Model: m, Exchange: x, Request: new(m.Defaults.Request)}
+	if m.IsResumable {
+		var err error
+		if d.resumption, err = respond.NewResumption(x); err != nil {
+			return nil, err
+		}
+	}
 	return d, m.ReadBody(x, func(body field.Object) error {
 		x.SuggestID(ReadLabel(body.Get("request_id")))
 		d.Body = body

@@ -17,6 +17,8 @@ const slowWrite = 50 * time.Millisecond
 type backlog struct {
 	stream request.Stream
 	meter  *replyMeter
+	// isTokenwise has next return at most one token of each choice.
+	isTokenwise bool
 
 	timer *time.Timer
 	// stop ends collect, which then closes stopped.
@@ -85,6 +87,35 @@ func (b *backlog) add(events []request.Event) {
 
 // next is the stream's Next, after all that was collected. The caller must remove the bytes from the meter.
 func (b *backlog) next(ctx context.Context) (events []request.Event, bytes int64, err error) {
+	events, bytes, err = b.nextOfAll(ctx)
+	if !b.isTokenwise {
+		return events, bytes, err
+	}
+	if events, b.events = cutAfterOneToken(events); len(b.events) > 0 {
+		b.bytes, bytes = bytes, 0
+	}
+	return events, bytes, err
+}
+
+// cutAfterOneToken cuts events before the first that could be a second token of some choice.
+func cutAfterOneToken(events []request.Event) (head, tail []request.Event) {
+	for i, e := range events {
+		if i > 0 && e.Index <= events[i-1].Index {
+			return events[:i:i], events[i:]
+		}
+		if len(e.Tokens) > 1 {
+			events[i].Tokens, events[i].Prompt = e.Tokens[1:], nil
+			e.Tokens, e.Finish = e.Tokens[:1], ""
+			return append(events[:i:i], e), events[i:]
+		}
+	}
+	return events, nil
+}
+
+// hasMore reports whether next would not wait.
+func (b *backlog) hasMore() bool { return len(b.events) > 0 }
+
+func (b *backlog) nextOfAll(ctx context.Context) (events []request.Event, bytes int64, err error) {
 	events, bytes, err = b.events, b.bytes, b.err
 	b.events = nil
 	b.bytes = 0

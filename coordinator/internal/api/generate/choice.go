@@ -1,6 +1,8 @@
 package generate
 
 import (
+	"encoding/binary"
+	"hash/crc32"
 	"slices"
 	"strings"
 	"time"
@@ -26,6 +28,9 @@ type Choice struct {
 	// StopReason is the stop string that was met, or the stop token unless it is the model's own, or nil.
 	StopReason any
 	Times      Times
+
+	// Digest is a hash of the tokens so far.
+	Digest uint32
 
 	// HasBegun says that some output has been sent.
 	HasBegun bool
@@ -154,6 +159,7 @@ func (c *Choice) add(event *request.Event) (grownBytes int64) {
 
 func (c *Choice) addToken(token wire.Token) {
 	c.usage.Generated++
+	c.Digest = crc32.Update(c.Digest, crc32.IEEETable, binary.LittleEndian.AppendUint32(make([]byte, 0, 4), uint32(token.ID)))
 	if c.job.output.keepsTokens() {
 		c.Tokens = append(c.Tokens, token)
 		c.Offsets = append(c.Offsets, c.runes)

@@ -88,7 +88,7 @@ func (c *compiler) resume(start grammar.State, text string, f Field) (grammar.St
 			return start, f.errorf("ends with a message that nests too deep for its grammar to be followed")
 		}
 	}
-	return state, c.account.Reserve(int64(state.Bytes()), "following its grammar")
+	return state, c.account.Reserve(int64(state.Bytes()+len(text)), "following its grammar")
 }
 
 // check refuses what cannot come with a grammar.

@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 
 	"github.com/lockstep/lockstep/coordinator/internal/budget"
+	"github.com/lockstep/lockstep/coordinator/internal/grammar"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
 	"github.com/lockstep/lockstep/internal/text/chat"
 	"github.com/lockstep/lockstep/internal/text/tokenizer"
@@ -87,7 +88,7 @@ func (g *Generator) Prepare(ctx context.Context, account *budget.Account, r *Req
 		maxModelLen: g.config.MaxModelLen, longest: g.config.Longest(), maxNewTokens: g.config.MaxNewTokens,
 	}
 	c := &compiler{payer: p.payer, vocabulary: g.vocabulary}
-	j := &Job{engine: g.config.Engine, vocabulary: g.vocabulary, output: r.Output, isConversation: r.Input.Conversation != nil}
+	j := &Job{engine: g.config.Engine, vocabulary: g.vocabulary, output: r.Output, isConversation: r.Input.Conversation != nil, isSeeded: r.IsSeeded}
 	if j.isConversation {
 		shared.Grammar, err = g.prepareConversation(j, p, c)
 	} else {
@@ -214,6 +215,9 @@ func (g *Generator) CheckLength(f Field, tokens int) error {
 	}
 	return nil
 }
+
+// MaskVocabulary is the one on which grammars run. The model must have a tokenizer.
+func (g *Generator) MaskVocabulary() *grammar.Vocabulary { return g.vocabulary.forMasks() }
 
 // Bytes is what a token stands for, or nothing if that is not known. The caller must not change it.
 func (g *Generator) Bytes(id int32) []byte { return g.vocabulary.bytes(id) }

@@ -14,6 +14,8 @@ type Job struct {
 	prompts        []Prompt
 	isConversation bool
 	meter          replyMeter
+	// isSeeded says that the client has chosen the seed. isTokenwise is set by MakeRepeatable.
+	isSeeded, isTokenwise bool
 
 	// These say how a choice's tokens become text.
 	vocabulary *vocabulary

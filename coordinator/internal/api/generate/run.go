@@ -24,7 +24,7 @@ type run struct {
 
 func newRun(j *Job, stream request.Stream) *run {
 	r := &run{choices: newChoices(j), running: len(j.request.Sequences), meter: j.meter, isChanged: make([]bool, len(j.request.Sequences))}
-	r.backlog = backlog{stream: stream, meter: &r.meter}
+	r.backlog = backlog{stream: stream, meter: &r.meter, isTokenwise: j.isTokenwise}
 	return r
 }
 
@@ -44,12 +44,13 @@ func (r *run) collect(ctx context.Context) error {
 // stream sends each choice's output after every step. It does not flush the last of it.
 func (r *run) stream(ctx context.Context, out Sender) error {
 	var sentBytes int64
+	var hasMore bool
 	send := func() error {
 		for _, c := range r.changed {
 			out.Send(c)
 			sentBytes += c.markSent()
 		}
-		if r.running == 0 {
+		if r.running == 0 || hasMore {
 			return nil
 		}
 		return out.Flush()
@@ -59,6 +60,7 @@ func (r *run) stream(ctx context.Context, out Sender) error {
 		if err := r.advance(ctx); err != nil {
 			return err
 		}
+		hasMore = r.backlog.hasMore()
 		if err := r.backlog.during(ctx, send); err != nil {
 			return err
 		}

@@ -35,6 +35,8 @@ type answer struct {
 	// written counts the bytes since the last flush.
 	written int
 	hasTurn bool
+	// number is as for Exchange.NumberEvents.
+	number func() (id string, isSkipped bool)
 }
 
 func (a *answer) init(w http.ResponseWriter, req *http.Request, cores *budget.Cores) {
@@ -58,6 +60,13 @@ func (a *answer) sendWhole(status int, value any) error {
 
 func (a *answer) addEvent(name string, value any) {
 	out := &a.encoder.buffer
+	if a.number != nil {
+		id, isSkipped := a.number()
+		if isSkipped {
+			return
+		}
+		out.WriteString("id: " + id + "\n")
+	}
 	if name != "" {
 		out.WriteString("event: ")
 		out.WriteString(name)

@@ -4,8 +4,6 @@ package httpx
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/hex"
 	"net/http"
 	"strconv"
 	"strings"
@@ -29,11 +27,11 @@ type Exchange struct {
 	// Account pays for all that the request holds.
 	Account *budget.Account
 
-	id string
-	// isNamed says that the client chose the id.
-	isNamed bool
-	memory  *budget.Budget
-	cores   *budget.Cores
+	identity Identity
+	// isAssumed says that the identity is that of an earlier answer.
+	isAssumed bool
+	memory    *budget.Budget
+	cores     *budget.Cores
 	// bodyBytes is the part of the account that pays for the body and for what is decoded from it.
 	bodyBytes int64
 	answer    answer
@@ -43,12 +41,11 @@ type Exchange struct {
 func New(w http.ResponseWriter, req *http.Request, memory *budget.Budget, cores *budget.Cores) *Exchange {
 	x := &Exchange{Request: req, Writer: w, Account: memory.Open(), memory: memory, cores: cores}
 	x.answer.init(w, req, cores)
-	id := req.Header.Get(requestIDHeader)
-	x.isNamed = IsLabel(id)
-	if !x.isNamed {
-		id = RandomID()
+	identity := newIdentity()
+	if name := req.Header.Get(requestIDHeader); IsLabel(name) {
+		identity.Name = name
 	}
-	x.setID(id)
+	x.identify(identity)
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	return x
 }
@@ -65,29 +62,30 @@ func (x *Exchange) Context() context.Context {
 }
 
 // ID is the client's name for the request, or else a random one.
-func (x *Exchange) ID() string { return x.id }
+func (x *Exchange) ID() string { return x.identity.ID() }
 
-// UniqueID returns an id that nobody can guess or repeat. It is the request's own, unless the client chose that.
-func (x *Exchange) UniqueID() string {
-	if x.isNamed {
-		return RandomID()
-	}
-	return x.id
+// Identity has the ids and the date of the answer.
+func (x *Exchange) Identity() Identity { return x.identity }
+
+// Assume makes the answer go on from an earlier one, with the same ids.
+func (x *Exchange) Assume(earlier Identity) {
+	x.isAssumed = true
+	x.identify(earlier)
 }
 
 // SuggestID names the request, unless its header has done so.
 func (x *Exchange) SuggestID(id string) {
-	if IsLabel(id) && x.Request.Header.Get(requestIDHeader) == "" {
+	if IsLabel(id) && x.Request.Header.Get(requestIDHeader) == "" && !x.isAssumed {
 		// Reports keep the id, and without the copy they would keep the whole body that it is a part of.
-		x.setID(strings.Clone(id))
-		x.isNamed = true
+		x.identity.Name = strings.Clone(id)
+		x.identify(x.identity)
 	}
 }
 
-func (x *Exchange) setID(id string) {
-	x.id = id
-	x.answer.ledger.Name(id)
-	x.Writer.Header().Set(requestIDHeader, id)
+func (x *Exchange) identify(identity Identity) {
+	x.identity = identity
+	x.answer.ledger.Name(x.ID())
+	x.Writer.Header().Set(requestIDHeader, x.ID())
 }
 
 // ReadJSON reads the whole body and calls decode on it. The body stays charged until ReleaseBody.
@@ -144,6 +142,10 @@ func (x *Exchange) Fail(e *Error, body any) {
 // Event queues a server-sent event, whose name may be empty. The next Flush reports any failure.
 func (x *Exchange) Event(name string, value any) { x.answer.addEvent(name, value) }
 
+// NumberEvents has a function called for each further event. It returns the event's id, or that the event is to be left out.
+// With nil, events have no ids.
+func (x *Exchange) NumberEvents(number func() (id string, isSkipped bool)) { x.answer.number = number }
+
 // Comment queues a line that clients of a stream skip.
 func (x *Exchange) Comment(text string) { x.answer.encoder.buffer.WriteString(": " + text + "\n\n") }
 
@@ -165,11 +167,4 @@ func BearerTokens(header http.Header) []string {
 // IsLabel reports whether a client's text is fit for a header or a log.
 func IsLabel(text string) bool {
 	return text != "" && len(text) <= MaxLabelBytes && !strings.ContainsFunc(text, unicode.IsControl)
-}
-
-// RandomID returns 32 hexadecimal digits.
-func RandomID() string {
-	var id [16]byte
-	_, _ = rand.Read(id[:]) // It never fails.
-	return hex.EncodeToString(id[:])
 }

@@ -102,6 +102,11 @@ func (f *chatFormat) render(c *generate.Choice, name string, message any) httpx.
 // message holds a choice's unsent output. Its content is null only beside calls or reasoning.
 func (f *chatFormat) message(c *generate.Choice) *chatMessage {
 	m := &chatMessage{ToolCalls: toolCallsOf(c.Parts)}
+	for i := range m.ToolCalls {
+		if call := &m.ToolCalls[i]; call.Type != "" {
+			call.ID = "call_" + f.identity.Part("call", c.Index, c.Calls()-len(m.ToolCalls)+i)
+		}
+	}
 	if f.sendsReasoning {
 		m.Reasoning = c.Text(reply.Reasoning)
 	}
@@ -120,7 +125,7 @@ func toolCallsOf(parts []reply.Part) (calls []toolCall) {
 	for _, part := range parts {
 		switch part.Kind {
 		case reply.Call:
-			call := toolCall{ID: "call_" + httpx.RandomID(), Type: "function"}
+			call := toolCall{Type: "function"}
 			call.Function.Name = part.Text
 			calls = append(calls, call)
 			arguments.Reset()

@@ -1,8 +1,6 @@
 package openai
 
 import (
-	"time"
-
 	"github.com/lockstep/lockstep/coordinator/internal/api/decode"
 	"github.com/lockstep/lockstep/coordinator/internal/api/generate"
 	"github.com/lockstep/lockstep/coordinator/internal/api/httpx"
@@ -24,7 +22,7 @@ type reporting struct {
 type envelope struct {
 	reporting
 	id, chunkType, model string
-	created              int64
+	identity             httpx.Identity
 }
 
 // newEnvelope is called once the request's logprobs have been read.
@@ -38,12 +36,12 @@ func newEnvelope(d *decode.Decoder, idPrefix, chunkType string) envelope {
 				bytesOf: d.Model.Generator.Bytes, tokensAsIDs: d.TokensAsIDs, logprobs: output.Logprobs, promptLogprobs: output.PromptLogprobs,
 			},
 		},
-		id: idPrefix + d.Exchange.ID(), chunkType: chunkType, model: d.Model.Names[0], created: time.Now().Unix(),
+		id: idPrefix + d.Exchange.ID(), chunkType: chunkType, model: d.Model.Names[0], identity: d.Exchange.Identity(),
 	}
 }
 
 func (e *envelope) wrap(objectType string, choices httpx.List) httpx.Object {
-	return httpx.NewObject().With("id", e.id).With("object", objectType).With("created", e.created).With("model", e.model).With("choices", choices)
+	return httpx.NewObject().With("id", e.id).With("object", objectType).With("created", e.identity.Created).With("model", e.model).With("choices", choices)
 }
 
 // chunk wraps what is new of one choice.

@@ -10,7 +10,8 @@ import (
 
 // sender writes a stream for its job, and comments while the job has nothing to say.
 type sender struct {
-	format Format
+	format     Format
+	resumption *Resumption
 
 	// mu lets the timer's goroutine use the exchange while the job waits.
 	mu       sync.Mutex
@@ -25,8 +26,12 @@ type sender struct {
 func (s *sender) Send(c *generate.Choice) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.hasBegun = true
+	s.resumption.turnTo(c)
 	s.format.SendChunk(s.exchange, c)
+	if s.resumption.isBehind() {
+		return
+	}
+	s.hasBegun = true
 	if s.timer != nil {
 		s.timer.Reset(s.interval)
 	}
@@ -35,6 +40,9 @@ func (s *sender) Send(c *generate.Choice) {
 func (s *sender) Flush() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.resumption.isBehind() {
+		return s.resumption.check(false)
+	}
 	return s.exchange.Flush()
 }
 

@@ -3,7 +3,6 @@ package responses
 import (
 	"encoding/json"
 	"strings"
-	"time"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api/decode"
 	"github.com/lockstep/lockstep/coordinator/internal/api/field"
@@ -69,11 +68,12 @@ type responseFormat struct {
 
 func newFormat(d *decode.Decoder, tools catalog) (*responseFormat, error) {
 	f := &responseFormat{response: response{
-		ID: responsePrefix + d.Exchange.ID(), Object: "response", CreatedAt: time.Now().Unix(), Model: d.Model.Names[0],
+		ID: responsePrefix + d.Exchange.ID(), Object: "response", CreatedAt: d.Exchange.Identity().Created, Model: d.Model.Names[0],
 		Status: inProgress, Output: []*outputItem{}, Previous: strings.Clone(d.Body.Get("previous_response_id").Text()),
 		Temperature: d.Request.Params.Temperature, TopP: d.Request.Params.TopP,
 	}}
 	f.output = outputWriter{items: &f.response.Output, events: &f.events, tools: tools, sendsReasoning: d.Body.Get("include_reasoning").Bool(true)}
+	f.output.identity = d.Exchange.Identity()
 	return f, repeatSettings(&f.response, d.Body, d.Exchange.Account)
 }
 
@@ -119,7 +119,7 @@ func (f *responseFormat) keepIn(s *store.Store, x *httpx.Exchange, in *input) er
 	}
 	f.store = s
 	f.input = in.json()
-	f.output.key = x.UniqueID()
+	f.output.key = x.Identity().Unique()
 	f.response.ID = responsePrefix + f.output.key
 	f.response.Store = true
 	return nil

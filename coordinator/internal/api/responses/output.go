@@ -91,6 +91,7 @@ type outputWriter struct {
 	events         *events
 	tools          catalog
 	sendsReasoning bool
+	identity       httpx.Identity
 	// key is empty unless the response is stored.
 	key string
 
@@ -152,13 +153,13 @@ func (w *outputWriter) openItem(first reply.Part) {
 
 func (w *outputWriter) newID(prefix string) string {
 	if w.key == "" {
-		return prefix + httpx.RandomID()
+		return prefix + w.identity.Part("item", 0, len(*w.items))
 	}
 	return itemID(prefix, w.key, outputSection, len(*w.items))
 }
 
 func (w *outputWriter) newCall(t tool) *outputItem {
-	callID := "call_" + httpx.RandomID()
+	callID := "call_" + w.identity.Part("call", 0, len(*w.items))
 	switch t.kind {
 	case "function":
 		return &outputItem{ID: w.newID("fc_"), Type: functionCall, CallID: callID, Name: t.name, Namespace: t.namespace, Arguments: ""}

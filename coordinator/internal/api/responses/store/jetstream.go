@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/lockstep/lockstep/internal/natsdial"
@@ -19,28 +18,25 @@ const mostPieceBytes = 256 << 10
 // bucket is a JetStream stream, which drops its oldest messages to stay within its size. A record is in pieces, on the
 // subjects KEY.0, KEY.1 and so on. The first piece is also the first to go, so a record that begins is whole.
 type bucket struct {
-	js             jetstream.JetStream
+	js             *natsdial.JetStream
 	name, subjects string
 	limit          int64
+	isShared       bool
 	stream         jetstream.Stream
 }
 
-func openBucket(ctx context.Context, name string, limit int64, locateNATS func() (transport.Config, error)) (*bucket, error) {
+func openBucket(ctx context.Context, name string, limit int64, isShared bool, locateNATS func() (transport.Config, error)) (*bucket, error) {
 	cfg, err := locateNATS()
 	if err != nil {
 		return nil, err
 	}
-	conn, err := natsdial.Connect(natsdial.Config(cfg))
-	if err != nil {
+	b := &bucket{name: "lockstep-responses-" + name, subjects: "lockstep-responses." + name + ".", limit: limit, isShared: isShared}
+	if b.js, err = natsdial.ConnectJetStream(natsdial.Config(cfg)); err != nil {
 		return nil, err
 	}
-	b := &bucket{name: "lockstep-responses-" + name, subjects: "lockstep-responses." + name + ".", limit: limit}
-	if b.js, err = jetstream.New(conn); err == nil {
-		b.stream, err = b.ensureStream(ctx)
-	}
-	if err != nil {
-		conn.Close()
-		return nil, err
+	if b.stream, err = b.ensureStream(ctx); err != nil {
+		b.close()
+		return nil, b.js.Explain(err)
 	}
 	return b, nil
 }
@@ -49,13 +45,15 @@ func openBucket(ctx context.Context, name string, limit int64, locateNATS func()
 func (b *bucket) ensureStream(ctx context.Context) (jetstream.Stream, error) {
 	stream, err := b.js.Stream(ctx, b.name)
 	switch {
-	case errors.Is(err, nats.ErrNoResponders):
-		return nil, errors.New("this NATS has no JetStream: start nats-server with -js")
 	case errors.Is(err, jetstream.ErrStreamNotFound):
 		// Direct reads stay off, since a replica could answer one before it has the record.
-		return b.js.CreateStream(ctx, jetstream.StreamConfig{
+		config := jetstream.StreamConfig{
 			Name: b.name, Subjects: []string{b.subjects + ">"}, Storage: jetstream.FileStorage, MaxBytes: b.limit, Discard: jetstream.DiscardOld,
-		})
+		}
+		if b.isShared {
+			return b.js.CreateReplicated(ctx, config)
+		}
+		return b.js.CreateStream(ctx, config)
 	case err == nil && stream.CachedInfo().Config.MaxBytes != b.limit:
 		config := stream.CachedInfo().Config
 		config.MaxBytes = b.limit
@@ -80,7 +78,7 @@ func (b *bucket) put(ctx context.Context, key string, record []byte) error {
 			}
 		}
 		if err != nil {
-			return err
+			return b.js.Explain(err)
 		}
 	}
 	return nil
@@ -127,4 +125,4 @@ func (b *bucket) remove(ctx context.Context, key string) error {
 	return b.stream.Purge(ctx, jetstream.WithPurgeSubject(b.subjects+key+".*"))
 }
 
-func (b *bucket) close() { b.js.Conn().Close() }
+func (b *bucket) close() { b.js.Close() }

@@ -33,7 +33,7 @@ const (
 	forms                                = "memory://, file:///DIR or jetstream://BUCKET"
 )
 
-// backend keeps records by key, and drops the oldest to stay within its size. A key is written only once.
+// backend keeps records by key, and drops the oldest to stay within its size. A key is written again only in JetStream, by a resumed stream.
 type backend interface {
 	put(ctx context.Context, key string, record []byte) error
 	// open and remove return ErrNotFound for an unknown key.
@@ -48,6 +48,8 @@ type Config struct {
 	URL string
 	// Bytes is the store's size. Zero is the default for its kind.
 	Bytes int64
+	// IsShared says that several coordinators use the store.
+	IsShared bool
 }
 
 var bucketName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,64}$`)
@@ -62,7 +64,10 @@ func (c Config) Check() error {
 	case c.Bytes != 0 && c.Bytes < MinBytes:
 		return fmt.Errorf("--responses-store-bytes %d: use %dM or more", c.Bytes, MinBytes>>20)
 	}
-	_, _, err := c.parse()
+	kind, _, err := c.parse()
+	if err == nil && c.IsShared && kind != "jetstream" {
+		return errors.New("--failover needs stored responses to be shared: use --responses-store jetstream://BUCKET")
+	}
 	return err
 }
 
@@ -106,7 +111,7 @@ func Open(ctx context.Context, cfg Config, locateNATS func() (transport.Config, 
 	case "file":
 		s.backend, err = openFolder(place, s.bytes)
 	default:
-		s.backend, err = openBucket(ctx, place, s.bytes, locateNATS)
+		s.backend, err = openBucket(ctx, place, s.bytes, cfg.IsShared, locateNATS)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("--responses-store %s: %w", cfg.URL, err)
