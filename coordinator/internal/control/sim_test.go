@@ -83,8 +83,8 @@ type sim struct {
 	ranks map[uint64][]*rank
 	terms map[uint64]uint64
 	// These are the stores.
-	store       map[pages.Key][]byte
-	checkpoints map[pages.Key][]int32
+	store        map[pages.Key][]byte
+	storedStates map[pages.Key][]int32
 	// workers has those whose process lives, and everyone has all that ever did.
 	workers  []*worker
 	everyone map[string]*worker
@@ -103,7 +103,7 @@ func newSim(random *rand.Rand, s shape) *sim {
 	w.clients = newClients(w)
 	w.referee.sim, w.election.sim = w, w
 	w.ranks, w.terms = map[uint64][]*rank{}, map[uint64]uint64{}
-	w.store, w.checkpoints = map[pages.Key][]byte{}, map[pages.Key][]int32{}
+	w.store, w.storedStates = map[pages.Key][]byte{}, map[pages.Key][]int32{}
 	if s.coordinators == 0 {
 		w.startLoop(nil, lease.Tenure{})
 	}

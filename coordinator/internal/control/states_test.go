@@ -82,7 +82,7 @@ type checkpointStore struct {
 }
 
 func newCheckpointStore(c *coordinator) *checkpointStore {
-	return &checkpointStore{coordinator: c, stored: c.sim.checkpoints, open: map[transferName]dispatch.Transfer{}}
+	return &checkpointStore{coordinator: c, stored: c.sim.storedStates, open: map[transferName]dispatch.Transfer{}}
 }
 
 func (s *checkpointStore) expect(step dispatch.SendStep) {
