@@ -45,6 +45,8 @@ type term struct {
 	lease.Tenure
 	holdsLease func() bool
 	standbys   func() []report.Coordinator
+	// regrouped is signalled when the lease should be renewed at once, to say where the workers are now.
+	regrouped chan<- struct{}
 	// pages has what the last leader knew the groups to hold, if it has handed over.
 	pages []dispatch.GroupPages
 }
@@ -65,6 +67,8 @@ func startEngine(ctx context.Context, p *parts, t term) (*engine, error) {
 	w.longest.Store(int64(p.kv.Longest))
 	if t.IsTakeover && t.Predecessor.Longest > 0 {
 		w.longest.Store(int64(min(p.kv.Longest, t.Predecessor.Longest)))
+	}
+	if t.IsTakeover {
 		w.post(dispatch.TookOver{Pages: t.pages})
 	}
 	if err := openWorld(ctx, w, cfg, m, t); err != nil {

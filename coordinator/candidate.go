@@ -173,7 +173,9 @@ func (c *candidate) obey(ctx context.Context) error {
 
 func (c *candidate) startReign(ctx context.Context, tenure lease.Tenure, validUntil time.Time) (err error) {
 	c.stopFollowing()
-	t := term{Tenure: tenure}
+	// A leader that has answered was alive, even if it never renewed its lease while this process watched.
+	tenure.IsTakeover = tenure.IsTakeover || c.router.HasRouted()
+	t := term{Tenure: tenure, regrouped: c.wake}
 	if left := c.legacy.Swap(nil); left != nil && left.Term+1 == tenure.Term && time.Since(left.heardAt) < lease.Duration {
 		t.pages = left.Pages
 	}

@@ -130,8 +130,11 @@ func (l *loop) turn(first any) {
 		l.world.observer.SetGauges(l.plane.Dispatcher)
 	}
 	if l.world.hasRegrouped || now.Since(l.census.takenAt) >= censusInterval {
-		l.world.hasRegrouped = false
 		l.world.observer.Count(l.census.take(l.plane, now))
+	}
+	if l.world.hasRegrouped {
+		l.world.hasRegrouped = false
+		signal(l.census.term.regrouped)
 	}
 	l.setTicker(isTick)
 	l.turns.Add(1)

@@ -156,12 +156,13 @@ type traffic struct {
 	cancel  context.CancelFunc
 	clients sync.WaitGroup
 
-	mu         sync.Mutex
-	lastSent   []time.Time // by client, of its last request that was answered
-	answers    int
-	tokens     int
-	refusals   int
-	longestGap time.Duration
+	mu       sync.Mutex
+	lastSent []time.Time // by client, of its last request that was answered
+	answers  int
+	tokens   int
+	refusals int
+	// longestGap is since the last awaitAnswers.
+	longestGap, longestEver time.Duration
 }
 
 func tinyTraffic(t testing.TB, s *rig.Server) *traffic {
@@ -169,6 +170,12 @@ func tinyTraffic(t testing.TB, s *rig.Server) *traffic {
 }
 
 func startTraffic(t testing.TB, s *rig.Server, requests []rig.Request, want []rig.Answer) *traffic {
+	tr := openTraffic(t, s, requests, want)
+	tr.awaitAnswers()
+	return tr
+}
+
+func openTraffic(t testing.TB, s *rig.Server, requests []rig.Request, want []rig.Answer) *traffic {
 	running, cancel := context.WithCancel(t.Context())
 	tr := &traffic{t: t, cancel: cancel, lastSent: make([]time.Time, len(requests))}
 	t.Cleanup(tr.stop)
@@ -183,7 +190,6 @@ func startTraffic(t testing.TB, s *rig.Server, requests []rig.Request, want []ri
 			}
 		})
 	}
-	tr.awaitAnswers()
 	return tr
 }
 
@@ -198,6 +204,7 @@ func (tr *traffic) check(client int, sent time.Time, got, want rig.Answer) {
 		tr.cancel()
 	default:
 		tr.lastSent[client], tr.longestGap = sent, max(tr.longestGap, got.LongestGap)
+		tr.longestEver = max(tr.longestEver, got.LongestGap)
 		tr.answers, tr.tokens = tr.answers+1, tr.tokens+got.CompletionTokens
 	}
 }

@@ -56,7 +56,7 @@ func replaceReleasedWorkers(t *testing.T, released string) {
 }
 
 // joinBuild is join for a worker of any build.
-func joinBuild(t *testing.T, s *rig.Server, binary string) *rig.Process {
+func joinBuild(t testing.TB, s *rig.Server, binary string) *rig.Process {
 	t.Helper()
 	command := []string{binary, "worker", "--threads", "1", "--cache-dir", t.TempDir()}
 	worker := rig.Start(t, append(command, strings.Fields(joinFlags(s))...)...)

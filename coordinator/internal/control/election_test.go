@@ -137,7 +137,7 @@ func (n *node) obey() {
 	}
 	n.loop = w.startLoop(n, tenure)
 	n.loop.isolatedUntil = n.isolatedUntil
-	if tenure.IsTakeover && tenure.Predecessor.Longest > 0 {
+	if tenure.IsTakeover {
 		var event dispatch.TookOver
 		if e.legacyTerm+1 == tenure.Term {
 			event.Pages = e.legacy

@@ -75,6 +75,13 @@ func (r *Router) Route() Route {
 	return r.route
 }
 
+// HasRouted reports whether it has ever had a route.
+func (r *Router) HasRouted() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.route != nil || !r.lostAt.IsZero()
+}
+
 // AnnounceClosing has Health fail from now on. Requests are still served, since a proxy sends them until it has noticed.
 func (r *Router) AnnounceClosing() {
 	r.mu.Lock()
