@@ -93,21 +93,24 @@ func (f *failover) Longest() int {
 	return f.parts.kv.Longest
 }
 
-// ServeHTTP shows what the leader knows, whichever coordinator is asked.
-func (f *failover) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+// inspect reads one of the leader's routes under /debug/.
+func (f *failover) inspect(ctx context.Context, uri string) (status int, body []byte, err error) {
 	switch route := f.Route().(type) {
 	case *engine:
-		if route.loop.life.Err() == nil {
-			route.debug.ServeHTTP(w, r)
-			return
-		}
+		return relay.Inspect(route.loop.life, route.debug, uri)
 	case *relay.Client:
-		if status, body, err := route.Inspect(r.Context(), r.URL.RequestURI()); err == nil {
-			w.Header().Set("Content-Type", "application/json")
-			w.WriteHeader(status)
-			_, _ = w.Write(body) // This fails only when the client has left.
-			return
-		}
+		return route.Inspect(ctx, uri)
+	}
+	return 0, nil, errLeaderless
+}
+
+// ServeHTTP shows what the leader knows, whichever coordinator is asked.
+func (f *failover) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if status, body, err := f.inspect(r.Context(), r.URL.RequestURI()); err == nil {
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(status)
+		_, _ = w.Write(body) // This fails only when the client has left.
+		return
 	}
 	f.parts.observer.DebugRoutes(func(read func()) error {
 		if r.URL.Path != statusURI {
@@ -133,15 +136,12 @@ func (f *failover) leaderlessStatus() report.Status {
 	return status
 }
 
+// running is zero while nobody leads.
 func (f *failover) running() (int, error) {
-	switch route := f.Route().(type) {
-	case *engine:
-		return sole{engine: route}.running()
-	case *relay.Client:
-		var status report.Status
-		if _, body, err := route.Inspect(f.ctx, statusURI); err == nil && json.Unmarshal(body, &status) == nil {
-			return status.Running, nil
-		}
+	var status report.Status
+	if _, body, err := f.inspect(f.ctx, statusURI); err == nil {
+		err = json.Unmarshal(body, &status)
+		return status.Running, err
 	}
 	return 0, nil
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"go.yaml.in/yaml/v3"
 )
 
@@ -21,23 +22,51 @@ func readExample(t *testing.T, name string) string {
 	return strings.ReplaceAll(string(text), "/etc/lockstep/", "../../deploy/")
 }
 
-func podArguments(t *testing.T) (lines [][]string) {
-	for decoder := yaml.NewDecoder(strings.NewReader(readExample(t, "kubernetes.yaml"))); ; {
-		var object struct {
+type podSet struct {
+	Spec struct {
+		Claims   []any `yaml:"volumeClaimTemplates"`
+		Template struct {
 			Spec struct {
-				Template struct {
-					Spec struct{ Containers []struct{ Args []string } }
+				Containers []struct {
+					Image     string
+					Args      []string
+					Readiness any `yaml:"readinessProbe"`
 				}
 			}
 		}
+	}
+}
+
+// ownPodSets are those that run Lockstep's image.
+func ownPodSets(t *testing.T) (all []podSet) {
+	for decoder := yaml.NewDecoder(strings.NewReader(readExample(t, "kubernetes.yaml"))); ; {
+		var object podSet
 		if err := decoder.Decode(&object); errors.Is(err, io.EOF) {
-			return lines
+			return all
 		} else if err != nil {
 			t.Fatal(err)
 		}
-		for _, container := range object.Spec.Template.Spec.Containers {
-			lines = append(lines, container.Args)
+		if containers := object.Spec.Template.Spec.Containers; len(containers) > 0 && containers[0].Image == "lockstep:latest" {
+			all = append(all, object)
 		}
+	}
+}
+
+func podArguments(t *testing.T) (lines [][]string) {
+	for _, object := range ownPodSets(t) {
+		lines = append(lines, object.Spec.Template.Spec.Containers[0].Args)
+	}
+	return lines
+}
+
+func TestO7DeploymentExamplesCanBeUpgradedAndJoined(t *testing.T) {
+	for _, object := range ownPodSets(t) {
+		if container := object.Spec.Template.Spec.Containers[0]; container.Readiness == nil || len(object.Spec.Claims) == 0 {
+			t.Errorf("%s lacks a readiness probe or a cache that outlives its pod", container.Args[0])
+		}
+	}
+	if cfg, _, err := parseServe("--config", "../../deploy/serve.yaml"); err != nil || !strings.HasSuffix(cfg.NATSListen, ":4222") {
+		t.Errorf("the worker's unit expects NATS at port 4222, and it is at %q (%v)", cfg.NATSListen, err)
 	}
 }
 
@@ -61,5 +90,17 @@ func TestDeploymentExamplesHaveValidCommandLines(t *testing.T) {
 		} else if cfg, notes, err := parseServe(args[1:]...); args[0] != "serve" || err != nil || len(notes) > 0 || cfg.Model == "" {
 			t.Errorf("%q: model %q, notes %q, error %v", args, cfg.Model, notes, err)
 		}
+	}
+}
+
+func TestNATSReadsTheConfigurationOfTheKubernetesExample(t *testing.T) {
+	text := strings.ReplaceAll(readExample(t, "kubernetes.yaml"), "$(LOCKSTEP_TOKEN)", "t0123")
+	t.Setenv("POD_NAME", "lockstep-bus-0")
+	t.Setenv("LOCKSTEP_TOKEN", "t0123")
+	t.Setenv("ROUTES", strings.Join(strings.Fields(regexp.MustCompile(`(?s)\["nats://route.*?\]`).FindString(text)), " "))
+	var options server.Options
+	err := options.ProcessConfigString(regexp.MustCompile(`(?s)nats.conf: \|\n(.*?)\n---`).FindStringSubmatch(text)[1])
+	if err != nil || !options.JetStream || len(options.Routes) != 3 || options.Authorization != "t0123" || options.Cluster.Password != "t0123" {
+		t.Errorf("%v: routes %v, token %q", err, options.Routes, options.Authorization)
 	}
 }

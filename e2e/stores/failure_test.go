@@ -81,7 +81,7 @@ func TestJetStreamIsTurnedOffUnderLoad(t *testing.T) {
 func TestC4AStoreThatStartsLate(t *testing.T) {
 	rig.Need(t, "valkey-server")
 	model, port := model(t), freePort(t)
-	want, s := reference(t, model, rotation...), rig.Serve(t, model, "--kv-store redis://127.0.0.1:"+port+" "+smallPool)
+	want, s := reference(t, model, rotation...), rig.Serve(t, model, "--kv-store valkey://127.0.0.1:"+port+" "+smallPool)
 	defer load(s, want)()
 	awaitBreaker(s, false)
 	awaitRequests(s)

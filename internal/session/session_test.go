@@ -3,6 +3,7 @@ package session
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -79,7 +80,7 @@ func describe(effect Effect) string {
 	case EndEpoch:
 		return fmt.Sprint("end ", e.Epoch)
 	case Exit:
-		return "exit: " + e.Err.Error()
+		return fmt.Sprint("exit: ", e.Err)
 	}
 	return strings.TrimPrefix(fmt.Sprintf("%T", effect), "session.")
 }
@@ -91,6 +92,9 @@ func describeBeat(beat wire.Beat) string {
 	}
 	if beat.Trouble != nil {
 		text += " trouble"
+	}
+	if beat.Leaving {
+		text += " leaving"
 	}
 	if beat.Resting {
 		text += " resting"
@@ -228,5 +232,51 @@ func TestOnlyAServingRankRests(t *testing.T) {
 				t.Fatalf("a worker that is %v sent %q", state, got)
 			}
 		}
+	}
+}
+
+func TestWorkerObeysNoLowerTerm(t *testing.T) {
+	order := func(term uint64, o wire.Order) Event {
+		o.Session, o.Term = "ours", term
+		return Ordered{o}
+	}
+	d := reach(t, Greeting)
+	d.send(Welcomed{wire.Welcome{Session: "ours", Term: 2}}, order(2, wire.Order{Assign: &wire.Assignment{Epoch: 5}}))
+	if effects := d.send(order(1, wire.Order{Rejoin: true}), order(0, wire.Order{Fence: 9})); effects != "" {
+		t.Errorf("a deposed leader has caused: %s", effects)
+	}
+	if effects := d.send(Pulsed{Pulse: wire.Pulse{Session: "next", Term: 3}}); effects != "LogNewLeader, end 5" {
+		t.Errorf("a new leader has caused: %s", effects)
+	}
+	stale := Welcomed{wire.Welcome{Session: "ours", Term: 2}}
+	if d.send(EpochEnded{5}, Tick{}, stale); d.State() != Alone {
+		t.Errorf("the old leader's welcome has made it %v", d.State())
+	}
+	for range termTicks {
+		d.send(Tick{})
+	}
+	if d.send(stale); d.State() != Spare {
+		t.Errorf("long after the last of term 3 it is %v", d.State())
+	}
+}
+
+func TestWorkerQuitsOnceItHasNoRank(t *testing.T) {
+	serving := func(handsOver bool) *driver {
+		d := reach(t, Greeting)
+		d.send(Welcomed{wire.Welcome{Session: "ours", HandsOver: handsOver}}, assign(5), Loaded{Epoch: 5})
+		return d
+	}
+	want := "beat 5 ready leaving, end 5, beat 0 leaving, exit: <nil>"
+	if effects := serving(true).send(Quit{}, fence(5), EpochEnded{5}); effects != want {
+		t.Errorf("got %q, want %q", effects, want)
+	}
+	for name, d := range map[string]*driver{"under the first release": serving(false), "as a spare": reach(t, Spare), "before it has joined": reach(t, Greeting)} {
+		if d.send(Quit{}); d.State() != Exited {
+			t.Errorf("%s it is %v", name, d.State())
+		}
+	}
+	d := serving(true)
+	if d.send(slices.Concat([]Event{Quit{}}, slices.Repeat([]Event{Tick{}}, quitTicks+1))...); d.State() != Exited {
+		t.Errorf("under a silent coordinator it is %v", d.State())
 	}
 }

@@ -133,14 +133,21 @@ func (s *Server) inspect(ctx context.Context, m transport.Message) {
 	if err != nil {
 		return
 	}
-	r, err := http.NewRequestWithContext(ctx, http.MethodGet, asked.URI, http.NoBody)
+	// Without the reply, the standby answers from what it knows itself.
+	if status, body, err := Inspect(ctx, s.Debug, asked.URI); err == nil {
+		_ = m.Reply(wire.Encode(inspected{status, body}))
+	}
+}
+
+// Inspect reads one of a leader's routes under /debug/. It fails if the leader's term, which is ctx, has ended meanwhile.
+func Inspect(ctx context.Context, debug http.Handler, uri string) (status int, body []byte, err error) {
+	r, err := http.NewRequestWithContext(ctx, http.MethodGet, uri, http.NoBody)
 	if err != nil {
-		return
+		return 0, nil, err
 	}
 	answer := &recorder{header: http.Header{}, status: http.StatusOK}
-	s.Debug.ServeHTTP(answer, r)
-	// Without the reply, the standby answers from what it knows itself.
-	_ = m.Reply(wire.Encode(inspected{answer.status, answer.Bytes()}))
+	debug.ServeHTTP(answer, r)
+	return answer.status, answer.Bytes(), ctx.Err()
 }
 
 // recorder is an http.ResponseWriter that keeps the answer.
