@@ -63,6 +63,7 @@ func newSurveyCommand(name, short string, act func(context.Context, io.Writer, *
 	cmd.Flags().SortFlags = false
 	cmd.Flags().StringArrayVar(&urls, "kv-store", nil, "a store's `URL`, as for serve; the same as an argument")
 	cluster.addConnection(cmd.Flags(), "`URL` of the NATS that has a jetstream:// store; without it, the embedded server's folder is opened")
+	cluster.addJetStream(cmd.Flags())
 	return cmd
 }
 

@@ -30,10 +30,13 @@ func (c *clusterFlags) addConnection(flags *pflag.FlagSet, natsUsage string) {
 	flags.StringVar(&c.nats.Token, "token", "", "the cluster's `secret` (env LOCKSTEP_TOKEN, which other users cannot read)")
 	flags.StringVar(&c.nats.CredentialsFile, "nats-creds", "", "NATS credentials `file`")
 	flags.StringVar(&c.nats.NKeyFile, "nats-nkey", "", "`file` with a NATS user's nkey seed")
-	flags.StringVar(&c.nats.JetStreamDomain, "nats-js-domain", "", "`name` of the JetStream domain to use, as from a leaf node (default: the server's own)")
 	flags.StringVar(&c.nats.CAFile, "nats-ca", "", "PEM `file` of the authority that signed NATS's certificate")
 	flags.StringVar(&c.nats.CertFile, "nats-cert", "", "PEM `file` of a client certificate for NATS")
 	flags.StringVar(&c.nats.KeyFile, "nats-key", "", "PEM `file` of that certificate's key")
+}
+
+func (c *clusterFlags) addJetStream(flags *pflag.FlagSet) {
+	flags.StringVar(&c.nats.JetStreamDomain, "nats-js-domain", "", "`name` of the JetStream domain to use, as from a leaf node (default: the server's own)")
 }
 
 // transport reads the environment here, so that --help never prints a secret as a default.

@@ -78,6 +78,7 @@ func (f *serveFlags) add(flags *pflag.FlagSet) {
 	f.addServerFlags(flags)
 	f.addLayoutFlags(flags)
 	f.cluster.add(flags, "`URL` of an existing NATS server or cluster, instead of the embedded one")
+	f.cluster.addJetStream(flags)
 	f.addFailureFlags(flags)
 	f.addStoreFlags(flags)
 }

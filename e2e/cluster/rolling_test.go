@@ -188,7 +188,7 @@ func BenchmarkStandby(b *testing.B) {
 			firsts[i] = append(firsts[i], 1000*first.LongestGap.Seconds())
 		}
 	}
-	for round := range 3 * rounds {
+	for round := range 5 * rounds {
 		for turn := range servers {
 			i, start := (round+turn)%len(servers), time.Now()
 			servers[i].Together(load...)

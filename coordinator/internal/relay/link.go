@@ -2,6 +2,7 @@ package relay
 
 import (
 	"context"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,6 +16,8 @@ const (
 	// A link ends after this many heartbeats without a frame. They are counted, so that a process which was itself
 	// paused does not give up when it wakes.
 	silentHeartbeats = 15
+	// A frame has no more than this many messages.
+	mostMessages = 256
 )
 
 // link is one end of an ordered channel over NATS. Nothing is sent twice: after any loss the link ends, and the standby
@@ -57,7 +60,11 @@ func (l *link) send(m message) {
 
 // take returns the messages of the next frame. A submission can be large, so it ends its frame.
 func (l *link) take() (messages []message, hasMore bool) {
-	const mostMessages = 256
+	// A wake for messages that this call takes would only cause an empty frame.
+	select {
+	case <-l.wake:
+	default:
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	count := 0
@@ -91,10 +98,21 @@ func (l *link) run() {
 		}
 		select {
 		case <-l.wake:
+			l.awaitOthers()
 		case <-heartbeat.C:
 			isHeartbeat = true
 		case <-l.life.Done():
 		}
+	}
+}
+
+// awaitOthers yields for as long as the queue grows. A step wakes all its streams at once, and they then share a frame.
+func (l *link) awaitOthers() {
+	for queued, before := 0, -1; queued > before && queued < mostMessages; {
+		runtime.Gosched()
+		l.mu.Lock()
+		before, queued = queued, len(l.queue)
+		l.mu.Unlock()
 	}
 }
 
