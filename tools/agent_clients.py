@@ -39,7 +39,7 @@ class Task:
     node_prefix: Path
     cities: list[str] = field(default_factory=list)
 
-    def tool(self) -> Callable[[str], str]:
+    def tool(self) -> Callable[..., str]:
         def get_weather(city: str) -> str:
             """Get the current weather in a city."""
             self.cities.append(city)

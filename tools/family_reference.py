@@ -1,4 +1,4 @@
-"""Write small random models of Gemma, gpt-oss, Phi and SmolLM3, with GGUF files and logprobs, for `go test ./e2e/accuracy`.
+"""Write small random models of Gemma, gpt-oss, Phi and SmolLM3, with GGUF files and logprobs, for e2e/accuracy.
 
     pip install torch transformers gguf
     python tools/family_reference.py LLAMA_CPP

@@ -1,4 +1,4 @@
-"""Write GGUF files with random weights at one of the shapes in tools/shapes, to compare speed and memory with llama.cpp.
+"""Write GGUF files with random weights at a shape of tools/shapes, to compare speed and memory with llama.cpp.
 
     pip install gguf numpy
     python tools/gguf_shape.py --quantize BIN/llama-quantize --vocabulary LLAMA_CPP/models/ggml-vocab-llama-bpe.gguf \\

@@ -86,7 +86,7 @@ def train(model: nn.Module, head: Head) -> None:
             for ahead, predicting in enumerate([states, second, third], 1)
         ]
         optimizer.zero_grad()
-        sum(losses).backward()
+        torch.stack(losses).sum().backward()
         optimizer.step()
         if step % 100 == 0 or step == STEPS - 1:
             print(f"step {step}: losses", *(f"{loss.item():.3f}" for loss in losses))

@@ -37,15 +37,13 @@ func newCoordinators(t testing.TB, model, flags string) *coordinators {
 	return &coordinators{t: t, model: model, flags: flags, nats: "--nats " + startNATS(t, onLoopback+withToken+withJetStream(t)).url()}
 }
 
-// startPair returns a leader and its standby, which serve with so many workers.
-func startPair(t testing.TB, flags string, workers int) (c *coordinators, leader, standby *rig.Server, joined []*rig.Process) {
+// startPair returns a leader and its standby, which serve with one worker.
+func startPair(t testing.TB, flags string) (c *coordinators, leader, standby *rig.Server) {
 	c = newCoordinators(t, tiny(t), flags)
 	leader = c.start("")
-	for range workers {
-		joined = append(joined, startWorker(t, c.nats))
-	}
+	startWorker(t, c.nats)
 	leader.AwaitReady()
-	return c, leader, c.start(""), joined
+	return c, leader, c.start("")
 }
 
 // start returns once the new coordinator leads or stands by.
@@ -146,7 +144,7 @@ func (b *resumingBody) Read(out []byte) (int, error) {
 			return 0, err
 		}
 		_ = b.body.Close()
-		response, err := b.send(b.request, b.lastID)
+		response, err := b.send(b.request, b.lastID) //nolint:bodyclose // It takes the place of the broken body.
 		if err != nil {
 			return 0, err
 		}

@@ -98,10 +98,10 @@ func (p *pauseWatch) note() {
 	p.last = time.Now()
 }
 
-func (p *pauseWatch) read() (events int, longest time.Duration) {
+func (p *pauseWatch) count() int {
 	p.Lock()
 	defer p.Unlock()
-	return p.events, p.longest
+	return p.events
 }
 
 // loseLeaders has the clients' coordinator and the worker on host a. Leaders come and go on host b, each with a fault of its own.
@@ -170,11 +170,8 @@ func loseLeaders(t testing.TB) {
 func awaitMoreEvents(t testing.TB, watches []pauseWatch) (longest time.Duration) {
 	t.Helper()
 	for i := range watches {
-		before, _ := watches[i].read()
-		rig.Eventually(t, rig.Patience, "every stream goes on", func() bool {
-			events, _ := watches[i].read()
-			return events > before
-		})
+		before := watches[i].count()
+		rig.Eventually(t, rig.Patience, "every stream goes on", func() bool { return watches[i].count() > before })
 	}
 	for i := range watches {
 		watches[i].Lock()

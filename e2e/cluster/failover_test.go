@@ -90,7 +90,7 @@ func TestStreamsOutliveTheLeaderWhichTakesOverTheirPages(t *testing.T) {
 
 func TestLeaderHandsOverOnRequestAndStandsBy(t *testing.T) {
 	t.Parallel()
-	all, leader, standby, _ := startPair(t, "", 1)
+	all, leader, standby := startPair(t, "")
 	traffics := []*traffic{tinyTraffic(t, leader), tinyTraffic(t, standby)}
 	for _, next := range []*rig.Server{standby, leader} {
 		awaitRole(next)
@@ -118,7 +118,7 @@ func TestLeaderHandsOverOnRequestAndStandsBy(t *testing.T) {
 
 func TestCoordinatorsThatCannotShareAreRefusedWithTheReason(t *testing.T) {
 	t.Parallel()
-	all, leader, _, _ := startPair(t, "", 1)
+	all, leader, _ := startPair(t, "")
 	flags := all.nats + failoverFlags + "--served-model-name " + rig.ModelName
 	refused(t, startServe(t, flags+" -q q8_0 --max-num-seqs 7"), fmt.Sprintf("pid %d", leader.PID), `--max-num-seqs is "256" there and "7" here`, "--quantization")
 	other := modeltest.Tiny(t, modeltest.Shape{Layers: 2})

@@ -44,7 +44,7 @@ var (
 
 func TestAnyEventsIDGivesExactlyTheRestAtAnotherCoordinator(t *testing.T) {
 	t.Parallel()
-	_, leader, standby, _ := startPair(t, "--responses-store jetstream://shared", 1)
+	_, leader, standby := startPair(t, "--responses-store jetstream://shared")
 	usage := rig.Request{"include_usage": true}
 	for _, c := range []struct {
 		path    string
@@ -93,7 +93,7 @@ func TestAnyEventsIDGivesExactlyTheRestAtAnotherCoordinator(t *testing.T) {
 
 func TestIDOfAnotherStreamIsAConflict(t *testing.T) {
 	t.Parallel()
-	_, leader, standby, _ := startPair(t, "", 1)
+	_, leader, standby := startPair(t, "")
 	const path = "/v1/completions"
 	request := rig.Request{"prompt": "a", "max_tokens": 30, "temperature": 1, "structured_outputs": rig.Request{"regex": "[a-m]{40}"}}
 	id := must(readEvents(leader, path, request, "", nil))[9].id
@@ -116,7 +116,7 @@ func TestIDOfAnotherStreamIsAConflict(t *testing.T) {
 
 func TestStreamCutAtADeadCoordinatorGoesOnAtTheOther(t *testing.T) {
 	t.Parallel()
-	_, leader, standby, _ := startPair(t, "", 1)
+	_, leader, standby := startPair(t, "")
 	const path = "/v1/chat/completions"
 	request := rig.Request{"messages": greeting, "n": 2, "temperature": 1, "max_tokens": 1000, "ignore_eos": true, "logprobs": true}
 	head, err := readEvents(leader, path, request, "", func(count int) {

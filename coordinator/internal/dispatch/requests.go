@@ -13,7 +13,7 @@ import (
 const expiriesPerTurn = 4096
 
 func (d *Dispatcher) submit(j *Job) {
-	if reason := d.admission.refusal(); reason != nil && !(reason.Overloaded && j.Request.IsResumed) {
+	if reason := d.admission.refusal(); reason != nil && (!reason.Overloaded || !j.Request.IsResumed) {
 		d.out.emit(Refused{j, reason})
 		return
 	}

@@ -12,6 +12,8 @@ const (
 	bytesPerWork       = nodeBytes
 	bytesPerSourceByte = 160
 	maxDocumentBytes   = maxSchemaValues << 10
+	// The source is copied to be parsed, and for the grammar's recipe.
+	sourceCopies = 2
 )
 
 // Effort is an amount of work for compiling. A short source can be costly, so a caller that must know the cost first
@@ -30,7 +32,7 @@ var ErrNeedsMore = errors.New("the grammar needs more work to compile")
 // Bytes returns the most memory that compiling a source of some length takes, if it spends all of the effort.
 // With a length of zero, it is what a grammar that took this effort keeps.
 func (e Effort) Bytes(sourceBytes int) int64 {
-	return bytesPerWork*int64(e) + min(bytesPerSourceByte*int64(sourceBytes), maxDocumentBytes)
+	return bytesPerWork*int64(e) + min(bytesPerSourceByte*int64(sourceBytes), maxDocumentBytes) + sourceCopies*int64(sourceBytes)
 }
 
 // JSONSchema is like the function of that name. It also returns the effort spent.

@@ -2,6 +2,7 @@
 rule_files: [../../../deploy/alerts.yaml]
 tests:
   - name: a rollout raises no alert
+    interval: 1m
     input_series:
       - {series: 'lockstep_leader{model_name="m", instance="a"}', values: 1x9 0x20}
       - {series: 'lockstep_leader{model_name="m", instance="b"}', values: 0x9 1x20}
@@ -19,6 +20,7 @@ tests:
       - {alertname: LockstepStalled, eval_time: 11m, exp_alerts: []}
       - {alertname: LockstepFailsRequests, eval_time: 11m, exp_alerts: []}
   - name: every rule fires for a cluster that has fallen apart
+    interval: 1m
     input_series:
       - {series: 'lockstep_leader{model_name="m"}', values: 0x30}
       - {series: 'lockstep_group_up{model_name="m", engine="0"}', values: 0x30}

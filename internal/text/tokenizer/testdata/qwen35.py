@@ -6,8 +6,10 @@ import unicodedata
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
 # This is the pattern of transformers' Qwen3_5Tokenizer.
-PATTERN = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-PIECES = ["x", "Q", "'S", "'ll", "7", " ", " ", "\n", "\r\n", "\t", "!", ".", "क", "ि", "्", "น", "้", "\u0301", "\u20e3", "\ufe0f", "❤", "中"]
+PATTERN = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}"
+PATTERN += r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+PIECES = ["x", "Q", "'S", "'ll", "7", " ", " ", "\n", "\r\n", "\t", "!", "."]
+PIECES += ["क", "ि", "्", "น", "้", "\u0301", "\u20e3", "\ufe0f", "❤", "中"]
 
 random.seed(1)
 texts = ["नमस्ते दुनिया", "น้ำที่นี่", "مَرْحَبًا", "I'LL pay 12 ❤️!\n\n  ok"]
@@ -24,4 +26,5 @@ tokenizer.normalizer = normalizers.NFC()
 tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.Split(Regex(PATTERN), "isolated"), byte_level])
 tokenizer.decoder = decoders.ByteLevel()
 ids = [tokenizer.encode(text).ids for text in texts]
-print(json.dumps({"file": json.loads(tokenizer.to_str()), "texts": texts, "ids": ids}, ensure_ascii=False, separators=(",", ":")))
+recorded = {"file": json.loads(tokenizer.to_str()), "texts": texts, "ids": ids}
+print(json.dumps(recorded, ensure_ascii=False, separators=(",", ":")))
