@@ -21,7 +21,9 @@ type Arrival struct {
 
 	held    int64
 	heardAt time.Time
-	place   *list.Element // nil once it is closed or evicted
+	// place is in queue, and nil once it is closed or evicted.
+	place *list.Element
+	queue *list.List
 }
 
 // Arrive returns an empty arrival, which must be closed. If its memory is taken back, evict is called once,
@@ -30,8 +32,35 @@ func (b *Budget) Arrive(purpose string, evict func()) *Arrival {
 	a := &Arrival{budget: b, purpose: purpose, evict: evict, heardAt: time.Now()}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	a.place = b.arrivals.PushBack(a)
+	a.enqueue(&b.arrivals.small)
 	return a
+}
+
+// arrivals has two queues, each with the one that has been silent longest in front.
+type arrivals struct{ small, large list.List }
+
+// victim spares a small arrival that has not stalled, for as long as there is a large one. It may be the connection
+// on which an ordinary client is about to send its next request.
+func (all *arrivals) victim(now time.Time) *Arrival {
+	small, large := front(&all.small), front(&all.large)
+	if large == nil || small != nil && now.Sub(small.heardAt) >= stalledAfter && small.heardAt.Before(large.heardAt) {
+		return small
+	}
+	return large
+}
+
+func front(queue *list.List) *Arrival {
+	if queue.Len() == 0 {
+		return nil
+	}
+	return queue.Front().Value.(*Arrival)
+}
+
+func (a *Arrival) enqueue(queue *list.List) {
+	if a.place != nil {
+		a.queue.Remove(a.place)
+	}
+	a.queue, a.place = queue, queue.PushBack(a)
 }
 
 // Add notes that the client has sent something, which takes so many more live bytes.
@@ -52,12 +81,12 @@ func (a *Arrival) add(bytes int64) (evicted []*Arrival, err error) {
 		return nil, b.refuse(a.purpose, 0, 0)
 	}
 	a.heardAt = time.Now()
-	b.arrivals.MoveToBack(a.place)
+	a.queue.MoveToBack(a.place)
 	needed, most := a.held+bytes, b.capacity/4
 	// Even an overdrawn budget takes some connections, so that health checks and refusals are answered.
 	room := min(most, max(b.capacity-b.admitted, b.capacity/16))
 	for bytes > 0 && b.arriving+bytes > room {
-		silent := b.arrivals.Front().Value.(*Arrival)
+		silent := b.arrivals.victim(a.heardAt)
 		mayEvict := needed <= smallArrivalBytes || a.heardAt.Sub(silent.heardAt) >= stalledAfter
 		if silent == a || needed > room || !mayEvict {
 			return evicted, b.refuse(a.purpose, needed, most)
@@ -66,6 +95,9 @@ func (a *Arrival) add(bytes int64) (evicted []*Arrival, err error) {
 		evicted = append(evicted, silent)
 	}
 	a.held = needed
+	if needed > smallArrivalBytes && a.queue != &b.arrivals.large {
+		a.enqueue(&b.arrivals.large)
+	}
 	b.arriving += bytes
 	b.notePeak()
 	return evicted, nil
@@ -91,7 +123,7 @@ func (a *Arrival) Close() {
 }
 
 func (a *Arrival) remove() {
-	a.budget.arrivals.Remove(a.place)
+	a.queue.Remove(a.place)
 	a.budget.arriving -= a.held
 	a.place = nil
 }

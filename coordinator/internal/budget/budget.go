@@ -9,7 +9,6 @@
 package budget
 
 import (
-	"container/list"
 	"fmt"
 	"sync"
 
@@ -39,10 +38,10 @@ type Budget struct {
 	capacity int64 // in live bytes, as are the sums below
 
 	mu        sync.Mutex
-	admitted  int64     // by all accounts
-	costly    int64     // by those that are not small
-	arriving  int64     // by all arrivals
-	arrivals  list.List // of *Arrival, the longest silent first
+	admitted  int64 // by all accounts
+	costly    int64 // by those that are not small
+	arriving  int64 // by all arrivals
+	arrivals  arrivals
 	peak      int64
 	refusals  int64
 	onRefusal func()

@@ -132,3 +132,21 @@ func TestUnfinishedHeadsAreBoundedAndLockNobodyOut(t *testing.T) {
 		t.Errorf("connections held %d bytes", peak)
 	}
 }
+
+func TestIdleConnectionOutlastsLargeUploads(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := budget.New(limit)
+		var evicted []string
+		arrive := func(name string, bytes int64) {
+			if err := b.Arrive(name, func() { evicted = append(evicted, name) }).Add(bytes); err != nil {
+				t.Fatal(err)
+			}
+		}
+		arrive("idle", 1<<10)
+		arrive("upload", limit/8-1<<10)
+		arrive("new", 1<<10)
+		if fmt.Sprint(evicted) != "[upload]" {
+			t.Errorf("evicted %v", evicted)
+		}
+	})
+}

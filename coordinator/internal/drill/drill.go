@@ -55,7 +55,8 @@ func (d *Drill) happensIn(step *wire.Step) bool {
 	case fault.Logits, fault.LogitsGather, fault.Sample:
 		return slices.ContainsFunc(step.Chunks, func(c wire.Chunk) bool { return c.Rows() > 0 || c.Pool != nil })
 	}
-	return true
+	// A step without chunks only moves pages.
+	return len(step.Chunks) > 0
 }
 
 func (d *Drill) spoilsFrames() bool { return d.Action == wire.Drop || d.Action == wire.Mismatch }
