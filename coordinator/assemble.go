@@ -89,6 +89,7 @@ func startEngine(ctx context.Context, p *parts, t term) (*engine, error) {
 		loop: newLoop(w.inbox, plane, w, &census{term: t}), observer: p.observer, rootKey: m.RootKey(),
 		watchdog: &watchdog{stallTimeout: cfg.StallTimeout, recoveryTimeout: cfg.RecoveryTimeout, uptime: p.uptime},
 	}
+	e.loop.census.workers.Store(&t.Predecessor)
 	e.debug = p.observer.DebugRoutes(e.onLoop, func() report.Status { return describe(e.loop, cfg) })
 	if !t.IsTakeover {
 		w.bus.Invite(cfg.Log, cfg.topology().Workers()-cfg.LocalWorkers)

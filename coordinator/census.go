@@ -17,7 +17,7 @@ const censusInterval = 500 * time.Millisecond
 type census struct {
 	term    term
 	takenAt time.Time
-	// workers is nil without failover.
+	// workers is empty without failover.
 	workers atomic.Pointer[cluster.Snapshot]
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/lockstep/lockstep/coordinator/internal/cluster"
 	"github.com/lockstep/lockstep/coordinator/internal/control"
 	"github.com/lockstep/lockstep/coordinator/internal/dispatch"
+	"github.com/lockstep/lockstep/coordinator/internal/relay"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
 	"github.com/lockstep/lockstep/coordinator/internal/stall"
 )
@@ -109,6 +110,11 @@ func (l *loop) run() {
 }
 
 func (l *loop) turn(first any) {
+	// A leader without its lease can send nothing, and would blame the ranks for that.
+	if holds := l.census.term.holdsLease; holds != nil && !holds() {
+		l.world.end(relay.ErrRouteLost)
+		return
+	}
 	now := l.clock.Read(time.Now())
 	l.world.now = now.Wall
 	l.world.observer.BeginTurn(now.Wall)

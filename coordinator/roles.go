@@ -2,6 +2,7 @@ package coordinator
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -61,7 +62,10 @@ func (r *reign) failure() error {
 	if stuck := r.engine.watchdog.stuck.Load(); stuck != nil && r.hasStandby() {
 		return stuck.Err
 	}
-	return context.Cause(r.engine.loop.life)
+	if err := context.Cause(r.engine.loop.life); !errors.Is(err, relay.ErrRouteLost) {
+		return err
+	}
+	return nil
 }
 
 func (r *reign) workers() cluster.Snapshot { return *r.engine.loop.census.workers.Load() }

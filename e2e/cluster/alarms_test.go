@@ -62,6 +62,7 @@ func TestNoAlarmBesideTwoBusyLoops(t *testing.T) {
 }
 
 func TestNoAlarmAfterTheCoordinatorWasPaused(t *testing.T) {
+	t.Parallel()
 	// The pause lasts until a control server has dropped a client that is slow with its headers. That is also long
 	// enough for NATS to drop its connections. All setups are paused at once, to save time.
 	control := rig.Serve(t, tiny(t), "--threads 1")

@@ -115,7 +115,10 @@ func TestTwoClustersShareANATSAndANameHasOneCoordinator(t *testing.T) {
 	}
 }
 
-func TestOutageOfNATSIsBlamedOnNoWorker(t *testing.T) { restartAndFreezeNATS(t) }
+func TestOutageOfNATSIsBlamedOnNoWorker(t *testing.T) {
+	t.Parallel()
+	restartAndFreezeNATS(t)
+}
 
 func restartAndFreezeNATS(t testing.TB) {
 	nats := startNATS(t, onLoopback+withToken)
@@ -145,6 +148,7 @@ func restartAndFreezeNATS(t testing.TB) {
 }
 
 func TestWorkerStartsFirstAndOutlivesItsCoordinators(t *testing.T) {
+	t.Parallel()
 	// The address of a server that has been stopped is a free one.
 	free := startNATS(t, onLoopback)
 	free.Kill()

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net"
+	"os"
 	"reflect"
 	"sync"
 	"syscall"
@@ -181,7 +182,12 @@ func awaitMoreEvents(t testing.TB, watches []pauseWatch) (longest time.Duration)
 	return longest
 }
 
-func TestStreamsOfARealModelOutliveTheirLeadersOnAThreeNodeNATS(t *testing.T) { loseLeaders(t) }
+func TestStreamsOfARealModelOutliveTheirLeadersOnAThreeNodeNATS(t *testing.T) {
+	if os.Getenv("LOCKSTEP_TEST_ALL") == "" {
+		t.Skip("this takes over a minute, so it runs only with LOCKSTEP_TEST_ALL=1, as in CI")
+	}
+	loseLeaders(t)
+}
 
 // BenchmarkFailover reports the longest pause of a stream after each of that test's faults.
 func BenchmarkFailover(b *testing.B) { loseLeaders(b) }

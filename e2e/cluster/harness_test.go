@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"net/http"
 	"os"
@@ -25,6 +26,8 @@ func TestMain(m *testing.M) {
 		runNATS(config)
 	}
 	_ = os.Setenv("LOCKSTEP_TOKEN", token) // fails only for a malformed name
+	// The parallel tests mostly wait for timeouts, so more of them than cores can run. A flag on the command line wins.
+	_ = flag.Set("test.parallel", "4")
 	rig.Main(m)
 }
 

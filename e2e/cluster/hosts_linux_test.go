@@ -58,7 +58,10 @@ func BenchmarkNetworkFaults(b *testing.B) {
 	b.Run("direct link lost", func(b *testing.B) { loseDirectLink(b) })
 }
 
-func TestNetworkFaultsLoseNoStream(t *testing.T) { loseHostsAndNATS(t) }
+func TestNetworkFaultsLoseNoStream(t *testing.T) {
+	t.Parallel()
+	loseHostsAndNATS(t)
+}
 
 // loseHostsAndNATS gives the workers their own weights, so that a recovery takes no longer on a slow link.
 func loseHostsAndNATS(t testing.TB) {

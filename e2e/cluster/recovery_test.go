@@ -35,6 +35,7 @@ func TestSpareTakesTheEmptyRank(t *testing.T) {
 }
 
 func TestGroupSplitsOverThoseLeftAndGrowsBack(t *testing.T) {
+	t.Parallel()
 	for flags, layouts := range map[string][]string{
 		"-tp 3":       {"one rank", "tp 2", "tp 3"},
 		"-pp 2 -tp 2": {"one rank", "pp 2", "pp 2", "pp 2 × tp 2"},

@@ -113,6 +113,7 @@ func signalEitherRank(t testing.TB, layout string) *rig.Server {
 }
 
 func TestWorkersThatJoinedAreNamedToo(t *testing.T) {
+	t.Parallel()
 	for _, collectives := range []string{"direct", "nats"} {
 		t.Run(collectives, func(t *testing.T) { signalJoinedWorkers(t, collectives) })
 	}

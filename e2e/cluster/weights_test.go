@@ -96,6 +96,7 @@ func restartRank(t *testing.T, s *rig.Server) {
 }
 
 func TestServerWhoseWeightsChangedAnswersRightOrExits(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		flags  string
 		change func(*testing.T, string)

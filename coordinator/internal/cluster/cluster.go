@@ -186,7 +186,10 @@ func (c *Cluster) Handle(now stall.Moment, event Event) []Effect {
 
 func (c *Cluster) supervise(e Supervise) {
 	c.isDue = false
-	c.link.breaks = e.Breaks
+	// The count can show a break before LinkBroke does.
+	if c.link.breaks != e.Breaks {
+		c.link.breaks, c.link.brokeAt = e.Breaks, c.now.Awake
+	}
 	c.roster.probeSilent()
 	for _, g := range c.groups {
 		g.flight = e.Flight(g.index)

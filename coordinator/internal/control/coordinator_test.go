@@ -138,6 +138,10 @@ func (c *coordinator) pulse() {
 }
 
 func (c *coordinator) turn(event any) {
+	if c.node != nil && !c.node.holdsLease() {
+		c.sim.tally["turns that a deposed leader skipped"]++
+		return
+	}
 	if saved, ok := event.(savedPages); ok {
 		for i, save := range saved.saves {
 			c.sim.store[save.Key] = saved.data[i]

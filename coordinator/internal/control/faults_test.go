@@ -45,7 +45,7 @@ func TestNoFaultChangesAnAnswerLosesAPageOrBlamesTheWrongRank(t *testing.T) {
 		"checkpoints resumed from", "checkpoints restored", "checkpoints damaged",
 		"groups with windowed pages: true", "groups with windowed pages: false",
 		"ranks handed over", "pages copied to successors", "epochs that kept their pages", "pages taken over from workers", "requests resubmitted",
-		"terms that began while another leader ran", "frames that a deposed leader held back",
+		"terms that began while another leader ran", "frames that a deposed leader held back", "turns that a deposed leader skipped",
 	} {
 		if total[name] == 0 && !t.Failed() {
 			t.Errorf("the runs never came to: %s", name)
