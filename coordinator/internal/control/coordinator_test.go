@@ -38,11 +38,11 @@ type coordinator struct {
 	term    uint64
 	session string
 
-	// ownBreaks counts those of this coordinator's connection alone.
-	knownBreaks, ownBreaks uint64
-	children               map[int]*worker
-	checkpoints            *checkpointStore
-	isUp                   map[int]bool
+	// ownBreaks counts those of this coordinator's connection alone, and earlierBreaks those from before it connected.
+	knownBreaks, ownBreaks, earlierBreaks uint64
+	children                              map[int]*worker
+	checkpoints                           *checkpointStore
+	isUp                                  map[int]bool
 }
 
 type savedPages struct {
@@ -68,7 +68,7 @@ func (facts) Estimate(int, int) (time.Duration, bool)                 { return t
 
 func (w *sim) startLoop(n *node, tenure lease.Tenure) *coordinator {
 	c := &coordinator{
-		process: process{sim: w}, node: n, term: tenure.Term, session: fmt.Sprint("session", tenure.Term), knownBreaks: w.nats.breaks,
+		process: process{sim: w}, node: n, term: tenure.Term, session: fmt.Sprint("session", tenure.Term), earlierBreaks: w.nats.breaks,
 		children: map[int]*worker{}, isUp: map[int]bool{},
 	}
 	w.coordinator, w.loops = c, append(w.loops, c)
@@ -105,7 +105,7 @@ func (w *sim) startLoop(n *node, tenure lease.Tenure) *coordinator {
 
 func (c *coordinator) ForCluster(effect cluster.Effect)   { c.effects = append(c.effects, effect) }
 func (c *coordinator) ForDispatch(effect dispatch.Effect) { c.effects = append(c.effects, effect) }
-func (c *coordinator) Breaks() uint64                     { return c.sim.nats.breaks + c.ownBreaks }
+func (c *coordinator) Breaks() uint64                     { return c.sim.nats.breaks - c.earlierBreaks + c.ownBreaks }
 
 // mayPublish is the bus's check of the lease, and then whether NATS can be reached.
 func (c *coordinator) mayPublish() bool {
