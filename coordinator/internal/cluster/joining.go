@@ -27,7 +27,7 @@ func (c *Cluster) greet(e Hello) {
 // welcomeBack takes a worker that has given up on a coordinator that was paused, and so on its epoch.
 // It may have served another meanwhile.
 func (c *Cluster) welcomeBack(m *member) {
-	m.pagesOf = 0
+	m.pagesOf, m.calledAt = 0, c.now
 	switch {
 	case m.hasTakenUpRank():
 		m.group.fence(c.scope, GroupFenced{})
@@ -60,6 +60,7 @@ func (c *Cluster) admit(h *wire.Hello) {
 		m.origin = h.Host + " " + linkHost
 		c.info("a worker joined", "host", h.Host, "pid", h.PID, "device", cmp.Or(h.Device, "cpu"), "cpu", h.CPU, "isa", h.ISA, "threads", h.Threads)
 	}
+	m.calledAt = c.now
 	c.heirs.seat(m)
 	c.roster.add(m)
 	c.emit(RecoveryProgressed{})
@@ -78,6 +79,7 @@ func (c *Cluster) hear(beat *wire.Beat) {
 	if m.isOutdated(beat) {
 		return
 	}
+	c.callIfAstray(m, beat)
 	if beat.Epoch != m.Beat.Epoch || beat.Ready != m.Beat.Ready || beat.Leaving != m.Beat.Leaving || beat.Trouble != nil && m.Beat.Trouble == nil {
 		c.isDue = true
 	}
@@ -103,6 +105,17 @@ func (c *Cluster) hear(beat *wire.Beat) {
 	}
 	for _, step := range beat.Steps {
 		c.account(m, step)
+	}
+}
+
+// callIfAstray has a worker join again that has heard no pulse since it was admitted. One of the first release knows
+// no terms, so it may have taken the last leader's welcome instead of this one's.
+func (c *Cluster) callIfAstray(m *member, beat *wire.Beat) {
+	hasHeard := beat.PulseSentAt >= report.At(m.calledAt.Wall)
+	hasHadTime := min(c.now.Since(m.calledAt.Awake), c.now.Since(c.link.brokeAt)) > 3*wire.PulseInterval && !c.link.isSilent(c.now)
+	if c.Term > 0 && !hasHeard && hasHadTime {
+		m.calledAt = c.now
+		c.order(m.hello.Worker, wire.Order{Rejoin: true})
 	}
 }
 

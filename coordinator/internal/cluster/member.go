@@ -46,6 +46,8 @@ type member struct {
 	slowness float64
 
 	assignedAt, orderedAt, fencedAt, readyAt time.Time
+	// calledAt is when it was last welcomed, or told to join again.
+	calledAt stall.Moment
 	// notBefore is when its backoff ends.
 	notBefore time.Time
 
