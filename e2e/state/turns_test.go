@@ -112,13 +112,13 @@ func (c *conversation) send(t *testing.T, s *rig.Server, turn int, total *tally)
 func TestTurnRecomputesAtMostTwoPagesOfWhatItShares(t *testing.T) {
 	model := modeltest.TinyConfig(t, modeltest.Shape{Hybrid: true, Hidden: 64, MLP: 512, Heads: 1, Vocab: 49152, Context: 1 << 16})
 	flags := "--load-format dummy -q q8_0 --tokenizer " + modeltest.SmolLM(t) + " --chat-template " + *template
-	read := func() []*conversation {
+	read := func(t *testing.T) []*conversation {
 		return slices.Concat(readWorkload(t, "agent_taubench", 1), readWorkload(t, "agent_swe", 1), readWorkload(t, "chat_arena_hard", 4))
 	}
 	t.Run("in memory", func(t *testing.T) {
 		var total tally
 		s := rig.Serve(t, model, flags)
-		for group := range slices.Chunk(read(), 16) {
+		for group := range slices.Chunk(read(t), 16) {
 			for turn := range *mostTurns {
 				sendTurn(t, s, group, turn, &total)
 			}
@@ -127,7 +127,7 @@ func TestTurnRecomputesAtMostTwoPagesOfWhatItShares(t *testing.T) {
 	})
 	t.Run("with a restart before each turn", func(t *testing.T) {
 		var total tally
-		all, store := read(), " --kv-store file://"+t.TempDir()
+		all, store := read(t), " --kv-store file://"+t.TempDir()
 		for turn := 0; slices.ContainsFunc(all, func(c *conversation) bool { return turn < len(c.turns) }); turn++ {
 			s := rig.Serve(t, model, flags+store)
 			sendTurn(t, s, all, turn, &total)
