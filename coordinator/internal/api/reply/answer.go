@@ -29,10 +29,8 @@ type answerReader struct {
 	syntax *Syntax
 	out    *output
 	state  answerState
-	unread string
-	tags   []string
-	// trims says that white space which comes next follows a tag.
-	trims bool
+	pending
+	tags []string
 
 	// opening is the tag before the current call, which is content after all if no call follows.
 	opening string
@@ -43,7 +41,7 @@ type answerReader struct {
 }
 
 func newAnswerReader(syntax *Syntax) answerReader {
-	r := answerReader{syntax: syntax, out: new(output), unread: syntax.BegunCall, state: inContent}
+	r := answerReader{syntax: syntax, out: new(output), pending: pending{unread: syntax.BegunCall}, state: inContent}
 	if syntax.Calls != nil {
 		r.tags = syntax.Calls.Tags()
 		if r.tags == nil {
@@ -61,13 +59,9 @@ func (r *answerReader) add(text string) {
 
 // step consumes some unread text or changes the state. It returns false when it needs more text.
 func (r *answerReader) step() bool {
-	if r.trims {
-		r.unread = strings.TrimLeft(r.unread, space)
-	}
-	if r.unread == "" {
+	if !r.ready() {
 		return false
 	}
-	r.trims = false
 	switch r.state {
 	case betweenCalls:
 		return r.readBetweenCalls()

@@ -9,11 +9,9 @@ import "strings"
 type tagReader struct {
 	syntax *Syntax
 	state  phase
-	unread string
+	pending
 	// tags end the thinking, or may do so.
-	tags []string
-	// trims says that white space which comes next follows a tag.
-	trims    bool
+	tags     []string
 	wasOpen  bool
 	doubtful strings.Builder
 }
@@ -52,13 +50,9 @@ func (r *tagReader) add(out *output, text string) {
 
 // step consumes some unread text or changes the state. It returns false when it needs more text.
 func (r *tagReader) step(out *output) bool {
-	if r.trims {
-		r.unread = strings.TrimLeft(r.unread, space)
-	}
-	if r.unread == "" {
+	if !r.ready() {
 		return false
 	}
-	r.trims = false
 	switch r.state {
 	case undecided:
 		rest, _, result := cutTag(r.unread, r.syntax.Think.Open)
