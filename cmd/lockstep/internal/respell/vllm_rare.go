@@ -72,7 +72,7 @@ func vllmRareMoot() [][]Rule {
 func vllmRareRefused() [][]Rule {
 	return [][]Rule{
 		refused("--quantization-config JSON", "use --quantization, or weights that are already quantized"),
-		refused("--masked-token-ids N...", "send logit_bias or allowed_token_ids with each request"),
+		refused("--masked-token-ids N...", "send logit_bias with each request"),
 		refused("--watermark-config JSON", "answers are not watermarked"),
 		refused("--reasoning-config JSON, --reasoning-effort-map JSON, --anthropic-disabled-thinking-effort NAME",
 			"the chat template and --reasoning-parser say how a model thinks; --default-chat-template-kwargs sets the template's variables"),
