@@ -89,12 +89,12 @@ type Config struct {
 	KVTokens int
 	// KVBytes is --kv-cache-memory-bytes, the same for each rank. Default: 4 GiB, or one context if that is more.
 	KVBytes int64
-	// PrefixCacheBytes is --cache-ram, a group's KV of finished sequences beyond one context. Default: see docs/serving.md.
+	// PrefixCacheBytes is --cache-ram, a group's KV of finished sequences beyond one context. Default: see docs/memory.md.
 	PrefixCacheBytes int64
 	// SequenceCheckpoints is --ctx-checkpoints, the most checkpoints of recurrent state along one sequence, and is
 	// negative for none. Default: 32.
 	SequenceCheckpoints int
-	// CheckpointBytes is --checkpoint-memory-bytes, for all of a rank's checkpoints. Default: see docs/serving.md.
+	// CheckpointBytes is --checkpoint-memory-bytes, for all of a rank's checkpoints. Default: see docs/cache.md.
 	CheckpointBytes int64
 	// MemoryUtilization is --gpu-memory-utilization, the share of free memory that bounds the KV and the weights. Default: 0.9.
 	MemoryUtilization float64

@@ -1,6 +1,6 @@
 # Not run: no cluster was at hand. CI checks it against Kubernetes' schemas, and a test that its command lines parse.
 #
-# Three NATS nodes, two coordinators, and three workers: two ranks and a spare. docs/failover.md explains the upgrade.
+# Three NATS nodes, two coordinators, and three workers: two ranks and a spare. docs/upgrading.md explains the upgrade.
 # Build the image from deploy/Dockerfile, push it, and put its name in place of lockstep:latest. Then:
 #
 #   kubectl create secret generic lockstep --from-literal=token=t$(openssl rand -hex 16) --from-literal=api-key=$(openssl rand -hex 16)
