@@ -1,13 +1,14 @@
 package budget
 
 import (
+	"cmp"
 	"container/list"
 	"time"
 )
 
 const (
-	// An arrival of up to this many live bytes may evict any other. A larger one evicts only those that have
-	// stalled, or large uploads would evict each other and none would finish.
+	// An arrival of up to this many live bytes may evict any other, and so may the largest. The rest evict only those
+	// that have stalled, or large uploads would evict each other and none would finish.
 	smallArrivalBytes = 128 << 10
 	stalledAfter      = 2 * time.Second
 )
@@ -19,8 +20,9 @@ type Arrival struct {
 	purpose string
 	evict   func()
 
-	held    int64
-	heardAt time.Time
+	// held includes base, which is what was added first.
+	held, base int64
+	heardAt    time.Time
 	// place is in queue, and nil once it is closed or evicted.
 	place *list.Element
 	queue *list.List
@@ -36,18 +38,31 @@ func (b *Budget) Arrive(purpose string, evict func()) *Arrival {
 	return a
 }
 
-// arrivals has two queues, each with the one that has been silent longest in front.
-type arrivals struct{ small, large list.List }
+// arrivals has queues, each with the one that has been silent longest in front.
+type arrivals struct {
+	small, large, refused list.List
+	// largest is the large one that is furthest along, or nil.
+	largest *Arrival
+}
 
-// victim spares a small arrival that has not stalled, for as long as there is a large one. It may be the connection
-// on which an ordinary client is about to send its next request.
+// victim spares a small arrival that has not stalled, for as long as there is any other. It may be the connection
+// on which an ordinary client is about to send its next request. Of the others, the largest goes last unless it has
+// stalled, and before it go the refused ones, whose clients then may not get to read why.
 func (all *arrivals) victim(now time.Time) *Arrival {
 	small, large := front(&all.small), front(&all.large)
-	if large == nil || small != nil && now.Sub(small.heardAt) >= stalledAfter && small.heardAt.Before(large.heardAt) {
+	if small != nil && small.hasStalled(now) && (large == nil || small.heardAt.Before(large.heardAt)) {
 		return small
 	}
-	return large
+	if large != nil && (large != all.largest || large.hasStalled(now)) {
+		return large
+	}
+	if all.large.Len() > 1 {
+		return large.place.Next().Value.(*Arrival)
+	}
+	return cmp.Or(front(&all.refused), large, small)
 }
+
+func (a *Arrival) hasStalled(now time.Time) bool { return now.Sub(a.heardAt) >= stalledAfter }
 
 func front(queue *list.List) *Arrival {
 	if queue.Len() == 0 {
@@ -64,7 +79,8 @@ func (a *Arrival) enqueue(queue *list.List) {
 }
 
 // Add notes that the client has sent something, which takes so many more live bytes.
-// It returns a *Refusal if there is no room, or if the arrival has been evicted.
+// It returns a *Refusal if there is no room, or if the arrival has been evicted. The holder must then drop all but what it
+// added first, which stays charged until it is closed or evicted.
 func (a *Arrival) Add(bytes int64) error {
 	evicted, err := a.add(bytes)
 	for _, other := range evicted {
@@ -77,7 +93,7 @@ func (a *Arrival) add(bytes int64) (evicted []*Arrival, err error) {
 	b := a.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if a.place == nil {
+	if a.place == nil || a.queue == &b.arrivals.refused {
 		return nil, b.refuse(a.purpose, 0, 0)
 	}
 	a.heardAt = time.Now()
@@ -87,30 +103,44 @@ func (a *Arrival) add(bytes int64) (evicted []*Arrival, err error) {
 	room := min(most, max(b.capacity-b.admitted, b.capacity/16))
 	for bytes > 0 && b.arriving+bytes > room {
 		silent := b.arrivals.victim(a.heardAt)
-		mayEvict := needed <= smallArrivalBytes || a.heardAt.Sub(silent.heardAt) >= stalledAfter
+		mayEvict := needed <= smallArrivalBytes || a == b.arrivals.largest || silent.hasStalled(a.heardAt)
 		if silent == a || needed > room || !mayEvict {
+			a.giveWay()
 			return evicted, b.refuse(a.purpose, needed, most)
 		}
 		silent.remove()
 		evicted = append(evicted, silent)
 	}
-	a.held = needed
-	if needed > smallArrivalBytes && a.queue != &b.arrivals.large {
-		a.enqueue(&b.arrivals.large)
-	}
-	b.arriving += bytes
-	b.notePeak()
+	a.grow(bytes)
 	return evicted, nil
 }
 
-// Release gives back a part of what was added.
-func (a *Arrival) Release(bytes int64) {
-	a.budget.mu.Lock()
-	defer a.budget.mu.Unlock()
-	if a.place != nil {
-		a.held -= bytes
-		a.budget.arriving -= bytes
+func (a *Arrival) grow(bytes int64) {
+	b := a.budget
+	if a.held == 0 {
+		a.base = bytes
 	}
+	a.held += bytes
+	b.arriving += bytes
+	b.notePeak()
+	if a.held <= smallArrivalBytes {
+		return
+	}
+	if a.queue != &b.arrivals.large {
+		a.enqueue(&b.arrivals.large)
+	}
+	if b.arrivals.largest == nil || a.held > b.arrivals.largest.held {
+		b.arrivals.largest = a
+	}
+}
+
+// giveWay frees a refused arrival's room at once, so that the next one is not refused for it too.
+func (a *Arrival) giveWay() {
+	b := a.budget
+	a.remove()
+	a.held = a.base
+	b.arriving += a.held
+	a.enqueue(&b.arrivals.refused)
 }
 
 // Close gives everything back. It may be called again.
@@ -126,4 +156,7 @@ func (a *Arrival) remove() {
 	a.queue.Remove(a.place)
 	a.budget.arriving -= a.held
 	a.place = nil
+	if a.budget.arrivals.largest == a {
+		a.budget.arrivals.largest = nil
+	}
 }

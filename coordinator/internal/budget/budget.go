@@ -5,7 +5,9 @@
 // Account, and nothing that it has reserved is ever taken back. Costly accounts share half of the budget, so there is
 // always room for small ones. No reservation is given the last eighth, which is for replies that grow.
 //
-// Nothing here waits for memory, so nothing can deadlock on it.
+// Nothing here waits for memory, so nothing can deadlock on it. Of requests that each fit alone, one always gets
+// through: the last of a burst finds the room of those that were refused, and under a steady flood the largest upload
+// and the requests that wait for a turn go before new ones.
 package budget
 
 import (
@@ -40,8 +42,10 @@ type Budget struct {
 	mu        sync.Mutex
 	admitted  int64 // by all accounts
 	costly    int64 // by those that are not small
+	leaving   int64 // by those of them whose reply was refused
 	arriving  int64 // by all arrivals
 	arrivals  arrivals
+	turns     turnQueue
 	peak      int64
 	refusals  int64
 	onRefusal func()

@@ -1,6 +1,7 @@
 package budget_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -8,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -148,5 +150,127 @@ func TestIdleConnectionOutlastsLargeUploads(t *testing.T) {
 		if fmt.Sprint(evicted) != "[upload]" {
 			t.Errorf("evicted %v", evicted)
 		}
+	})
+}
+
+// holders opens so many accounts of one size. A test leaves them open after a refusal, as a handler that is not scheduled does.
+func holders(t *testing.T, b *budget.Budget, count int, bytes int64) (accounts []*budget.Account) {
+	t.Helper()
+	for i := range count {
+		accounts = append(accounts, b.Open())
+		if err := accounts[i].Reserve(bytes, "its body"); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return accounts
+}
+
+func TestOfAccountsThatGrowTogetherOneGetsThrough(t *testing.T) {
+	for name, c := range map[string]struct {
+		grow         func(*budget.Account, int64, string) error
+		count        int
+		bytes, extra int64
+	}{
+		"costly requests": {(*budget.Account).Reserve, 8, 2 << 20, 14 << 20},
+		"small requests":  {(*budget.Account).Reserve, 112, 256 << 10, 15 << 20},
+		"replies":         {(*budget.Account).Extend, 8, 2 << 20, 14 << 20},
+	} {
+		b := budget.New(limit)
+		accounts := holders(t, b, c.count, c.bytes)
+		served := 0
+		for _, a := range accounts {
+			if c.grow(a, c.extra, "a test") == nil {
+				served++
+			}
+		}
+		for _, a := range accounts {
+			a.Release(c.bytes)
+			a.Close()
+		}
+		if usage := b.Usage(); served != 1 || usage.InUse != 0 || usage.Peak > limit || fill(t, b, 1<<20) != 16 {
+			t.Errorf("%s: %d got through, with %+v", name, served, usage)
+		}
+	}
+}
+
+func TestRefusedRepliesStayChargedAndWithinTheBudget(t *testing.T) {
+	b := budget.New(limit)
+	for _, a := range holders(t, b, 10, 1<<10) {
+		for a.Extend(1<<20, "its reply") == nil {
+		}
+	}
+	if usage := b.Usage(); usage.InUse < limit/8*7 || usage.Peak > limit {
+		t.Errorf("got %+v", usage)
+	}
+}
+
+func TestRepliesGrowWhenCostlyRequestsAreRefused(t *testing.T) {
+	b := budget.New(limit)
+	reply := holders(t, b, 1, 1<<20)[0]
+	fill(t, b, 1<<20)
+	if err := reply.Extend(2<<20, "its reply"); err != nil || fill(t, b, 128<<10) == 0 {
+		t.Errorf("a reply got %v, with %+v", err, b.Usage())
+	}
+}
+
+func TestAFloodOfBodiesLeavesRoomForThoseThatWaitForATurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, cores := budget.New(limit), budget.NewCores(2)
+		ctx, cancel := context.WithCancel(t.Context())
+		var served atomic.Int64
+		tokenize := func(a *budget.Account) {
+			defer a.Close()
+			if cores.Spend(ctx, a, budget.Cost{ScratchBytes: 12 << 20, IsSlow: true}, func() error { return nil }) == nil {
+				served.Add(1)
+			}
+		}
+		// The test takes every other turn, and meanwhile admits bodies until there is no room.
+		_ = cores.Acquire(ctx) // The context has not ended.
+		turns := make(chan struct{})
+		for round := range 20 {
+			for a := b.Open(); a.Reserve(2<<20, "its body") == nil; a = b.Open() {
+				go tokenize(a)
+				synctest.Wait()
+				go func() { _ = cores.Do(ctx, func() { <-turns }) }()
+				synctest.Wait()
+			}
+			if round == 0 {
+				cores.Release()
+			} else {
+				turns <- struct{}{}
+			}
+			synctest.Wait()
+		}
+		cancel()
+		close(turns)
+		synctest.Wait()
+		if served.Load() < 10 || fill(t, b, 1<<20) != 16 {
+			t.Errorf("%d were served, with %+v", served.Load(), b.Usage())
+		}
+	})
+}
+
+func TestAnUploadFinishesInAFloodOfThem(t *testing.T) {
+	const head, piece, size = 32 << 10, 64 << 10, 2 << 20
+	synctest.Test(t, func(t *testing.T) {
+		b := budget.New(limit)
+		uploads, sent := make([]*budget.Arrival, 50), make([]int64, 50)
+		for range size/piece + 10 {
+			for i := range uploads {
+				if uploads[i] == nil {
+					uploads[i] = b.Arrive("its body", func() {})
+					_ = uploads[i].Add(head) // The next one reports a refusal too.
+				}
+				sent[i] += piece
+				if uploads[i].Add(piece) != nil {
+					// Its client tries again at once, while the refused upload is still being discarded.
+					uploads[i], sent[i] = nil, 0
+				}
+				if sent[i] == size && b.Usage().Peak <= limit/4 {
+					return
+				}
+			}
+		}
+		t.Errorf("none finished within the budget: %+v", b.Usage())
 	})
 }

@@ -44,6 +44,8 @@ type Cost struct {
 func (c *Cores) Spend(ctx context.Context, a *Account, cost Cost, work func() error) error {
 	// Work that can never fit is refused without waiting.
 	if cost.IsSlow && a.Held()+cost.ScratchBytes <= a.Most() {
+		leave := a.joinQueue()
+		defer leave()
 		if err := c.Acquire(ctx); err != nil {
 			return err
 		}
@@ -54,4 +56,37 @@ func (c *Cores) Spend(ctx context.Context, a *Account, cost Cost, work func() er
 	}
 	defer a.Release(cost.ScratchBytes)
 	return work()
+}
+
+// turnQueue keeps new requests from taking the room that the costly ones need when their turn comes. Without it, a steady
+// flood of large bodies would fill every gap, and each would be refused at the head of the queue.
+type turnQueue struct {
+	// members counts the costly accounts that wait for a turn or have one.
+	members int
+	// wanted is the most that a costly account was refused since the queue was last empty.
+	wanted int64
+}
+
+func (q *turnQueue) noteRefused(bytes int64) {
+	if q.members > 0 {
+		q.wanted = max(q.wanted, bytes)
+	}
+}
+
+func (a *Account) joinQueue() (leave func()) {
+	b := a.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if costlyPart(a.held) == 0 {
+		return func() {}
+	}
+	b.turns.members++
+	return func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.turns.members--
+		if b.turns.members == 0 {
+			b.turns.wanted = 0
+		}
+	}
 }

@@ -65,7 +65,7 @@ func readBody(w http.ResponseWriter, req *http.Request, memory *budget.Budget, h
 		err = body.readFrom(source, arrival)
 	}
 	if _, isRefused := errors.AsType[*budget.Refusal](err); isRefused {
-		arrival.Release(body.discard())
+		body.pieces = nil
 		deadline.limit(discardTimeout)
 		discard(req.Context(), source)
 		deadline.stop()
@@ -137,15 +137,6 @@ func (u *upload) readFrom(source io.Reader, arrival *budget.Arrival) error {
 	}
 }
 
-// discard drops the pieces and returns the memory that they took.
-func (u *upload) discard() (freed int64) {
-	for _, piece := range u.pieces {
-		freed += int64(cap(piece))
-	}
-	u.pieces = nil
-	return freed
-}
-
 // take joins the pieces and drops them.
 func (u *upload) take() string {
 	var text strings.Builder
@@ -153,7 +144,7 @@ func (u *upload) take() string {
 	for _, piece := range u.pieces {
 		text.Write(piece)
 	}
-	u.discard()
+	u.pieces = nil
 	return text.String()
 }
 
