@@ -125,6 +125,10 @@ func (w *world) ForDispatch(effect dispatch.Effect) {
 	case dispatch.WalkGrammar:
 		s := w.streams[e.Job]
 		w.helpers.Go(func() { w.walk(s, e) })
+	case dispatch.GrammarsGrew:
+		if err := e.Job.Request.Memory.Extend(int64(e.Bytes), "following its grammar through a reply that nests so deep"); err != nil {
+			w.helpers.Go(func() { w.post(dispatch.Outgrew{Job: e.Job, Err: err}) })
+		}
 	case dispatch.LookUp:
 		w.helpers.Go(func() { w.post(w.pager.LookUp(w.life, e)) })
 	case dispatch.Search:

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/e2e/internal/rig"
+	"github.com/lockstep/lockstep/internal/modeltest"
 )
 
 // serveWithBudget starts a server. Calling withinBudget fails the test if the coordinator has ever grown by more than
@@ -103,6 +104,20 @@ func TestScoredEchoesAreWrittenWithinTheBudget(t *testing.T) {
 	}
 	response.Body.Close()
 	withinBudget()
+}
+
+func TestGrammarStatesThatOutgrowTheirRoomAreCharged(t *testing.T) {
+	s := rig.Serve(t, modeltest.Tiny(t, modeltest.Shape{Layers: 1, Heads: 1, Hidden: 32, MLP: 32}), "--request-memory-bytes 16M")
+	// The model opens a list whenever it may.
+	request := rig.Request{"prompt": "a", "guided_json": object{"type": "array"}, "logit_bias": object{fmt.Sprint('['): 100}, "max_tokens": 2000}
+	if result, err := send(t.Context(), s, completions, encode(request)); result != served {
+		t.Errorf("one choice: %v", err)
+	}
+	result, err := send(t.Context(), s, completions, encode(request.With(object{"n": 16})))
+	if result != tooLarge || !strings.Contains(err.Error(), "nests so deep") {
+		t.Errorf("16 choices: %s, %v", result, err)
+	}
+	survived(s)
 }
 
 // costlyTemplates would each end the server or hold a core, if a render had no budget.

@@ -100,6 +100,8 @@ func (d *Dispatcher) Handle(now time.Time, event Event) []Effect {
 		d.cancel(e.Job.sequences[e.Index], request.Stopped)
 	case Abandoned:
 		d.fail(e.Job, ErrAbandoned)
+	case Outgrew:
+		d.fail(e.Job, e.Err)
 	case Answered:
 		d.commit(e.Result)
 	case Walked:

@@ -97,26 +97,56 @@ func TestCostlyGrammarHoldsUpOnlyItsOwnSequence(t *testing.T) {
 	}
 }
 
-func TestReplyThatNestsWithoutEndFailsAtTheLimitOfItsGrammarsMemory(t *testing.T) {
+// nest runs a request whose every token opens 50 lists, and returns what it was charged beyond its grammar's room.
+func nest(t *testing.T, r *rig, choices, tokens int, onCharge func(*Job)) (charged int) {
 	texts := [][]byte{[]byte(strings.Repeat("[", 50)), []byte("]"), nil}
 	lists, err := grammar.JSONSchema([]byte(`{}`))
 	if err != nil {
 		t.Fatal(err)
 	}
 	start := grammar.NewVocabulary(3, func(id int32) []byte { return texts[id] }, []int32{2}).Start(lists)
-	r := newRig()
-	r.send(Submitted{job(1, 1, 1, &start)})
-	depth := 0
-	for ; len(r.jobs) > 0; depth += len(texts[0]) {
+	q := request.Sequence{Prompt: []int32{0}, MaxTokens: tokens, Grammar: &start, PromptLogprobs: wire.NoLogprobs}
+	j := NewJob(1, &request.Request{Sequences: slices.Repeat([]request.Sequence{q}, choices)}, pages.Key{})
+	r.send(Submitted{j})
+	for len(r.jobs) > 0 {
 		r.answer()
 		for _, walk := range take[WalkGrammar](r) {
 			walk.Walk.Run(nil)
 			r.send(Walked{walk})
 		}
+		for _, grown := range take[GrammarsGrew](r) {
+			charged += grown.Bytes
+			onCharge(j)
+		}
+		if paid := start.Room(choices) + charged; j.grammarBytes > paid {
+			t.Fatalf("the states take %d bytes, and %d are paid for", j.grammarBytes, paid)
+		}
 	}
-	ended := take[Ended](r)
-	if len(ended) != 1 || ended[0].Err == nil || !strings.Contains(ended[0].Err.Error(), "nests so deep") || depth < 500 {
-		t.Errorf("at a depth of %d, got %+v", depth, ended)
+	if j.grammarBytes != 0 {
+		t.Errorf("%d bytes are held for sequences that have finished", j.grammarBytes)
+	}
+	return charged
+}
+
+func TestReplyThatNestsDeepIsChargedAsItGrows(t *testing.T) {
+	r := newRig()
+	charged := nest(t, r, 1, 100, func(*Job) {})
+	if ended := take[Ended](r); len(ended) != 1 || ended[0].Err != nil || charged == 0 {
+		t.Errorf("after a charge of %d bytes, got %+v", charged, ended)
+	}
+}
+
+func TestReplyThatNestsDeepEndsIfItCannotBePaidFor(t *testing.T) {
+	r, refusal := newRig(), errors.New("no room")
+	nest(t, r, 1, 100, func(j *Job) { r.send(Outgrew{j, refusal}) })
+	if ended := take[Ended](r); len(ended) != 1 || !errors.Is(ended[0].Err, refusal) {
+		t.Errorf("got %+v", ended)
+	}
+}
+
+func TestFinishedChoicesLeaveTheirGrammarsRoomToTheOthers(t *testing.T) {
+	if charged := nest(t, newRig(), 100, 6, func(*Job) {}); charged > 0 {
+		t.Errorf("four choices at a time were charged %d bytes", charged)
 	}
 }
 

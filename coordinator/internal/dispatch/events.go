@@ -26,6 +26,11 @@ type (
 	}
 	// Abandoned says that a request's client has left.
 	Abandoned struct{ Job *Job }
+	// Outgrew says that there is no memory for what GrammarsGrew has asked.
+	Outgrew struct {
+		Job *Job
+		Err error
+	}
 	// Answered brings a step's result.
 	Answered struct{ Result *wire.Result }
 	// Walked answers WalkGrammar, once the walk is done.
@@ -189,6 +194,11 @@ type (
 		Index int
 		Walk  *grammar.Walk
 	}
+	// GrammarsGrew asks for a request to be charged more for its grammar's states. It goes on unless Outgrew follows.
+	GrammarsGrew struct {
+		Job   *Job
+		Bytes int
+	}
 	// LookUp asks the stores for pages, for no longer than Patience.
 	LookUp struct {
 		Epoch    uint64
@@ -212,6 +222,7 @@ type (
 func (Submitted) dispatchEvent()          {}
 func (Stopped) dispatchEvent()            {}
 func (Abandoned) dispatchEvent()          {}
+func (Outgrew) dispatchEvent()            {}
 func (Answered) dispatchEvent()           {}
 func (Walked) dispatchEvent()             {}
 func (Found) dispatchEvent()              {}
@@ -243,6 +254,7 @@ func (ResultDropped) dispatchEffect()   {}
 func (Preempted) dispatchEffect()       {}
 func (Interrupted) dispatchEffect()     {}
 func (WalkGrammar) dispatchEffect()     {}
+func (GrammarsGrew) dispatchEffect()    {}
 func (LookUp) dispatchEffect()          {}
 func (Search) dispatchEffect()          {}
 func (CheckpointMoved) dispatchEffect() {}

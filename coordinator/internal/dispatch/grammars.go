@@ -50,3 +50,24 @@ func (g *grammars) masksAlong(q *sequence, guess []int32) (masks [][]byte) {
 	g.within(q.job, func(allowance *grammar.Allowance) { masks = q.grammar.MasksAlong(guess, allowance) })
 	return masks
 }
+
+// advance gives a sequence its next state. If the request's states have outgrown what is paid for, it asks for more,
+// and for a quarter on top so that this is rare.
+func (g *grammars) advance(q *sequence, next grammar.State) {
+	j := q.job
+	j.grammarBytes += next.Bytes() - q.grammar.Bytes()
+	*q.grammar = next
+	if j.grammarBytes > j.paidGrammarBytes {
+		more := j.grammarBytes + j.grammarBytes/4 - j.paidGrammarBytes
+		j.paidGrammarBytes += more
+		g.out.emit(GrammarsGrew{j, more})
+	}
+}
+
+// release drops the state of a sequence that has finished, which leaves its room to the request's others.
+func (g *grammars) release(q *sequence) {
+	if q.grammar != nil {
+		q.job.grammarBytes -= q.grammar.Bytes() - q.asked().Grammar.Bytes()
+		q.grammar = nil
+	}
+}

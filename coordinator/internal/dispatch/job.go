@@ -38,8 +38,8 @@ type Job struct {
 	interruptions, lastStall int
 	// grammarWork is what its grammars have done on the loop in the turn with the number grammarTurn.
 	grammarWork, grammarTurn int
-	// grammarBytes is the memory of its sequences' grammar states.
-	grammarBytes int
+	// grammarBytes is the memory of its sequences' grammar states, and paidGrammarBytes is what the request holds for them.
+	grammarBytes, paidGrammarBytes int
 }
 
 type sequenceState uint8
@@ -92,6 +92,7 @@ func NewJob(id uint64, r *request.Request, root pages.Key) *Job {
 			q.grammar = &walk.State
 			q.SetMask(walk.State.Mask())
 			j.grammarBytes += walk.State.Bytes() - asked.Grammar.Bytes()
+			j.paidGrammarBytes = asked.Grammar.Room(len(r.Sequences))
 		}
 		j.sequences = append(j.sequences, q)
 	}

@@ -68,13 +68,7 @@ func (d *Dispatcher) walked(q *sequence, walk *grammar.Walk) {
 			"its logits are not numbers, or every allowed token is banned", walk.Tokens[0])})
 		return
 	}
-	q.job.grammarBytes += walk.State.Bytes() - q.grammar.Bytes()
-	if limit := walk.State.Limit(len(q.job.sequences)); q.job.grammarBytes > limit {
-		d.fail(q.job, &request.Unavailable{Err: fmt.Errorf("the reply nests so deep that following its grammar takes "+
-			"over %d KiB, the limit for this request: bound the schema's depth, or lower max_tokens", limit>>10)})
-		return
-	}
-	*q.grammar = walk.State
+	d.grammars.advance(q, walk.State)
 	q.SetMask(walk.Mask)
 	if q.drafts != nil {
 		q.drafts.Forced(walk.Forced)
@@ -98,6 +92,7 @@ func (d *Dispatcher) finish(q *sequence, reason request.Finish) {
 	d.out.emit(Finished{q.choice(), reason, q.Generated()})
 	q.state = finished
 	q.replica = nil
+	d.grammars.release(q)
 	j.unfinished--
 	d.drafter.finish(q, d.now)
 	if j.unfinished == 0 && reason != Aborted {

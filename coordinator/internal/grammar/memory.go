@@ -13,14 +13,16 @@ const (
 	recountBytes = 4 << 10
 )
 
-// Limit returns the memory that the states of one request's sequences may hold together, under the grammar of s.
-// A state grows with each level that its text nests, and with each reading that stays open. The limit lets one
-// sequence nest JSON some hundreds deep. Only a large grammar can keep many readings open, so it gets more.
-func (s State) Limit(sequences int) int {
-	const bytesPerWork = 64
+// Room returns the memory to set aside for the states of one request's sequences, under the grammar of s.
+// A state grows with each level that its text nests, and with each reading that stays open. This lets one sequence
+// nest JSON some hundreds deep, and all of them keep as many readings open as their grammar's size allows.
+// Nothing bounds the nesting, so what states take beyond this must be paid for as they grow.
+func (s State) Room(sequences int) int {
+	// A reading has up to six nodes of its own, and Bytes may be half as much again as was last counted.
+	const bytesPerWork, widestBytes = 64, maxThreads * 6 * nodeBytes * 3 / 2
 	readings := bytesPerWork * s.at.memory.grammarWork
 	shared := 192<<10 + min(readings, 1<<20)
-	each := 2*recountBytes + min(readings, 128<<10)
+	each := 2*recountBytes + min(readings, widestBytes)
 	return shared + sequences*each
 }
 
@@ -44,11 +46,15 @@ type footprint struct {
 	grammarWork   int
 }
 
-// after returns the footprint of the next state. It counts again only when enough was made to pay for that.
-func (f footprint) after(made int, rest *node, allowance *Allowance) footprint {
+// after returns the footprint of the next state. It counts again only when enough was made to pay for that,
+// and does not know if the allowance may not cover the count.
+func (f footprint) after(made int, rest *node, allowance *Allowance) (_ footprint, known bool) {
 	f.made += made
 	if f.made < recountBytes+f.counted/2 {
-		return f
+		return f, true
+	}
+	if !allowance.covers(countWork * f.counted / nodeBytes) {
+		return f, false
 	}
 	counted := 0
 	seen := map[*node]bool{}
@@ -64,5 +70,5 @@ func (f footprint) after(made int, rest *node, allowance *Allowance) footprint {
 		todo = append(todo, n.options...)
 	}
 	allowance.spend(countWork * len(seen))
-	return footprint{counted: counted, grammarWork: f.grammarWork}
+	return footprint{counted: counted, grammarWork: f.grammarWork}, true
 }

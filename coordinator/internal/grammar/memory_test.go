@@ -106,6 +106,24 @@ func TestAStateKnowsItsMemory(t *testing.T) {
 	}
 }
 
+func TestCountingADeepStateWaitsForAnAllowanceThatCoversIt(t *testing.T) {
+	const granted = 10_000
+	s, deferred := smallVocabulary().Start(must(t)(JSONSchema([]byte(`{}`)))), 0
+	for range 20_000 {
+		allowance := &Allowance{Left: granted}
+		if _, _, known := s.tryNext('[', allowance); !known {
+			deferred++
+		}
+		if allowance.Left < -granted {
+			t.Fatalf("a state of %d bytes took %d units of work", s.Bytes(), granted-allowance.Left)
+		}
+		s, _ = s.Next('[')
+	}
+	if deferred == 0 || deferred > 100 {
+		t.Errorf("%d tokens were deferred", deferred)
+	}
+}
+
 func TestAStateThatDoesNotNestStaysSmall(t *testing.T) {
 	s, _ := after(JSONObject(), `{"a":[`)
 	for _, b := range []byte(strings.Repeat(`{"b": [1.5, "text"]}, `, 1000)) {
@@ -116,12 +134,20 @@ func TestAStateThatDoesNotNestStaysSmall(t *testing.T) {
 	}
 }
 
-func TestAmbiguousGrammarsFitTheLimitOfTheirStates(t *testing.T) {
+func TestAmbiguousGrammarsFitTheRoomForTheirStates(t *testing.T) {
 	const sequences = 1024
 	tagged := `{"anyOf":[` + joined(MaxAlternatives, func(i int) string {
 		return fmt.Sprintf(`{"properties":{"id":{"type":"string"},"tag":{"const":%d}},"required":["id","tag"]}`, i)
 	}) + `]}`
+	optional := func(count int, value string) *Grammar {
+		properties := joined(count, func(i int) string { return fmt.Sprintf(`"m%d":%s`, i, value) })
+		return must(t)(JSONSchema([]byte(`{"type":"object","properties":{` + properties + `}}`)))
+	}
 	for text, g := range map[string]*Grammar{
+		`{"m1":"a","m20":"b", "m3":""}`:    optional(MaxAlternatives, `{"type":"string","maxLength":9}`),
+		`{"m1":null,"m20":null}`:           optional(MaxAlternatives, `{"type":"null"}`),
+		`{"m2":null,"m20":null}`:           optional(100, `{"type":"null"}`),
+		`{"m3":null,"m20":null}`:           optional(30, `{"type":"null"}`),
 		strings.Repeat("a", 600):           must(t)(Regex(`[ab]*a[ab]{250}`)),
 		strings.Repeat("é", 600):           must(t)(Regex(`.*é.{250}`)),
 		"{\n \"id\": \"é\",\n \"tag\": 7}": must(t)(JSONSchema([]byte(tagged))),
@@ -129,8 +155,8 @@ func TestAmbiguousGrammarsFitTheLimitOfTheirStates(t *testing.T) {
 		s := smallVocabulary().Start(g)
 		for i, b := range []byte(text) {
 			var ok bool
-			if s, ok = s.Next(int32(b)); !ok || sequences*s.Bytes() > s.Limit(sequences) {
-				t.Fatalf("byte %d of %.20q: allowed %v, %d bytes for each sequence, and %d for all", i, text, ok, s.Bytes(), s.Limit(sequences))
+			if s, ok = s.Next(int32(b)); !ok || sequences*s.Bytes() > s.Room(sequences) {
+				t.Fatalf("byte %d of %.20q: allowed %v, %d bytes for each sequence, and %d for all", i, text, ok, s.Bytes(), s.Room(sequences))
 			}
 		}
 	}

@@ -150,9 +150,12 @@ func (s State) afterText(text string, allowance *Allowance) (_ State, allowed, k
 		return s, false, true
 	case rest.hash == s.at.rest.hash:
 		return s, true, true
-	default:
-		return v.state(rest, s.at.memory.after(d.made, rest, allowance)), true, true
 	}
+	memory, known := s.at.memory.after(d.made, rest, allowance)
+	if !known {
+		return s, false, false
+	}
+	return v.state(rest, memory), true, true
 }
 
 func (s State) mayEnd(eos int32, allowance *Allowance) (may, known bool) {

@@ -88,6 +88,7 @@ func (g *guest) generate(ctx context.Context, id uint64, s *submission, e *erran
 	if err != nil {
 		return err
 	}
+	r.Memory = memory
 	stream, err := g.engine.Submit(ctx, r)
 	if err != nil {
 		return err
@@ -169,5 +170,5 @@ func (r *Resources) compile(ctx context.Context, memory *budget.Account, encoded
 	if err != nil {
 		return nil, err
 	}
-	return &state, memory.Reserve(recipe.Effort.Bytes(0)+int64(len(encoded)+state.Limit(sequences)), purpose)
+	return &state, memory.Reserve(recipe.Effort.Bytes(0)+int64(len(encoded)+state.Room(sequences)), purpose)
 }

@@ -140,7 +140,8 @@ func TestEveryFieldOfARequestReachesTheLeader(t *testing.T) {
 	want := &request.Request{ID: "id", Priority: 1, CacheSalt: "salt", IsResumed: true, Sequences: []request.Sequence{first, first}}
 	for _, value := range []reflect.Value{reflect.ValueOf(*want), reflect.ValueOf(first)} {
 		for field, set := range value.Fields() {
-			if set.IsZero() && field.Name != "Grammar" {
+			// The leader makes these two anew.
+			if set.IsZero() && field.Name != "Grammar" && field.Name != "Memory" {
 				t.Errorf("this test does not set %s", field.Name)
 			}
 		}

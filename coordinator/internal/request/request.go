@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/lockstep/lockstep/coordinator/internal/budget"
 	"github.com/lockstep/lockstep/coordinator/internal/grammar"
 	"github.com/lockstep/lockstep/internal/wire"
 )
@@ -26,6 +27,8 @@ type Request struct {
 	Priority  int    // lower goes first
 	CacheSalt string
 	Sequences []Sequence
+	// Memory pays for grammar states that outgrow their room. A request without a grammar needs none.
+	Memory *budget.Account
 	// IsResumed says that an earlier leader had taken the request, so a full queue does not refuse it.
 	IsResumed bool
 }

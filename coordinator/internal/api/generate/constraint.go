@@ -84,7 +84,7 @@ func (c *compiler) resume(start grammar.State, text string, f Field) (grammar.St
 		if err := c.cores.Do(c.ctx, func() { state, isAllowed = state.After(string(piece)) }); err != nil || !isAllowed {
 			return start, err
 		}
-		if state.Bytes() > state.Limit(1) {
+		if state.Bytes() > state.Room(1) {
 			return start, f.errorf("ends with a message that nests too deep for its grammar to be followed")
 		}
 	}

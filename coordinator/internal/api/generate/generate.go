@@ -104,7 +104,9 @@ func (g *Generator) Prepare(ctx context.Context, account *budget.Account, r *Req
 	for i := range j.prompts {
 		j.prompts[i].forks = g.headers.forks(j.prompts[i].Tokens, r.Input.Conversation)
 	}
-	j.request = request.Request{ID: r.ID, Priority: r.Priority, CacheSalt: strings.Clone(r.CacheSalt), Sequences: sequencesOf(r, shared, j.prompts)}
+	j.request = request.Request{
+		ID: r.ID, Priority: r.Priority, CacheSalt: strings.Clone(r.CacheSalt), Sequences: sequencesOf(r, shared, j.prompts), Memory: account,
+	}
 	if j.meter, err = admit(account, r, j.request.Sequences, &g.config); err != nil {
 		return nil, err
 	}

@@ -73,7 +73,7 @@ func queuedBytes(r *Request, sequences []request.Sequence, vocab int) int64 {
 		}
 	}
 	if len(sequences) > 0 && sequences[0].Grammar != nil {
-		size += int64(sequences[0].Grammar.Limit(len(sequences)))
+		size += int64(sequences[0].Grammar.Room(len(sequences)))
 	}
 	if r.Output.keepsTokens() || r.Output.PromptLogprobs != wire.NoLogprobs || len(sequences) > 1 {
 		size += answerBufferBytes
@@ -83,6 +83,7 @@ func queuedBytes(r *Request, sequences []request.Sequence, vocab int) int64 {
 
 // expectedReplyBytes is what is reserved for the generated tokens before a job starts. Most replies end long before
 // their limit, so only a whole answer that keeps every token, up to a limit of the client's, is counted in full.
+// Tokens that the request forbids to end sooner are sure to come, and are counted too.
 func expectedReplyBytes(r *Request, sequences []request.Sequence) (size int64) {
 	keepsAll := r.Output.keepsTokens() && !r.Output.IsStreamed
 	for i := range sequences {
@@ -90,7 +91,11 @@ func expectedReplyBytes(r *Request, sequences []request.Sequence) (size int64) {
 		if !keepsAll || r.Fields.MaxTokens == "" {
 			tokens = min(tokens, usualReplyTokens)
 		}
-		size += tokens * usualTokenBytes
+		certain := int64(min(r.MinTokens, sequences[i].MaxTokens))
+		if r.IgnoresEOS && r.Fields.MaxTokens != "" {
+			certain = int64(sequences[i].MaxTokens)
+		}
+		size += tokens*usualTokenBytes + max(0, certain-tokens)*generatedTokenBytes
 		if keepsAll {
 			size += tokens * scoreBytes(r.Output.Logprobs)
 		}
@@ -118,7 +123,7 @@ func (m *replyMeter) add(bytes int64) error {
 	more := m.used - m.paid + stepBytes
 	if m.used <= m.assured {
 		m.account.Grow(more)
-	} else if err := m.account.Reserve(more, "its reply"); err != nil {
+	} else if err := m.account.Extend(more, "its reply"); err != nil {
 		return err
 	}
 	m.paid += more
