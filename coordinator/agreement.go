@@ -19,7 +19,8 @@ func agreedSettings(p *parts, text *served.Text) map[string]string {
 	settings := map[string]any{
 		"the weights": fmt.Sprintf("%.12s", m.Digest), "the model's configuration": fmt.Sprintf("%.6x", m.RootKey()),
 		"the arithmetic version": arch.ArithmeticVersion, "the token": fmt.Sprintf("%.4x", wire.Proof(c.NATS.Token, "lease")),
-		"--quantization": m.Quantization, "--served-model-name": c.ServedNames, "--pooler-config": c.PoolerConfig,
+		"--quantization": m.Quantization, "--kv-cache-dtype": m.KVFormat.Name(),
+		"--served-model-name": c.ServedNames, "--pooler-config": c.PoolerConfig,
 
 		"--tokenizer": vocabularyHash(text.Tokenizer), "the end tokens": text.Generation.EOS,
 		"--generation-config": string(generation), "--override-generation-config": c.GenerationOverrides,

@@ -28,7 +28,7 @@ const (
 func (c *Config) Check() error {
 	completed := *c
 	_, defaultsErr := api.NewDefaults(c.apiOptions())
-	model := served.Settings{Speculation: c.Speculation, Quantization: c.Quantization, Task: c.task()}
+	model := served.Settings{Speculation: c.Speculation, Quantization: c.Quantization, KVFormat: c.kvFormat(), Task: c.task()}
 	return errors.Join(completed.complete(), defaultsErr, model.Check(), c.textSettings().Check())
 }
 

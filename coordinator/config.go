@@ -85,6 +85,8 @@ type Config struct {
 	MaxSequences int
 	// MaxStepTokens is --max-num-batched-tokens, which measured cost can lower. Default: 2048.
 	MaxStepTokens int
+	// KVFormat is --kv-cache-dtype: int8, int8_keys or int8_values. Default: float16.
+	KVFormat string
 	// KVTokens is --ctx-size, the KV of all of a group's sequences. Default: from KVBytes.
 	KVTokens int
 	// KVBytes is --kv-cache-memory-bytes, the same for each rank. Default: 4 GiB, or one context if that is more.

@@ -21,6 +21,7 @@ import (
 	"github.com/lockstep/lockstep/coordinator/internal/observe"
 	"github.com/lockstep/lockstep/coordinator/internal/paging"
 	"github.com/lockstep/lockstep/coordinator/internal/served"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/hub"
 	"github.com/lockstep/lockstep/internal/host"
 	"github.com/lockstep/lockstep/internal/layout"
@@ -35,7 +36,7 @@ import (
 func (c *Config) modelSettings() served.Settings {
 	settings := served.Settings{
 		Model: c.Model, Revision: c.Revision, Hub: c.hubOptions(), Overrides: c.ModelOverrides,
-		Quantization: c.Quantization, DummyWeights: c.DummyWeights, Speculation: c.Speculation,
+		Quantization: c.Quantization, KVFormat: c.kvFormat(), DummyWeights: c.DummyWeights, Speculation: c.Speculation,
 		Layout: c.layout(), Private: c.isPrivate(), MaxModelLen: c.MaxModelLen,
 		Task: c.task(),
 	}
@@ -44,6 +45,8 @@ func (c *Config) modelSettings() served.Settings {
 	}
 	return settings
 }
+
+func (c *Config) kvFormat() arch.KVFormat { return arch.KVFormat(c.KVFormat) }
 
 func (c *Config) task() served.Task {
 	return served.Task{Runner: c.Runner, Convert: c.Convert, PoolerConfig: c.PoolerConfig}
@@ -155,7 +158,7 @@ func (c *Config) clusterSettings(m *served.Model, kv deploy.KV, b *bus.Bus, tenu
 		Model:     m, ModelName: c.Model,
 		Assignment: wire.Assignment{
 			Config: m.Config, Quantization: m.Quantization, Digest: m.Digest, Stamp: m.Stamp, TracesEndpoint: c.TracesEndpoint,
-			StateDrafts: m.StateDrafts(),
+			StateDrafts: m.StateDrafts(), KVFormat: m.KVFormat,
 		},
 		Session: b.Session(), Host: host.Name(), Token: b.Local().Token, Secret: rand.Text(),
 		Term: tenure.Term, Predecessor: tenure.Predecessor, IsTakeover: tenure.IsTakeover,
@@ -190,7 +193,7 @@ func (c *Config) dispatchSettings(m *served.Model, kv deploy.KV, policy *spec.Po
 func (c *Config) observerSettings(kv deploy.KV, tracer *tracing.Tracer, url string) observe.Settings {
 	return observe.Settings{
 		ModelName: c.ServedNames[0], URL: url, Groups: c.DataParallel + c.PrefillReplicas, Pages: kv.Pages, Context: kv.Context,
-		PrefixCache: !c.DisablePrefixCache, StallDir: c.StallDir, Tracer: tracer, Log: c.Log,
+		KVFormat: c.kvFormat(), PrefixCache: !c.DisablePrefixCache, StallDir: c.StallDir, Tracer: tracer, Log: c.Log,
 	}
 }
 
@@ -212,6 +215,7 @@ func (c *Config) shownSettings() map[string]string {
 		"max-num-seqs": strconv.Itoa(c.MaxSequences), "max-num-batched-tokens": strconv.Itoa(c.MaxStepTokens),
 		"max-queue": strconv.Itoa(c.MaxQueue), "enable-prefix-caching": strconv.FormatBool(!c.DisablePrefixCache),
 		"quantization": c.Quantization, "speculative-config": c.Speculation, "override-generation-config": c.GenerationOverrides,
+		"kv-cache-dtype": c.KVFormat,
 	}
 	if c.hasStore() {
 		settings["kv-store"] = host.Plural(len(c.StoreURLs)+len(c.Stores), "tier")

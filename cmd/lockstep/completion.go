@@ -40,6 +40,7 @@ func completionOf(flag *pflag.Flag) cobra.CompletionFunc {
 		"quantization": arch.Quantizations(), "load-format": loadFormats, "generation-config": {"auto", "vllm"},
 		"tool-call-parser": {"hermes", "llama3_json", "qwen3_coder", "qwen3_xml", "mistral", "gemma4", "openai", "deepseek_v3", "phi4_mini_json"},
 		"reasoning-parser": {"none", "deepseek_r1", "qwen3", "mistral", "gemma4", "openai_gptoss"},
+		"kv-cache-dtype":   {"auto", "float16", "int8", "int8_keys", "int8_values", "fp8"},
 		"collectives":      {"auto", "nats", "direct"}, "role": {"decode", "prefill"},
 		"endpoint": slices.Sorted(maps.Keys(endpoints)), "time-unit": {"s", "ms", "us", "ns"},
 		"log-format": {"text", "json"}, "log-level": {"debug", "info", "warn", "error"}, "host": {"127.0.0.1", "0.0.0.0"},

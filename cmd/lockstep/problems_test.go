@@ -31,16 +31,16 @@ func checkServe(line string) (f serveFlags, err error) {
 func TestK8EveryProblemOfALineIsNamedAtOnce(t *testing.T) {
 	config := writeFile(t, "prot: 1\nport: many\nlora: a.gguf\n")
 	for line, want := range map[string][]string{
-		"m --enable-lora --lora-modules a=b -q bitsandbytes --load-format bitsandbytes --kv-cache-dtype fp8": {
-			"--enable-lora", "--lora-modules", "no quantized KV cache", `--load-format "bitsandbytes"`, `--quantization "bitsandbytes"`,
+		"m --enable-lora --lora-modules a=b -q bitsandbytes --load-format bitsandbytes --kv-cache-dtype nvfp4": {
+			"--enable-lora", "--lora-modules", `--load-format "bitsandbytes"`, "--kv-cache-dtype nvfp4", `--quantization "bitsandbytes"`,
 		},
-		"-m m --cache-type-k q8_0 --cache-type-v q4_0 --chat-template nosuch --mirostat 2": {"--cache-type-k q8_0", "--cache-type-v q4_0", "--mirostat 2", "chatml"},
+		"-m m --cache-type-k q5_1 --cache-type-v q4_0 --chat-template nosuch --mirostat 2": {"--cache-type-k q5_1", "--cache-type-v q4_0", "--mirostat 2", "chatml"},
 		"--nope 3 m --nada -tp 0 --port": {"--nope", "--nada", "--port needs a value", "--tensor-parallel-size"},
 		`m --tool-call-parser nosuch -sc {"method":"nosuch"} --gpu-memory-utilization 2 --ssl-keyfile k --log-level loud`: {
 			"--log-level", "--gpu-memory-utilization", "--ssl-certfile", "--tool-call-parser", "--speculative-config",
 		},
 		"m --tool-call-parser a --reasoning-parser b --max-logprobs 5000 --temp 9": {"--tool-call-parser", "--reasoning-parser", "--max-logprobs", "temperature"},
-		"LLAMA_ARG_CACHE_TYPE_K=q8_0 m --config " + config:                         {":1: unknown flag: --prot", "LLAMA_ARG_CACHE_TYPE_K q8_0", ":3: --lora", `:2: invalid argument "many"`},
+		"LLAMA_ARG_CACHE_TYPE_K=q4_0 m --config " + config:                         {":1: unknown flag: --prot", "LLAMA_ARG_CACHE_TYPE_K q4_0", ":3: --lora", `:2: invalid argument "many"`},
 	} {
 		_, err := checkServe(line)
 		if err == nil {

@@ -25,6 +25,7 @@ type serveFlags struct {
 	coordinator.Config
 	cluster       clusterFlags
 	devices       deviceFlags
+	kvFormat      kvFormatFlags
 	host          string
 	port          uint16
 	loadFormat    string
@@ -117,6 +118,7 @@ func (f *serveFlags) addSizeFlags(flags *pflag.FlagSet) {
 	countVar(flags, &f.MaxSequences, "max-num-seqs", 256, "most sequences that a group runs at once")
 	countVar(flags, &f.MaxStepTokens, "max-num-batched-tokens", 2048, "most tokens in a step; measured cost can lower it")
 	flags.Float64Var(&f.MemoryUtilization, "gpu-memory-utilization", 0.9, "`fraction` of a device's free memory that weights and KV may take")
+	f.kvFormat.add(flags)
 	countVar(flags, &f.KVBytes, "kv-cache-memory-bytes", 0, "KV memory of each rank, all of it usable as prefix cache")
 	countVar(flags, &f.pages, "num-gpu-blocks-override", 0, "the same, in pages of 16 tokens")
 	flags.Var(automatic{count[int]{&f.KVTokens}}, "ctx-size", "the same, in tokens")
@@ -207,7 +209,7 @@ func (f *serveFlags) translate(flags *pflag.FlagSet, args []string) error {
 		f.APIKeys = keys
 		problems = append(problems, err)
 	}
-	problems = append(problems, f.translateKV(flags), f.devices.translate(&f.Config, flags))
+	problems = append(problems, f.translateKV(flags), f.translateKVFormat(), f.devices.translate(&f.Config, flags))
 	self, err := os.Executable()
 	if err != nil {
 		return fmt.Errorf("cannot find this program, to start its workers: %w", err)
@@ -232,6 +234,15 @@ func (f *serveFlags) translateModel(args []string) (err error) {
 	}
 	if len(args) > 1 {
 		err = errors.Join(err, fmt.Errorf("one server has one model, but %q and %q are given", args[0], args[1]))
+	}
+	return err
+}
+
+func (f *serveFlags) translateKVFormat() error {
+	format, note, err := f.kvFormat.format()
+	f.KVFormat = string(format)
+	if note != "" {
+		f.notes = append(f.notes, note)
 	}
 	return err
 }

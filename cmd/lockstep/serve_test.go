@@ -110,7 +110,7 @@ func TestServeNamesABadValue(t *testing.T) {
 		"m --stall-timeout soon": "such as 2s", "a b": "one model", "m --load-format pt": "safetensors", "m --log-level loud": "debug",
 		"m --port --jinja": "--port needs a value", "m --nope": "unknown flag: --nope", "m --max-num 1": "could be --max-num-batched-tokens or",
 		"m -sc none": "-sc .*JSON object", "m --port.a 1": "no dotted keys", "m --api-key=": "empty", "m -hff a.gguf": "needs --hf-repo",
-		"m -ctk q8_0": "-ctk q8_0 .*float16.*f16", "m --kv-cache-dtype fp8": "fp8 is not supported", "m --lora a.gguf": "--lora .*merge",
+		"m --lora a.gguf":           "--lora .*merge",
 		"m --reasoning-budget lots": "whole number", "m --api-key-file " + writeFile(t, "\n"): "holds no key",
 
 		"m --rpc a:1 --rpc b:2": "a:1 and b:2.*lockstep worker --nats.*--nats-listen.*--tensor-split 1,1,1",

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/engine/sample"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/modeltest"
@@ -79,9 +80,16 @@ type distance struct {
 	perplexityChange float64 // as a fraction of the reference's
 }
 
-func measure(t *testing.T, dir, quantization string, r reference) (d distance) {
+func measure(t *testing.T, dir, quantization string, r reference) distance {
+	return measureSpec(t, dir, arch.Spec{Quantization: quantization}, r)
+}
+
+// measureSpec takes from the spec only its precisions.
+func measureSpec(t *testing.T, dir string, spec arch.Spec, r reference) (d distance) {
 	weights := open(t, dir)
-	e := newEngine(t, weights.Config(), weights, quantization)
+	spec.Config = weights.Config()
+	spec.Pages = maxTokens / arch.PageTokens
+	e := loadEngine(t, spec, weights)
 	var count, ours, theirs float64
 	var worst string
 	for _, c := range r.Cases {

@@ -16,7 +16,7 @@ import (
 	"github.com/lockstep/lockstep/internal/wire"
 )
 
-func check(t *testing.T, err error) {
+func check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -38,7 +38,7 @@ func (alone) Exchange(int, fault.Phase, [][]float32, [][]float32) error { return
 
 // engine runs one sequence at a time on one rank, as a worker would.
 type engine struct {
-	t       *testing.T
+	t       testing.TB
 	model   *model.Model
 	sampler *sample.Sampler
 	pages   []int32
@@ -50,7 +50,7 @@ const (
 	sampledRows = 64
 )
 
-func open(t *testing.T, dir string) *checkpoint.Checkpoint {
+func open(t testing.TB, dir string) *checkpoint.Checkpoint {
 	t.Helper()
 	weights, err := checkpoint.Open(dir)
 	check(t, err)
@@ -60,14 +60,21 @@ func open(t *testing.T, dir string) *checkpoint.Checkpoint {
 
 func newEngine(t *testing.T, config arch.Config, source checkpoint.Source, quantization string) *engine {
 	t.Helper()
+	return loadEngine(t, arch.Spec{Config: config, Quantization: quantization, Pages: maxTokens / arch.PageTokens}, source)
+}
+
+// loadEngine completes a spec for one sequence on one rank.
+func loadEngine(t testing.TB, spec arch.Spec, source checkpoint.Source) *engine {
+	t.Helper()
+	spec.Layout = layout.Single()
+	spec.States = 1
 	pool := cpu.NewPool(host.DefaultThreads())
 	t.Cleanup(pool.Close)
-	e := &engine{t: t, sampler: sample.New(config, layout.Single(), 0, pool)}
-	for page := range int32(maxTokens / arch.PageTokens) {
+	e := &engine{t: t, sampler: sample.New(spec.Config, layout.Single(), 0, pool)}
+	for page := range int32(spec.Pages) {
 		e.pages = append(e.pages, page)
 	}
 	var err error
-	spec := arch.Spec{Config: config, Quantization: quantization, Layout: layout.Single(), Pages: len(e.pages), States: 1}
 	e.model, err = model.Load(t.Context(), spec, source, cpu.NewDevice(pool), pool)
 	check(t, err)
 	t.Cleanup(e.model.Close)

@@ -40,6 +40,14 @@ func TestReleasedWorkerServesBesideANewOne(t *testing.T) {
 	t.Run("until it is replaced under traffic", func(t *testing.T) { replaceReleasedWorkers(t, released) })
 }
 
+// It would ignore the assignment's format, and so give other bits and other pages.
+func TestReleasedWorkerIsRefusedForAQuantizedKV(t *testing.T) {
+	released := rig.Released(t)
+	s := rig.Launch(t, tiny(t), "--local-workers 0 --kv-cache-dtype int8")
+	worker := rig.Start(t, append([]string{released, "worker"}, strings.Fields(joinFlags(s))...)...)
+	refused(t, worker, "needs a quantized KV cache, which the worker's release lacks")
+}
+
 func replaceReleasedWorkers(t *testing.T, released string) {
 	s := rig.Launch(t, tiny(t), "-tp 2 --local-workers 0")
 	old := []*rig.Process{joinBuild(t, s, released), joinBuild(t, s, released)}

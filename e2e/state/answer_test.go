@@ -69,22 +69,33 @@ func workload(t *testing.T, s *rig.Server) (requests []rig.Request, want []reply
 }
 
 func TestNoServerChangesAnAnswerWithRecurrentState(t *testing.T) {
-	seen := tryServers(t, modeltest.Shape{Hybrid: true, Heads: 6, KVHeads: 2, Experts: 4, MTP: true}, *servers)
+	seen := tryServers(t, modeltest.Shape{Hybrid: true, Heads: 6, KVHeads: 2, Experts: 4, MTP: true}, "", *servers)
 	wantSeen(t, seen, "stalls", "preemptions", "accepted drafts", "rejected drafts", "checkpoints resumed", "checkpoints saved", "checkpoints loaded")
 }
 
 func TestNoServerChangesAnAnswerWithAWindow(t *testing.T) {
-	seen := tryServers(t, modeltest.Shape{Window: 37, FullLayers: []int{2}, Heads: 6, KVHeads: 2}, (*servers+1)/2)
+	seen := tryServers(t, modeltest.Shape{Window: 37, FullLayers: []int{2}, Heads: 6, KVHeads: 2}, "", (*servers+1)/2)
 	wantSeen(t, seen, "stalls", "accepted drafts", "rejected drafts", "pages restored", "windowed pages")
 }
 
 func TestNoServerChangesAnAnswerOfGemmaOrGptOss(t *testing.T) {
 	for family, layers := range map[string]int{"gemma4_text": 6, "gpt_oss": 4} {
 		t.Run(family, func(t *testing.T) {
-			seen := tryServers(t, modeltest.Shape{Family: family, Layers: layers, Window: 37, Heads: 6, KVHeads: 2, Experts: 4}, (*servers+1)/2)
+			seen := tryServers(t, modeltest.Shape{Family: family, Layers: layers, Window: 37, Heads: 6, KVHeads: 2, Experts: 4}, "", (*servers+1)/2)
 			wantSeen(t, seen, "stalls", "accepted drafts", "pages restored", "windowed pages")
 		})
 	}
+}
+
+func TestNoServerChangesAnAnswerWithAQuantizedKV(t *testing.T) {
+	t.Run("recurrent state", func(t *testing.T) {
+		shape := modeltest.Shape{Hybrid: true, Heads: 6, KVHeads: 2, MTP: true}
+		wantSeen(t, tryServers(t, shape, "--kv-cache-dtype fp8", (*servers+1)/2), "stalls", "accepted drafts", "rejected drafts", "checkpoints resumed")
+	})
+	t.Run("a window", func(t *testing.T) {
+		shape := modeltest.Shape{Window: 37, FullLayers: []int{2}, Heads: 6, KVHeads: 2}
+		wantSeen(t, tryServers(t, shape, "-ctk q8_0 -ctv q8_0", (*servers+2)/3), "accepted drafts", "pages restored", "windowed pages")
+	})
 }
 
 func wantSeen(t *testing.T, seen map[string]int, events ...string) {
@@ -96,10 +107,10 @@ func wantSeen(t *testing.T, seen map[string]int, events ...string) {
 	}
 }
 
-// tryServers compares random servers with a plain one, and counts what happened in them.
-func tryServers(t *testing.T, shape modeltest.Shape, count int) map[string]int {
+// tryServers compares random servers with a plain one that has the same format of KV, and counts what happened in them.
+func tryServers(t *testing.T, shape modeltest.Shape, kvFlags string, count int) map[string]int {
 	model, store := modeltest.Tiny(t, shape), "file://"+t.TempDir()
-	weights := cmp.Or(map[string]string{"gemma4_text": " --load-format dummy -q q8_0 ", "gpt_oss": " --load-format dummy -q mxfp4 "}[shape.Family], " -q q8_0 ")
+	weights := cmp.Or(map[string]string{"gemma4_text": " --load-format dummy -q q8_0 ", "gpt_oss": " --load-format dummy -q mxfp4 "}[shape.Family], " -q q8_0 ") + kvFlags + " "
 	plain := rig.Serve(t, model, weights+rig.Reference)
 	requests, want := workload(t, plain)
 	plain.Kill()

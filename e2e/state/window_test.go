@@ -17,10 +17,10 @@ import (
 func TestKVOf32000TokensIsWithinATenthOfWhatTheLayersSee(t *testing.T) {
 	const tokens, window, headDim = 32000, 1024, 64
 	shape := modeltest.Shape{Layers: 6, Window: window, FullLayers: []int{5}, Heads: 1, HeadDim: headDim, Hidden: 32, MLP: 32, Context: 1 << 17}
-	needed := (tokens + 5*window) * arch.HeadBytes(headDim) / arch.PageTokens
+	needed := (tokens + 5*window) * arch.Float16KV.HeadBytes(headDim) / arch.PageTokens
 	s := rig.Serve(t, modeltest.TinyConfig(t, shape), fmt.Sprintf("--load-format dummy --max-model-len %d --kv-cache-memory-bytes %d", tokens+8, needed*11/10))
 	g := s.Status().Groups[0]
-	reserved := int64(g.Pages)*arch.PageBytes(1, 1, headDim) + int64(g.WindowPages)*arch.PageBytes(5, 1, headDim)
+	reserved := int64(g.Pages)*arch.Float16KV.PageBytes(1, 1, headDim) + int64(g.WindowPages)*arch.Float16KV.PageBytes(5, 1, headDim)
 	t.Logf("%d pages and %d windowed ones take %d bytes, and the layers see %d", g.Pages, g.WindowPages, reserved, needed)
 	if reserved > int64(needed*11/10) {
 		t.Error("that is too much")
@@ -36,10 +36,10 @@ func TestGemma4sKVOf32000TokensIsWithinATenthOfWhatItsLayersSee(t *testing.T) {
 	check(t, os.WriteFile(filepath.Join(dir, "config.json"), []byte(`{"model_type": "gemma4_text", "num_hidden_layers": 6, "hidden_size": 32,
 		"intermediate_size": 32, "vocab_size": 512, "hidden_size_per_layer_input": 0, "sliding_window": 1024, "num_attention_heads": 16,
 		"num_key_value_heads": 8, "head_dim": 256, "num_global_key_value_heads": 2, "global_head_dim": 512, "attention_k_eq_v": true}`), 0o644))
-	needed := int64(tokens*2*arch.HeadBytes(512)+5*window*8*arch.HeadBytes(256)) / arch.PageTokens
+	needed := int64(tokens*2*arch.Float16KV.HeadBytes(512)+5*window*8*arch.Float16KV.HeadBytes(256)) / arch.PageTokens
 	s := rig.Serve(t, dir, fmt.Sprintf("--load-format dummy --max-model-len %d --kv-cache-memory-bytes %d", tokens, needed*11/10))
 	g := s.Status().Groups[0]
-	reserved := int64(g.Pages)*arch.PageBytes(1, 2, 512) + int64(g.WindowPages)*arch.PageBytes(5, 8, 256)
+	reserved := int64(g.Pages)*arch.Float16KV.PageBytes(1, 2, 512) + int64(g.WindowPages)*arch.Float16KV.PageBytes(5, 8, 256)
 	t.Logf("%d pages and %d windowed ones take %d bytes, and the layers see %d", g.Pages, g.WindowPages, reserved, needed)
 	if reserved > needed*11/10 || g.Pages < arch.PagesFor(tokens) || g.WindowPages < arch.WindowSpan(window) {
 		t.Error("that is too much, or holds too little")

@@ -17,6 +17,14 @@ func IdentityV1(digest string, c Config, quantization string) [32]byte {
 	return sha256.Sum256([]byte(text))
 }
 
+// IdentityV1 turns the root of a model's page keys into that of its pages in this format. Float16 leaves it as it is.
+func (f KVFormat) IdentityV1(root [32]byte) [32]byte {
+	if f == Float16KV {
+		return root
+	}
+	return sha256.Sum256(fmt.Appendf(nil, `["%x",%s]`, root, encode(f)))
+}
+
 // DraftIdentityV1 is the salt that turns the key of a model's page into that of a draft model's for the same tokens.
 func DraftIdentityV1(digest string, c Config, quantization string) string {
 	return fmt.Sprintf("[%s,%s,%s]", encode(digest), c.textV1(), encode(quantization))

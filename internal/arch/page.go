@@ -12,24 +12,15 @@ func PagesFor(tokens int) int { return ceilDiv(tokens, PageTokens) }
 // tokens touches, the one that it has just passed, and one to write.
 func WindowSpan(window int) int { return PagesFor(window) + 2 }
 
-// HeadBytes is the size of one head's part of a page: its keys and its values, as float16.
-func HeadBytes(headDim int) int { return 2 * PageTokens * Padded(headDim) * 2 }
-
-// PageBytes is the memory that a page of so many layers and heads takes on a device.
-func PageBytes(layers, heads, headDim int) int64 {
-	// An odd number of 4 KiB keeps one head's part of successive pages out of each other's cache sets.
-	const unit = 4 << 10
-	return int64(ceilDiv(layers*heads*HeadBytes(headDim), unit)|1) * unit
-}
-
 // CacheShape is a rank's part of a page, for some layers whose heads are alike.
 type CacheShape struct {
+	Format         KVFormat
 	Layers         []int
 	Heads, HeadDim int
 }
 
 // Bytes is its memory on a device.
-func (s CacheShape) Bytes() int64 { return PageBytes(len(s.Layers), s.Heads, s.HeadDim) }
+func (s CacheShape) Bytes() int64 { return s.Format.PageBytes(len(s.Layers), s.Heads, s.HeadDim) }
 
 // KeepsKV reports whether a layer has keys and values of its own in the pages.
 func (c Config) KeepsKV(layer int) bool { return !c.Encoder && !c.recurs(layer) && !c.borrows(layer) }
@@ -42,10 +33,10 @@ func (s Spec) IsWindowed(layer int) bool {
 // Caches divides the rank's layers. Those with a window are apart if they have pages of their own, or other heads.
 func (s Spec) Caches() (full, windowed CacheShape) {
 	c, owned := s.Config, s.Owned()
-	windowed = CacheShape{Heads: c.KVHeadsOf(owned).Len(), HeadDim: c.HeadDim}
+	windowed = CacheShape{Format: s.KVFormat, Heads: c.KVHeadsOf(owned).Len(), HeadDim: c.HeadDim}
 	full = windowed
 	if c.Full.HeadDim != 0 {
-		full = CacheShape{Heads: c.WithFull().KVHeadsOf(owned).Len(), HeadDim: c.Full.HeadDim}
+		full = CacheShape{Format: s.KVFormat, Heads: c.WithFull().KVHeadsOf(owned).Len(), HeadDim: c.Full.HeadDim}
 	}
 	isApart := s.WindowPages > 0 || full.Heads != windowed.Heads || full.HeadDim != windowed.HeadDim
 	for layer := owned.Layers.From; layer < owned.Layers.To; layer++ {
@@ -79,7 +70,7 @@ func (s Spec) WindowPageBytes() int64 {
 func (s Spec) WholePageBytes() (bytes int) {
 	for layer := range s.Config.Layers {
 		if c := s.Config.At(layer); c.KeepsKV(layer) {
-			bytes += c.KVHeads * HeadBytes(c.HeadDim)
+			bytes += c.KVHeads * s.KVFormat.HeadBytes(c.HeadDim)
 		}
 	}
 	return bytes
@@ -94,9 +85,9 @@ func (s Spec) PageRuns() (runs []layout.Span) {
 			continue
 		}
 		if owned.Layers.Has(layer) {
-			runs = append(runs, c.KVHeadsOf(owned).Times(HeadBytes(c.HeadDim)).Plus(start))
+			runs = append(runs, c.KVHeadsOf(owned).Times(s.KVFormat.HeadBytes(c.HeadDim)).Plus(start))
 		}
-		start += c.KVHeads * HeadBytes(c.HeadDim)
+		start += c.KVHeads * s.KVFormat.HeadBytes(c.HeadDim)
 	}
 	return runs
 }

@@ -14,6 +14,7 @@ import (
 type Spec struct {
 	Config       Config
 	Quantization string // one of Quantizations, or empty to keep the stored precision
+	KVFormat     KVFormat
 	Layout       layout.Layout
 	Rank         int
 	Pages        int
@@ -34,6 +35,9 @@ func (s Spec) Check() error {
 	if s.Quantization != "" && !slices.Contains(Quantizations(), s.Quantization) {
 		return fmt.Errorf("unknown quantization %q: set --quantization to one of %s, or leave it out",
 			s.Quantization, strings.Join(Quantizations(), ", "))
+	}
+	if err := s.KVFormat.Check(); err != nil {
+		return err
 	}
 	if err := cmp.Or(checkConfig(s.Config), checkPooling(s.Config), checkVariants(s.Config)); err != nil {
 		return fmt.Errorf("%w: check the model's config.json", err)

@@ -60,8 +60,13 @@ const WindowedPages = "windowed pages"
 // LayerVariants is the capability to compute the layers of Gemma, gpt-oss and SmolLM3.
 const LayerVariants = "layers of Gemma, gpt-oss and SmolLM3"
 
+// QuantizedKV is the capability to keep pages in each of arch.QuantizedKVFormats.
+const QuantizedKV = "a quantized KV cache"
+
 // Capabilities lists those of this build.
-func Capabilities() []string { return []string{RecurrentState, Pooling, WindowedPages, LayerVariants} }
+func Capabilities() []string {
+	return []string{RecurrentState, Pooling, WindowedPages, LayerVariants, QuantizedKV}
+}
 
 // The roles.
 const (
@@ -119,9 +124,10 @@ type Assignment struct {
 	States      int `json:"states,omitempty"`
 	StateDrafts int `json:"state_drafts,omitempty"`
 
-	Config       arch.Config `json:"config"`
-	Quantization string      `json:"quantization"`
-	Digest       string      `json:"digest"` // DummyDigest for seeded weights
+	Config       arch.Config   `json:"config"`
+	Quantization string        `json:"quantization"`
+	KVFormat     arch.KVFormat `json:"kv_format,omitempty"`
+	Digest       string        `json:"digest"` // DummyDigest for seeded weights
 	// Stamp is that of the coordinator's files. A worker whose own files have it need not hash them.
 	// A server that tells nobody else of its weights starts without hashing them, and uses the stamp as Digest too.
 	Stamp string `json:"stamp,omitempty"`

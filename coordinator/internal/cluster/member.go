@@ -72,7 +72,7 @@ type holding struct {
 // shareOf names all that a worker compares to decide whether it can keep its weights, and with them its pages.
 func shareOf(a *wire.Assignment) string {
 	sum := sha256.Sum256(wire.Encode(wire.Assignment{
-		Config: a.Config, Quantization: a.Quantization, Digest: a.Digest, Layout: a.Layout, Rank: a.Rank,
+		Config: a.Config, Quantization: a.Quantization, KVFormat: a.KVFormat, Digest: a.Digest, Layout: a.Layout, Rank: a.Rank,
 		Pages: a.Pages, WindowPages: a.WindowPages, States: a.States, StateDrafts: a.StateDrafts,
 	}))
 	return hex.EncodeToString(sum[:12])

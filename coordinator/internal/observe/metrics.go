@@ -82,7 +82,7 @@ func newMetrics(s Settings, ledgers *ledger.Book) *metrics {
 		}, func() float64 { return ledgers.Totals()[cause].Duration().Seconds() })
 	}
 	cacheInfo := prometheus.GaugeOpts{Name: "vllm:cache_config_info", Help: "The KV cache's configuration.", ConstLabels: prometheus.Labels{
-		"block_size": strconv.Itoa(arch.PageTokens), "num_gpu_blocks": strconv.Itoa(s.Pages), "cache_dtype": "float16",
+		"block_size": strconv.Itoa(arch.PageTokens), "num_gpu_blocks": strconv.Itoa(s.Pages), "cache_dtype": s.KVFormat.Name(),
 		"enable_prefix_caching": map[bool]string{true: "True", false: "False"}[s.PrefixCache],
 	}}
 	for index := range s.Groups {

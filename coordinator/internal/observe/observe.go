@@ -21,6 +21,7 @@ import (
 	"github.com/lockstep/lockstep/coordinator/internal/ledger"
 	"github.com/lockstep/lockstep/coordinator/internal/request"
 	"github.com/lockstep/lockstep/coordinator/internal/stall"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/report"
 	"github.com/lockstep/lockstep/internal/telemetry/tracing"
 	"github.com/lockstep/lockstep/internal/wire"
@@ -34,6 +35,7 @@ const loggedPause = time.Second
 type Settings struct {
 	ModelName, URL         string
 	Groups, Pages, Context int
+	KVFormat               arch.KVFormat
 	PrefixCache            bool
 	StallDir               string
 	Tracer                 *tracing.Tracer

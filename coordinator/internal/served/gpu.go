@@ -16,7 +16,7 @@ func (m *Model) LayerPageBytes(l layout.Layout, rank int) int64 {
 
 func layerBytes(spec arch.Spec) int {
 	full, windowed := spec.Caches()
-	return max(full.Heads*arch.HeadBytes(full.HeadDim), windowed.Heads*arch.HeadBytes(windowed.HeadDim))
+	return max(full.Heads*spec.KVFormat.HeadBytes(full.HeadDim), windowed.Heads*spec.KVFormat.HeadBytes(windowed.HeadDim))
 }
 
 // StepBytes estimates from above the memory that a GPU needs beside weights and pages, for steps of so many tokens.

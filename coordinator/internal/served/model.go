@@ -24,6 +24,7 @@ type Settings struct {
 	Overrides    string // A JSON object of keys of config.json.
 	MaxModelLen  int
 	Quantization string
+	KVFormat     arch.KVFormat
 	DummyWeights bool
 	Speculation  string // The JSON object of --speculative-config.
 	Task         Task
@@ -51,8 +52,9 @@ func (s *Settings) resolve(ctx context.Context, model, revision string) (string,
 type Model struct {
 	Path           string // A folder or a GGUF file.
 	Config         arch.Config
-	Quantization   string // What ranks quantize the weights to as they load; empty keeps their precision.
-	Digest, Stamp  string // They are as in wire.Assignment.
+	Quantization   string        // What ranks quantize the weights to as they load; empty keeps their precision.
+	KVFormat       arch.KVFormat // The format of its pages. A drafter's are always float16.
+	Digest, Stamp  string        // They are as in wire.Assignment.
 	WholePageBytes int
 
 	Embedder    *checkpoint.Embedder // It is nil for a model that generates.
@@ -67,7 +69,7 @@ type Model struct {
 // Check joins the problems that do not depend on the model.
 func (s Settings) Check() error {
 	_, err := parseSpeculation(s.Speculation)
-	return errors.Join(err, checkQuantization(s.Quantization), s.Task.Check())
+	return errors.Join(err, checkQuantization(s.Quantization), s.KVFormat.Check(), s.Task.Check())
 }
 
 // Open downloads the model and its drafter if it has to, and checks them against the settings.
@@ -75,14 +77,14 @@ func Open(ctx context.Context, settings Settings) (*Model, error) {
 	s := &settings
 	// A mistyped flag is refused before gigabytes are downloaded for it.
 	speculation, err := parseSpeculation(s.Speculation)
-	if err := cmp.Or(err, checkQuantization(s.Quantization), s.Task.Check()); err != nil {
+	if err := cmp.Or(err, checkQuantization(s.Quantization), s.KVFormat.Check(), s.Task.Check()); err != nil {
 		return nil, err
 	}
 	path, err := s.resolve(ctx, s.Model, s.Revision)
 	if err != nil {
 		return nil, err
 	}
-	m := &Model{Path: path, Digest: wire.DummyDigest, Speculation: speculation}
+	m := &Model{Path: path, KVFormat: s.KVFormat, Digest: wire.DummyDigest, Speculation: speculation}
 	if m.files, m.Config, err = openCheckpoint(path, s.DummyWeights); err == nil {
 		err = m.check(s)
 	}
@@ -116,6 +118,9 @@ func (m *Model) check(s *Settings) (err error) {
 	}
 	if m.Quantization, err = quantizationAtLoad(s.Quantization, m.Path, m.Config); err != nil {
 		return err
+	}
+	if m.Config.Encoder && m.KVFormat != arch.Float16KV {
+		return fmt.Errorf("%s is an encoder, which has no KV cache to quantize: leave out --kv-cache-dtype, -ctk and -ctv", m.Path)
 	}
 	if err := s.Layout.Check(m.Config.Shape()); err != nil {
 		return err
@@ -179,7 +184,10 @@ func (m *Model) IsOutsideVocabulary(id int32) bool { return id < 0 || int(id) >=
 
 // Spec describes one rank's share of the model, with one page.
 func (m *Model) Spec(l layout.Layout, rank int) arch.Spec {
-	return arch.Spec{Config: m.Config, Quantization: m.Quantization, Layout: l, Rank: rank, Pages: 1, StateDrafts: m.StateDrafts()}
+	return arch.Spec{
+		Config: m.Config, Quantization: m.Quantization, KVFormat: m.KVFormat,
+		Layout: l, Rank: rank, Pages: 1, StateDrafts: m.StateDrafts(),
+	}
 }
 
 // MissingTypes is what a worker must compute with, and does not.
@@ -191,7 +199,7 @@ func (m *Model) MissingTypes(known []string) []string {
 func (m *Model) RootKey() pages.Key {
 	config := m.Config
 	config.Context = cmp.Or(m.keyContext, config.Context)
-	return arch.IdentityV1(m.Digest, config, m.Quantization)
+	return m.KVFormat.IdentityV1(arch.IdentityV1(m.Digest, config, m.Quantization))
 }
 
 // AttentionCost is the cost of attending to one position, as a fraction of the cost of a token's matrices.

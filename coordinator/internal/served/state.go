@@ -3,6 +3,7 @@ package served
 import (
 	"slices"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/layout"
 	"github.com/lockstep/lockstep/internal/wire"
 )
@@ -38,6 +39,9 @@ func (m *Model) MissingCapabilities(known []string) (missing []string) {
 	}
 	if c.Pools() {
 		missing = append(missing, wire.Pooling)
+	}
+	if m.KVFormat != arch.Float16KV {
+		missing = append(missing, wire.QuantizedKV)
 	}
 	return slices.DeleteFunc(missing, func(name string) bool { return slices.Contains(known, name) })
 }

@@ -155,7 +155,12 @@ func (at *attention) gather(s *scratch, b *bundle) {
 	dim, row := at.cache.dim, 0
 	for token := range b.Tokens {
 		for head := b.heads.From; head < b.heads.To; head++ {
-			copy(s.queries[row*rowStride:], at.queries.row(b.QueryRow + token)[head*dim:][:dim])
+			query := at.queries.row(b.QueryRow + token)[head*dim:][:dim]
+			if at.cache.hasInt8Keys() {
+				s.int8.setQuery(row, query)
+			} else {
+				copy(s.queries[row*rowStride:], query)
+			}
 			row++
 		}
 	}
@@ -187,42 +192,83 @@ func (at *attention) listPages(k *segment, number, index int) {
 			page, head = nextPages[min(i-paired, len(nextPages)-1)], next.kvHead
 		}
 		k.pages[i] = at.cache.offset(page, at.layer, head)
-		_ = at.cache.data[k.pages[i]:][:2*PageTokens*at.cache.dim] // the assembly checks no bounds
+		_ = at.cache.data[k.pages[i]:][:at.cache.headSize] // the assembly checks no bounds
 	}
 }
 
-// segment computes a partial of the numbered bundle. It never uses a masked position's score or value.
+// listNextPages lists the pages of the segment that the thread will probably compute after this one.
+func (at *attention) listNextPages(dst []int, number, index int) []int {
+	b := &at.bundles[number]
+	index++
+	if index == b.segments().To {
+		b = &at.bundles[min(number+1, len(at.bundles)-1)]
+		index = b.segments().From
+	}
+	for _, page := range b.Pages[b.start(index)/PageTokens:][:ceilDiv(b.seen(index, b.Tokens-1).To, PageTokens)] {
+		dst = append(dst, at.cache.offset(page, at.layer, b.kvHead))
+	}
+	return dst
+}
+
+// segment computes a partial of the numbered bundle. No masked position's key or value can change it.
 func (at *attention) segment(s *scratch, partial []float32, number, index int) {
 	c, k, b := at.cache, &s.segment, &at.bundles[number]
-	first, heads, last := b.firstToken(index), b.heads.Len(), b.seen(index, b.Tokens-1)
+	heads, end := b.heads.Len(), b.seen(index, b.Tokens-1).To
+	rows := layout.Span{From: b.firstToken(index) * heads, To: b.rows()}
 	at.listPages(k, number, index)
-	k.cache, k.dim, k.outStride = c.data, c.dim, at.stride
-	selectRows := func(firstToken, endToken, from, to int) {
-		row, end := firstToken*heads, endToken*heads
-		k.rows, k.from, k.to = end-row, from, to
-		k.queries, k.scores, k.out = s.queries[row*rowStride:], s.scores[row*rowStride:], partial[row*at.stride:end*at.stride]
+	k.cache, k.dim, k.valuesAt, k.outStride = c.data, c.dim, c.keySize, at.stride
+	pages := k.pages[:ceilDiv(end, PageTokens)]
+	if c.hasInt8Keys() {
+		s.int8.prefetch(c, pages, c.keySize)
+		s.int8.score(s.scores[:], c, pages, rows)
+	} else {
+		s.selectRows(partial, rows, 0, end)
+		active.score(k)
 	}
-	selectRows(first, b.Tokens, 0, last.To)
-	active.score(k)
-	for row := first * heads; row < b.rows(); row++ {
-		if last.From > 0 {
-			clear(partial[row*at.stride:][:c.dim]) // mix starts from zero only at position 0
-		}
+	for row := rows.From; row < rows.To; row++ {
 		at.weigh(s.scores[row*rowStride:], partial[row*at.stride+c.dim:], b.seen(index, row/heads))
 	}
-	// Tokens join the mixing as their windows begin, and leave it at their own positions.
+	if !c.hasInt8Values() {
+		at.mixFloat16(s, partial, b, index)
+		return
+	}
+	scales := s.int8.gatherScales(c, pages, c.keySize)
+	for row := rows.From; row < rows.To; row++ {
+		s.int8.setWeights(row, s.scores[row*rowStride:], scales, b.seen(index, row/heads))
+	}
+	var next [segmentPages]int
+	s.int8.prefetch(c, at.listNextPages(next[:0], number, index), 0)
+	s.int8.mix(partial, at.stride, c, pages, rows)
+}
+
+// selectRows gives the float16 kernels some of a bundle's rows, and a run of positions.
+func (s *scratch) selectRows(partial []float32, rows layout.Span, from, to int) {
+	k := &s.segment
+	k.rows, k.from, k.to = rows.Len(), from, to
+	k.queries, k.scores = s.queries[rows.From*rowStride:], s.scores[rows.From*rowStride:]
+	k.out = partial[rows.From*k.outStride : rows.To*k.outStride]
+}
+
+// mixFloat16 sets a partial's weighted values. Tokens join the mixing as their windows begin, and leave it at their
+// own positions, because even a weight of zero would not hide a NaN.
+func (at *attention) mixFloat16(s *scratch, partial []float32, b *bundle, index int) {
+	first, heads, last := b.firstToken(index), b.heads.Len(), b.seen(index, b.Tokens-1)
+	for row := first * heads; row < b.rows() && last.From > 0; row++ {
+		clear(partial[row*at.stride:][:at.cache.dim]) // mix starts from zero only at position 0
+	}
 	done := b.seen(index, first).From
+	mix := func(firstToken, endToken, to int) {
+		s.selectRows(partial, layout.Span{From: firstToken * heads, To: endToken * heads}, done, to)
+		active.mix(&s.segment)
+		done = to
+	}
 	for token := first + 1; done < last.From; token++ {
 		if from := b.seen(index, token).From; from > done {
-			selectRows(first, token, done, from)
-			active.mix(k)
-			done = from
+			mix(first, token, from)
 		}
 	}
 	for token := first; done < last.To; token++ {
-		selectRows(token, b.Tokens, done, b.seen(index, token).To)
-		active.mix(k)
-		done = k.to
+		mix(token, b.Tokens, b.seen(index, token).To)
 	}
 }
 

@@ -27,7 +27,7 @@ func (a *attentionCase) attend(d *Device) {
 
 // randomAttention caches a sequence in shuffled pages, of which the positions after its end hold NaN.
 // It also returns what it cached, by KV head and position.
-func randomAttention(t testing.TB, kvHeads, group, dim int, run device.Run) (*attentionCase, [][]cached) {
+func randomAttention(t testing.TB, format arch.KVFormat, kvHeads, group, dim int, run device.Run) (*attentionCase, [][]cached) {
 	random, length, width := newRandom(7), run.Position+run.Tokens, kvHeads*group*dim
 	pages := ceilDiv(length, PageTokens)
 	for _, page := range random.Perm(pages) {
@@ -36,7 +36,7 @@ func randomAttention(t testing.TB, kvHeads, group, dim int, run device.Run) (*at
 	tensor := func(values []float32) device.Tensor {
 		return device.NewTensor(&buffer{fenced(t, values)}, run.Tokens, width)
 	}
-	kv, temporary := fencedArena(t, int64(pages)*arch.PageBytes(1, kvHeads, dim)).cache(pages, 1, kvHeads, dim), new(scratch)
+	kv, temporary := fencedArena(t, int64(pages)*format.PageBytes(1, kvHeads, dim)).cache(format, pages, 1, kvHeads, dim), new(scratch)
 	a := &attentionCase{
 		Attention: device.Attention{Cache: kv, HeadDim: dim}, run: run,
 		queries: tensor(random.values(run.Tokens * width)), out: tensor(make([]float32, run.Tokens*width)),
@@ -84,32 +84,89 @@ func TestAttentionIsSoftmaxInTheSameBitsEverywhere(t *testing.T) {
 		{2, 1, 32, 0, 40, 1}, {1, 2, 32, 0, 40, 19}, {1, 2, 64, 510, 12, 7}, {1, 3, 32, 1600, 2, 700},
 		{1, 1, 32, 600, 60, 130}, {2, 2, 64, 1000, 45, 513}, {1, 1, 32, 500, 30, 3},
 	} {
-		t.Run(fmt.Sprintf("%+v", c), func(t *testing.T) {
-			var want []float32
-			forEachISA(t, func(t *testing.T) {
-				for _, threads := range []int{1, 3} {
-					d := NewDevice(newPool(t, threads))
-					a, stored := randomAttention(t, c.kvHeads, c.group, c.dim, device.Run{Position: c.position, Tokens: c.tokens})
-					a.Window = c.window
-					a.attend(d)
-					if want != nil {
+		for _, format := range append(arch.QuantizedKVFormats(), arch.Float16KV) {
+			t.Run(fmt.Sprintf("%s/%+v", format.Name(), c), func(t *testing.T) {
+				var want []float32
+				forEachISA(t, func(t *testing.T) {
+					for _, threads := range []int{1, 3} {
+						a, stored := randomAttention(t, format, c.kvHeads, c.group, c.dim, device.Run{Position: c.position, Tokens: c.tokens})
+						a.Window = c.window
+						a.attend(NewDevice(newPool(t, threads)))
+						if want == nil {
+							want = slices.Clone(valuesOf(a.out))
+							a.wantSoftmax(t, format, stored)
+						}
 						wantSameBits(t, fmt.Sprint(threads, " threads"), valuesOf(a.out), want)
-						continue
 					}
-					want = slices.Clone(valuesOf(a.out))
-					for row := range c.tokens * c.kvHeads * c.group {
-						seen := stored[row/c.group%c.kvHeads][:c.position+row/c.group/c.kvHeads+1]
-						if c.window > 0 {
-							seen = seen[max(0, len(seen)-c.window):]
-						}
-						for i, exact := range plainAttention(valuesOf(a.queries)[row*c.dim:][:c.dim], seen) {
-							if got := want[row*c.dim+i]; !(math.Abs(float64(got)-exact) < 1e-5) {
-								t.Fatalf("row %d, dimension %d: got %v, want %v", row, i, got, exact)
-							}
-						}
-					}
-				}
+				})
 			})
-		})
+		}
 	}
+}
+
+// errors returns the largest error of the outputs, and their root mean square error relative to the exact ones.
+func (a *attentionCase) errors(stored [][]cached) (largest, relative float64) {
+	group, dim := a.Groups[0].Len(), a.HeadDim
+	var squaredErrors, squares float64
+	for row := range a.run.Tokens * len(stored) * group {
+		seen := stored[row/group%len(stored)][:a.run.Position+row/group/len(stored)+1]
+		if a.Window > 0 {
+			seen = seen[max(0, len(seen)-a.Window):]
+		}
+		for i, exact := range plainAttention(valuesOf(a.queries)[row*dim:][:dim], seen) {
+			off := math.Abs(float64(valuesOf(a.out)[row*dim+i]) - exact)
+			largest = max(largest, off)
+			squaredErrors += off * off
+			squares += exact * exact
+		}
+	}
+	return largest, math.Sqrt(squaredErrors / squares)
+}
+
+// wantSoftmax allows int8 the error of rounding normally distributed keys and values, which is about 0.6% for each.
+func (a *attentionCase) wantSoftmax(t *testing.T, format arch.KVFormat, stored [][]cached) {
+	t.Helper()
+	largest, relative := a.errors(stored)
+	if isNear := largest < 1e-5 || format != arch.Float16KV && relative < 0.012; !isNear {
+		t.Fatalf("the outputs are off by up to %g, and by %g of their size", largest, relative)
+	}
+}
+
+// Trained keys have such channels. Rounded as they are, the other channels would have four bits, and the error would be 10%.
+func TestInt8KeysBearAnOutlyingChannel(t *testing.T) {
+	for _, dim := range []int{64, 96, 128} {
+		a, stored := randomAttention(t, arch.Int8Keys, 1, 4, dim, device.Run{Position: 99, Tokens: 1})
+		for position, c := range stored[0][:100] {
+			c.key[5] = 48
+			a.Cache.(*cache).store(new(scratch), slot{page: a.run.Pages[position/PageTokens], position: position}, c.key, c.value)
+		}
+		a.attend(NewDevice(newPool(t, 1)))
+		if _, relative := a.errors(stored); !(relative < 0.03) {
+			t.Errorf("with %d dimensions the outputs are off by %g of their size", dim, relative)
+		}
+	}
+}
+
+func TestTheLargestInt8SumsDoNotOverflow(t *testing.T) {
+	forEachISA(t, func(t *testing.T) {
+		a, _ := randomAttention(t, arch.Int8KV, 1, 1, MaxHeadDim, device.Run{Position: segmentKeys, Tokens: 1})
+		// One channel spreads to the same magnitude in all, so every product of a score, and of an output, is the largest.
+		key, value, temporary := make([]float32, MaxHeadDim), slices.Repeat([]float32{-3}, MaxHeadDim), new(scratch)
+		key[0] = 20
+		copy(valuesOf(a.queries), key)
+		for position := range segmentKeys + 1 {
+			if position == segmentKeys {
+				// A score that had wrapped around would lose to this position's.
+				clear(key)
+				clear(value)
+			}
+			a.Cache.(*cache).store(temporary, slot{page: a.run.Pages[position/PageTokens], position: position}, key, value)
+		}
+		a.attend(NewDevice(newPool(t, 1)))
+		for i, got := range valuesOf(a.out) {
+			if !(math.Abs(float64(got)+3) < 1e-5) {
+				t.Fatalf("output %d is %v, want -3", i, got)
+			}
+		}
+	})
 }

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/engine/device"
 	"github.com/lockstep/lockstep/internal/host"
 	"github.com/lockstep/lockstep/internal/layout"
@@ -94,10 +95,12 @@ func repeatPanel(m *Matrix, rows int, one *Matrix) {
 func BenchmarkAttention(b *testing.B) {
 	const kvHeads, group, dim = 3, 3, 64
 	for _, run := range []device.Run{{Position: 0, Tokens: 512}, {Position: 3500, Tokens: 64}, {Position: 4000, Tokens: 1}} {
-		b.Run(fmt.Sprintf("%d_at_%d", run.Tokens, run.Position), func(b *testing.B) {
-			d := NewDevice(newPool(b, 1))
-			a, _ := randomAttention(b, kvHeads, group, dim, run)
-			bestRate(b, run.Tokens*(run.Position+(run.Tokens+1)/2)*kvHeads*group*2*dim, "GMAC/s", func() { a.attend(d) })
-		})
+		for _, format := range []arch.KVFormat{arch.Float16KV, arch.Int8KV} {
+			b.Run(fmt.Sprintf("%d_at_%d/%s", run.Tokens, run.Position, format.Name()), func(b *testing.B) {
+				d := NewDevice(newPool(b, 1))
+				a, _ := randomAttention(b, format, kvHeads, group, dim, run)
+				bestRate(b, run.Tokens*(run.Position+(run.Tokens+1)/2)*kvHeads*group*2*dim, "GMAC/s", func() { a.attend(d) })
+			})
+		}
 	}
 }

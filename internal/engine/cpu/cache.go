@@ -11,26 +11,46 @@ const PageTokens = arch.PageTokens
 // MaxHeadDim is the largest head that attention takes.
 const MaxHeadDim = arch.MaxHeadDim
 
-// cache is a device.Cache. It holds keys and values as float16, in the order in which pages are stored:
-// [page][layer][head]{keys [dim][position], values [position][dim]}.
+// cache is a device.Cache. It holds keys and values in the order in which pages are stored:
+// [page][layer][head]{keys, values}. As float16, keys are [dim][position] and values are [position][dim].
+// As int8, both start with a float32 scale for each position. Keys then are [dim/2][position][2], and values are
+// [dim/16][position/2][16][2], so both are made of strips.
 type cache struct {
 	layers, heads int
 	dim           int // dim includes the padding.
-	pageValues    int
-	data          []uint16
+	// data has a float16 or a pair of int8 in each element. The sizes and offsets below count its elements.
+	data                        []uint16
+	pageSize, headSize, keySize int
+	// keyStrips and valueStrips say where each strip lies in a head. They are nil for float16.
+	keyStrips, valueStrips []int
 }
 
-func (a *Arena) cache(pages, layers, heads, headDim int) *cache {
-	size := arch.PageBytes(layers, heads, headDim)
-	return &cache{
-		layers: layers, heads: heads, dim: Padded(headDim),
-		pageValues: int(size / 2), data: cast[uint16](a.take(int64(pages) * size)),
+// scalesSize is the number of a cache's elements that a page's scales take.
+const scalesSize = 2 * PageTokens
+
+func (a *Arena) cache(format arch.KVFormat, pages, layers, heads, headDim int) *cache {
+	bytes := format.PageBytes(layers, heads, headDim)
+	c := &cache{
+		layers: layers, heads: heads, dim: Padded(headDim), data: cast[uint16](a.take(int64(pages) * bytes)),
+		pageSize: int(bytes / 2), headSize: format.HeadBytes(headDim) / 2, keySize: format.KeyBytes(headDim) / 2,
 	}
+	for strip := range c.dim / lanes {
+		if format.QuantizesKeys() {
+			c.keyStrips = append(c.keyStrips, scalesSize+strip*stripSize)
+		}
+		if format.QuantizesValues() {
+			c.valueStrips = append(c.valueStrips, c.keySize+scalesSize+strip*stripSize)
+		}
+	}
+	return c
 }
+
+func (c *cache) hasInt8Keys() bool   { return c.keyStrips != nil }
+func (c *cache) hasInt8Values() bool { return c.valueStrips != nil }
 
 // offset is where a head's keys start in data. Its values follow them.
 func (c *cache) offset(page int32, layer, head int) int {
-	return int(page)*c.pageValues + (layer*c.heads+head)*2*PageTokens*c.dim
+	return int(page)*c.pageSize + (layer*c.heads+head)*c.headSize
 }
 
 // slot is where one head of one token is cached.
@@ -39,16 +59,24 @@ type slot struct {
 	layer, head, position int
 }
 
-// store rounds a padded key and value to float16 and caches them.
+// store rounds a padded key and value, and caches them.
 func (c *cache) store(s *scratch, at slot, key, value []float32) {
-	size, lane := PageTokens*c.dim, at.position%PageTokens
-	head := c.data[c.offset(at.page, at.layer, at.head):][:2*size]
-	halves := s.halves[:c.dim]
-	active.narrow(halves, key[:c.dim])
-	for i, h := range halves {
-		head[i*PageTokens+lane] = h
+	head, lane := c.data[c.offset(at.page, at.layer, at.head):][:c.headSize], at.position%PageTokens
+	keys, values := head[:c.keySize], head[c.keySize:]
+	if c.hasInt8Keys() {
+		s.int8.storeKey(keys, lane, key[:c.dim])
+	} else {
+		halves := s.halves[:c.dim]
+		active.narrow(halves, key[:c.dim])
+		for i, h := range halves {
+			keys[i*PageTokens+lane] = h
+		}
 	}
-	active.narrow(head[size+lane*c.dim:][:c.dim], value[:c.dim])
+	if c.hasInt8Values() {
+		s.int8.storeValue(values, lane, value[:c.dim])
+	} else {
+		active.narrow(values[lane*c.dim:][:c.dim], value[:c.dim])
+	}
 }
 
 // bytes is the memory of a run of a page's layers.

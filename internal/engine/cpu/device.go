@@ -30,6 +30,7 @@ type scratch struct {
 	total, part     [maxTileTokens * (MaxHeadDim + lanes)]float32
 	factors         [lanes]float32
 	halves          [MaxHeadDim]uint16
+	int8            int8KV
 	tile            tile
 	segment         segment
 	// These are allocated apart, so that they start on cache lines too.

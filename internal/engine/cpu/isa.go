@@ -39,8 +39,11 @@ type isa struct {
 	// inOrder asks for weights in one stream. With prefetches to L2 among the multiplies, Zen 4 reads that a third faster than four.
 	inOrder bool
 
-	score, mix  func(*segment)
-	segmentRows int // the most that they take
+	score, mix     func(*segment)
+	multiplyStrips func(*stripProduct)
+	segmentRows    int // the most that these three take
+	roundTo        func(dst []int16, x []float32, limit float32) float32
+	butterflies    func(dst, x []float32)
 
 	convolve func(*convolution)
 	advance  func(*strip)
@@ -70,6 +73,7 @@ func generic() *isa {
 		rotate: rotateGo, gelu: geluGo, exactGELU: exactGELUGo, narrow: narrowGo,
 		widenF16: widenF16Go, widenBF16: widenBF16Go, quantize: quantizeGo, quantizeBounded: quantizeBoundedGo, sweeps: oneSweep,
 		score: scoreGo, mix: mixGo, segmentRows: maxTileTokens,
+		multiplyStrips: multiplyStripsGo, roundTo: roundToGo, butterflies: butterfliesGo,
 		gate: gateGo, convolve: convolveGo, advance: advanceGo,
 	}
 	return set.completed()

@@ -87,6 +87,7 @@ func avx2() *isa {
 			return 1
 		},
 		score: scoreAVX2, mix: mixAVX2, segmentRows: 6,
+		multiplyStrips: multiplyStripsAVX2, roundTo: roundToAVX2, butterflies: butterfliesAVX2,
 		gate: gateAVX2, convolve: convolveAVX2, advance: advanceAVX2,
 	}
 }
@@ -117,6 +118,7 @@ func avx512() *isa {
 		},
 		sweeps: oneSweep, inOrder: true,
 		score: scoreAVX512, mix: mixAVX512, segmentRows: 12,
+		multiplyStrips: multiplyStripsAVX512, roundTo: roundToAVX2, butterflies: butterfliesAVX2,
 		gate: gateAVX512, convolve: convolveAVX512, advance: advanceAVX512,
 	}
 }

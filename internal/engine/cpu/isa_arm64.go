@@ -17,6 +17,7 @@ func accelerated() []*isa {
 		widenF16: widenF16NEON, widenBF16: widenBF16NEON, quantize: quantizeNEON, quantizeBounded: quantizeBoundedNEON,
 		sweeps: func(*form, int) int { return 2 },
 		score:  scoreNEON, mix: mixNEON, segmentRows: 6,
+		multiplyStrips: multiplyStripsNEON, roundTo: roundToNEON, butterflies: butterfliesNEON,
 		gate: gateNEON, convolve: convolveNEON, advance: advanceNEON,
 	}
 	for form, multiply := range [formCount]func(*tile){

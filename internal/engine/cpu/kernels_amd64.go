@@ -272,6 +272,14 @@ func packQ4AVX2(squares []byte, stride int, row int, x []float32)
 
 func packFP8AVX2(squares []byte, stride int, row int, x []float32)
 
+func multiplyStripsAVX2(p *stripProduct)
+
+func multiplyStripsAVX512(p *stripProduct)
+
+func roundToAVX2(dst []int16, x []float32, limit float32) float32
+
+func butterfliesAVX2(dst []float32, x []float32)
+
 // relax tells the core that the thread is spinning.
 func relax()
 

@@ -104,6 +104,12 @@ func scoreNEON(p *segment)
 
 func mixNEON(p *segment)
 
+func multiplyStripsNEON(p *stripProduct)
+
+func roundToNEON(dst []int16, x []float32, limit float32) float32
+
+func butterfliesNEON(dst, x []float32)
+
 func gateNEON(x, gate []float32)
 
 func convolveNEON(p *convolution)

@@ -37364,6 +37364,7 @@ TEXT ·mixNEON(SB), NOSPLIT, $0-8
 	MOVD segment_dim(R0), R4
 	MOVD segment_outStride(R0), R13
 	MOVD segment_to(R0), R14
+	MOVD segment_valuesAt(R0), R15
 	MOVD R4, R5
 	CBZ R5, label3
 
@@ -37416,8 +37417,8 @@ label4:
 	MOVD segment_pages(R9), R10
 	MOVD (segment_pages+16)(R9), R11
 	AND $15, R6, R9
-	ADD $16, R9
 	MUL R4, R9
+	ADD R15, R9
 	ADD R9<<1, R2, R9
 	ADD R10<<1, R9, R10
 	ADD R11<<1, R9, R11
@@ -37499,6 +37500,7 @@ label1:
 	MOVD segment_dim(R0), R4
 	MOVD segment_outStride(R0), R13
 	MOVD segment_to(R0), R14
+	MOVD segment_valuesAt(R0), R15
 	MOVD R4, R5
 	CBZ R5, label9
 
@@ -37545,8 +37547,8 @@ label10:
 	MOVD segment_pages(R9), R10
 	MOVD (segment_pages+16)(R9), R11
 	AND $15, R6, R9
-	ADD $16, R9
 	MUL R4, R9
+	ADD R15, R9
 	ADD R9<<1, R2, R9
 	ADD R10<<1, R9, R10
 	ADD R11<<1, R9, R11
@@ -37621,6 +37623,7 @@ label7:
 	MOVD segment_dim(R0), R4
 	MOVD segment_outStride(R0), R13
 	MOVD segment_to(R0), R14
+	MOVD segment_valuesAt(R0), R15
 	MOVD R4, R5
 	CBZ R5, label15
 
@@ -37661,8 +37664,8 @@ label16:
 	MOVD segment_pages(R9), R10
 	MOVD (segment_pages+16)(R9), R11
 	AND $15, R6, R9
-	ADD $16, R9
 	MUL R4, R9
+	ADD R15, R9
 	ADD R9<<1, R2, R9
 	ADD R10<<1, R9, R10
 	ADD R11<<1, R9, R11
@@ -37730,6 +37733,7 @@ label13:
 	MOVD segment_dim(R0), R4
 	MOVD segment_outStride(R0), R13
 	MOVD segment_to(R0), R14
+	MOVD segment_valuesAt(R0), R15
 	MOVD R4, R5
 	CBZ R5, label21
 
@@ -37764,8 +37768,8 @@ label22:
 	MOVD segment_pages(R9), R10
 	MOVD (segment_pages+16)(R9), R11
 	AND $15, R6, R9
-	ADD $16, R9
 	MUL R4, R9
+	ADD R15, R9
 	ADD R9<<1, R2, R9
 	ADD R10<<1, R9, R10
 	ADD R11<<1, R9, R11
@@ -37826,6 +37830,7 @@ label19:
 	MOVD segment_dim(R0), R4
 	MOVD segment_outStride(R0), R13
 	MOVD segment_to(R0), R14
+	MOVD segment_valuesAt(R0), R15
 	MOVD R4, R5
 	CBZ R5, label27
 
@@ -37854,8 +37859,8 @@ label28:
 	MOVD segment_pages(R9), R10
 	MOVD (segment_pages+16)(R9), R11
 	AND $15, R6, R9
-	ADD $16, R9
 	MUL R4, R9
+	ADD R15, R9
 	ADD R9<<1, R2, R9
 	ADD R10<<1, R9, R10
 	ADD R11<<1, R9, R11
@@ -37907,6 +37912,7 @@ label25:
 	MOVD segment_dim(R0), R4
 	MOVD segment_outStride(R0), R13
 	MOVD segment_to(R0), R14
+	MOVD segment_valuesAt(R0), R15
 	MOVD R4, R5
 	CBZ R5, label32
 
@@ -37929,8 +37935,8 @@ label33:
 	MOVD segment_pages(R9), R10
 	MOVD (segment_pages+16)(R9), R11
 	AND $15, R6, R9
-	ADD $16, R9
 	MUL R4, R9
+	ADD R15, R9
 	ADD R9<<1, R2, R9
 	ADD R10<<1, R9, R10
 	ADD R11<<1, R9, R11
@@ -37967,6 +37973,978 @@ label35:
 	BGT label31
 
 label32:
+	RET
+
+TEXT ·multiplyStripsNEON(SB), NOSPLIT, $0-8
+	MOVD p+0(FP), R0
+	MOVD stripProduct_rows(R0), R1
+	CMP $6, R1
+	BNE label1
+	MOVD stripProduct_cache(R0), R2
+	MOVD stripProduct_columns(R0), R3
+	MOVD (stripProduct_columns+8)(R0), R4
+	MOVD stripProduct_out(R0), R5
+	ADD $stripProduct_ahead, R0, R12
+	MOVD stripProduct_aheadStep(R0), R15
+	MOVD.P 8(R12), R13
+	ADD R13<<1, R2, R13
+	MOVD stripProduct_aheadStrips(R0), R14
+	CBZ R4, label3
+
+label2:
+	MOVD.P 8(R3), R6
+	ADD R6<<1, R2, R6
+	MOVD stripProduct_terms(R0), R7
+	MOVD (stripProduct_terms+8)(R0), R8
+	MOVD stripProduct_inputs(R0), R9
+	VEOR V8.B16, V8.B16, V8.B16
+	VEOR V9.B16, V9.B16, V9.B16
+	VEOR V10.B16, V10.B16, V10.B16
+	VEOR V11.B16, V11.B16, V11.B16
+	VEOR V12.B16, V12.B16, V12.B16
+	VEOR V13.B16, V13.B16, V13.B16
+	VEOR V14.B16, V14.B16, V14.B16
+	VEOR V15.B16, V15.B16, V15.B16
+	VEOR V16.B16, V16.B16, V16.B16
+	VEOR V17.B16, V17.B16, V17.B16
+	VEOR V18.B16, V18.B16, V18.B16
+	VEOR V19.B16, V19.B16, V19.B16
+	VEOR V20.B16, V20.B16, V20.B16
+	VEOR V21.B16, V21.B16, V21.B16
+	VEOR V22.B16, V22.B16, V22.B16
+	VEOR V23.B16, V23.B16, V23.B16
+	VEOR V24.B16, V24.B16, V24.B16
+	VEOR V25.B16, V25.B16, V25.B16
+	VEOR V26.B16, V26.B16, V26.B16
+	VEOR V27.B16, V27.B16, V27.B16
+	VEOR V28.B16, V28.B16, V28.B16
+	VEOR V29.B16, V29.B16, V29.B16
+	VEOR V30.B16, V30.B16, V30.B16
+	VEOR V31.B16, V31.B16, V31.B16
+	CBZ R8, label5
+
+label4:
+	MOVD.P 8(R7), R10
+	ADD R10<<1, R6, R10
+	PRFM 0(R13), PLDL2KEEP
+	PRFM 64(R13), PLDL2KEEP
+	PRFM 128(R13), PLDL2KEEP
+	PRFM 192(R13), PLDL2KEEP
+	PRFM 256(R13), PLDL2KEEP
+	ADD R15, R13
+	SUBS $1, R14
+	BGT label6
+	MOVD.P 8(R12), R13
+	ADD R13<<1, R2, R13
+	MOVD stripProduct_aheadStrips(R0), R14
+
+label6:
+	MOVD $8, R11
+	CBZ R11, label8
+
+label7:
+	VLD2.P 32(R10), [V2.B16, V3.B16]
+	WORD $0x0f08a440 // sxtl.8h [V0 V2]
+	WORD $0x4f08a441 // sxtl2.8h [V1 V2]
+	WORD $0x0f08a462 // sxtl.8h [V2 V3]
+	WORD $0x4f08a463 // sxtl2.8h [V3 V3]
+	FMOVS (0*const_rowStride)(R9), F4
+	WORD $0x0f442008 // smlal[0] [V8 V0 V4]
+	WORD $0x4f442009 // smlal2[0] [V9 V0 V4]
+	WORD $0x0f44202a // smlal[0] [V10 V1 V4]
+	WORD $0x4f44202b // smlal2[0] [V11 V1 V4]
+	WORD $0x0f542048 // smlal[1] [V8 V2 V4]
+	WORD $0x4f542049 // smlal2[1] [V9 V2 V4]
+	WORD $0x0f54206a // smlal[1] [V10 V3 V4]
+	WORD $0x4f54206b // smlal2[1] [V11 V3 V4]
+	FMOVS (2*const_rowStride)(R9), F4
+	WORD $0x0f44200c // smlal[0] [V12 V0 V4]
+	WORD $0x4f44200d // smlal2[0] [V13 V0 V4]
+	WORD $0x0f44202e // smlal[0] [V14 V1 V4]
+	WORD $0x4f44202f // smlal2[0] [V15 V1 V4]
+	WORD $0x0f54204c // smlal[1] [V12 V2 V4]
+	WORD $0x4f54204d // smlal2[1] [V13 V2 V4]
+	WORD $0x0f54206e // smlal[1] [V14 V3 V4]
+	WORD $0x4f54206f // smlal2[1] [V15 V3 V4]
+	FMOVS (4*const_rowStride)(R9), F4
+	WORD $0x0f442010 // smlal[0] [V16 V0 V4]
+	WORD $0x4f442011 // smlal2[0] [V17 V0 V4]
+	WORD $0x0f442032 // smlal[0] [V18 V1 V4]
+	WORD $0x4f442033 // smlal2[0] [V19 V1 V4]
+	WORD $0x0f542050 // smlal[1] [V16 V2 V4]
+	WORD $0x4f542051 // smlal2[1] [V17 V2 V4]
+	WORD $0x0f542072 // smlal[1] [V18 V3 V4]
+	WORD $0x4f542073 // smlal2[1] [V19 V3 V4]
+	FMOVS (6*const_rowStride)(R9), F4
+	WORD $0x0f442014 // smlal[0] [V20 V0 V4]
+	WORD $0x4f442015 // smlal2[0] [V21 V0 V4]
+	WORD $0x0f442036 // smlal[0] [V22 V1 V4]
+	WORD $0x4f442037 // smlal2[0] [V23 V1 V4]
+	WORD $0x0f542054 // smlal[1] [V20 V2 V4]
+	WORD $0x4f542055 // smlal2[1] [V21 V2 V4]
+	WORD $0x0f542076 // smlal[1] [V22 V3 V4]
+	WORD $0x4f542077 // smlal2[1] [V23 V3 V4]
+	FMOVS (8*const_rowStride)(R9), F4
+	WORD $0x0f442018 // smlal[0] [V24 V0 V4]
+	WORD $0x4f442019 // smlal2[0] [V25 V0 V4]
+	WORD $0x0f44203a // smlal[0] [V26 V1 V4]
+	WORD $0x4f44203b // smlal2[0] [V27 V1 V4]
+	WORD $0x0f542058 // smlal[1] [V24 V2 V4]
+	WORD $0x4f542059 // smlal2[1] [V25 V2 V4]
+	WORD $0x0f54207a // smlal[1] [V26 V3 V4]
+	WORD $0x4f54207b // smlal2[1] [V27 V3 V4]
+	FMOVS (10*const_rowStride)(R9), F4
+	WORD $0x0f44201c // smlal[0] [V28 V0 V4]
+	WORD $0x4f44201d // smlal2[0] [V29 V0 V4]
+	WORD $0x0f44203e // smlal[0] [V30 V1 V4]
+	WORD $0x4f44203f // smlal2[0] [V31 V1 V4]
+	WORD $0x0f54205c // smlal[1] [V28 V2 V4]
+	WORD $0x4f54205d // smlal2[1] [V29 V2 V4]
+	WORD $0x0f54207e // smlal[1] [V30 V3 V4]
+	WORD $0x4f54207f // smlal2[1] [V31 V3 V4]
+	ADD $4, R9
+	SUBS $1, R11
+	BGT label7
+
+label8:
+	SUBS $1, R8
+	BGT label4
+
+label5:
+	MOVD stripProduct_scales(R0), R7
+	MOVD stripProduct_outStride(R0), R8
+	MOVD R5, R9
+	FMOVS 0(R7), F4
+	WORD $0x4e21d908 // scvtf [V8 V8]
+	WORD $0x4f849108 // fmul[0] [V8 V8 V4]
+	WORD $0x4e21d929 // scvtf [V9 V9]
+	WORD $0x4f849129 // fmul[0] [V9 V9 V4]
+	WORD $0x4e21d94a // scvtf [V10 V10]
+	WORD $0x4f84914a // fmul[0] [V10 V10 V4]
+	WORD $0x4e21d96b // scvtf [V11 V11]
+	WORD $0x4f84916b // fmul[0] [V11 V11 V4]
+	VST1 [V8.S4, V9.S4, V10.S4, V11.S4], (R9)
+	ADD R8<<2, R9
+	FMOVS 4(R7), F4
+	WORD $0x4e21d98c // scvtf [V12 V12]
+	WORD $0x4f84918c // fmul[0] [V12 V12 V4]
+	WORD $0x4e21d9ad // scvtf [V13 V13]
+	WORD $0x4f8491ad // fmul[0] [V13 V13 V4]
+	WORD $0x4e21d9ce // scvtf [V14 V14]
+	WORD $0x4f8491ce // fmul[0] [V14 V14 V4]
+	WORD $0x4e21d9ef // scvtf [V15 V15]
+	WORD $0x4f8491ef // fmul[0] [V15 V15 V4]
+	VST1 [V12.S4, V13.S4, V14.S4, V15.S4], (R9)
+	ADD R8<<2, R9
+	FMOVS 8(R7), F4
+	WORD $0x4e21da10 // scvtf [V16 V16]
+	WORD $0x4f849210 // fmul[0] [V16 V16 V4]
+	WORD $0x4e21da31 // scvtf [V17 V17]
+	WORD $0x4f849231 // fmul[0] [V17 V17 V4]
+	WORD $0x4e21da52 // scvtf [V18 V18]
+	WORD $0x4f849252 // fmul[0] [V18 V18 V4]
+	WORD $0x4e21da73 // scvtf [V19 V19]
+	WORD $0x4f849273 // fmul[0] [V19 V19 V4]
+	VST1 [V16.S4, V17.S4, V18.S4, V19.S4], (R9)
+	ADD R8<<2, R9
+	FMOVS 12(R7), F4
+	WORD $0x4e21da94 // scvtf [V20 V20]
+	WORD $0x4f849294 // fmul[0] [V20 V20 V4]
+	WORD $0x4e21dab5 // scvtf [V21 V21]
+	WORD $0x4f8492b5 // fmul[0] [V21 V21 V4]
+	WORD $0x4e21dad6 // scvtf [V22 V22]
+	WORD $0x4f8492d6 // fmul[0] [V22 V22 V4]
+	WORD $0x4e21daf7 // scvtf [V23 V23]
+	WORD $0x4f8492f7 // fmul[0] [V23 V23 V4]
+	VST1 [V20.S4, V21.S4, V22.S4, V23.S4], (R9)
+	ADD R8<<2, R9
+	FMOVS 16(R7), F4
+	WORD $0x4e21db18 // scvtf [V24 V24]
+	WORD $0x4f849318 // fmul[0] [V24 V24 V4]
+	WORD $0x4e21db39 // scvtf [V25 V25]
+	WORD $0x4f849339 // fmul[0] [V25 V25 V4]
+	WORD $0x4e21db5a // scvtf [V26 V26]
+	WORD $0x4f84935a // fmul[0] [V26 V26 V4]
+	WORD $0x4e21db7b // scvtf [V27 V27]
+	WORD $0x4f84937b // fmul[0] [V27 V27 V4]
+	VST1 [V24.S4, V25.S4, V26.S4, V27.S4], (R9)
+	ADD R8<<2, R9
+	FMOVS 20(R7), F4
+	WORD $0x4e21db9c // scvtf [V28 V28]
+	WORD $0x4f84939c // fmul[0] [V28 V28 V4]
+	WORD $0x4e21dbbd // scvtf [V29 V29]
+	WORD $0x4f8493bd // fmul[0] [V29 V29 V4]
+	WORD $0x4e21dbde // scvtf [V30 V30]
+	WORD $0x4f8493de // fmul[0] [V30 V30 V4]
+	WORD $0x4e21dbff // scvtf [V31 V31]
+	WORD $0x4f8493ff // fmul[0] [V31 V31 V4]
+	VST1 [V28.S4, V29.S4, V30.S4, V31.S4], (R9)
+	ADD R8<<2, R9
+	ADD $64, R5
+	SUBS $1, R4
+	BGT label2
+
+label3:
+	RET
+
+label1:
+	CMP $5, R1
+	BNE label9
+	MOVD stripProduct_cache(R0), R2
+	MOVD stripProduct_columns(R0), R3
+	MOVD (stripProduct_columns+8)(R0), R4
+	MOVD stripProduct_out(R0), R5
+	ADD $stripProduct_ahead, R0, R12
+	MOVD stripProduct_aheadStep(R0), R15
+	MOVD.P 8(R12), R13
+	ADD R13<<1, R2, R13
+	MOVD stripProduct_aheadStrips(R0), R14
+	CBZ R4, label11
+
+label10:
+	MOVD.P 8(R3), R6
+	ADD R6<<1, R2, R6
+	MOVD stripProduct_terms(R0), R7
+	MOVD (stripProduct_terms+8)(R0), R8
+	MOVD stripProduct_inputs(R0), R9
+	VEOR V8.B16, V8.B16, V8.B16
+	VEOR V9.B16, V9.B16, V9.B16
+	VEOR V10.B16, V10.B16, V10.B16
+	VEOR V11.B16, V11.B16, V11.B16
+	VEOR V12.B16, V12.B16, V12.B16
+	VEOR V13.B16, V13.B16, V13.B16
+	VEOR V14.B16, V14.B16, V14.B16
+	VEOR V15.B16, V15.B16, V15.B16
+	VEOR V16.B16, V16.B16, V16.B16
+	VEOR V17.B16, V17.B16, V17.B16
+	VEOR V18.B16, V18.B16, V18.B16
+	VEOR V19.B16, V19.B16, V19.B16
+	VEOR V20.B16, V20.B16, V20.B16
+	VEOR V21.B16, V21.B16, V21.B16
+	VEOR V22.B16, V22.B16, V22.B16
+	VEOR V23.B16, V23.B16, V23.B16
+	VEOR V24.B16, V24.B16, V24.B16
+	VEOR V25.B16, V25.B16, V25.B16
+	VEOR V26.B16, V26.B16, V26.B16
+	VEOR V27.B16, V27.B16, V27.B16
+	CBZ R8, label13
+
+label12:
+	MOVD.P 8(R7), R10
+	ADD R10<<1, R6, R10
+	PRFM 0(R13), PLDL2KEEP
+	PRFM 64(R13), PLDL2KEEP
+	PRFM 128(R13), PLDL2KEEP
+	PRFM 192(R13), PLDL2KEEP
+	PRFM 256(R13), PLDL2KEEP
+	ADD R15, R13
+	SUBS $1, R14
+	BGT label14
+	MOVD.P 8(R12), R13
+	ADD R13<<1, R2, R13
+	MOVD stripProduct_aheadStrips(R0), R14
+
+label14:
+	MOVD $8, R11
+	CBZ R11, label16
+
+label15:
+	VLD2.P 32(R10), [V2.B16, V3.B16]
+	WORD $0x0f08a440 // sxtl.8h [V0 V2]
+	WORD $0x4f08a441 // sxtl2.8h [V1 V2]
+	WORD $0x0f08a462 // sxtl.8h [V2 V3]
+	WORD $0x4f08a463 // sxtl2.8h [V3 V3]
+	FMOVS (0*const_rowStride)(R9), F4
+	WORD $0x0f442008 // smlal[0] [V8 V0 V4]
+	WORD $0x4f442009 // smlal2[0] [V9 V0 V4]
+	WORD $0x0f44202a // smlal[0] [V10 V1 V4]
+	WORD $0x4f44202b // smlal2[0] [V11 V1 V4]
+	WORD $0x0f542048 // smlal[1] [V8 V2 V4]
+	WORD $0x4f542049 // smlal2[1] [V9 V2 V4]
+	WORD $0x0f54206a // smlal[1] [V10 V3 V4]
+	WORD $0x4f54206b // smlal2[1] [V11 V3 V4]
+	FMOVS (2*const_rowStride)(R9), F4
+	WORD $0x0f44200c // smlal[0] [V12 V0 V4]
+	WORD $0x4f44200d // smlal2[0] [V13 V0 V4]
+	WORD $0x0f44202e // smlal[0] [V14 V1 V4]
+	WORD $0x4f44202f // smlal2[0] [V15 V1 V4]
+	WORD $0x0f54204c // smlal[1] [V12 V2 V4]
+	WORD $0x4f54204d // smlal2[1] [V13 V2 V4]
+	WORD $0x0f54206e // smlal[1] [V14 V3 V4]
+	WORD $0x4f54206f // smlal2[1] [V15 V3 V4]
+	FMOVS (4*const_rowStride)(R9), F4
+	WORD $0x0f442010 // smlal[0] [V16 V0 V4]
+	WORD $0x4f442011 // smlal2[0] [V17 V0 V4]
+	WORD $0x0f442032 // smlal[0] [V18 V1 V4]
+	WORD $0x4f442033 // smlal2[0] [V19 V1 V4]
+	WORD $0x0f542050 // smlal[1] [V16 V2 V4]
+	WORD $0x4f542051 // smlal2[1] [V17 V2 V4]
+	WORD $0x0f542072 // smlal[1] [V18 V3 V4]
+	WORD $0x4f542073 // smlal2[1] [V19 V3 V4]
+	FMOVS (6*const_rowStride)(R9), F4
+	WORD $0x0f442014 // smlal[0] [V20 V0 V4]
+	WORD $0x4f442015 // smlal2[0] [V21 V0 V4]
+	WORD $0x0f442036 // smlal[0] [V22 V1 V4]
+	WORD $0x4f442037 // smlal2[0] [V23 V1 V4]
+	WORD $0x0f542054 // smlal[1] [V20 V2 V4]
+	WORD $0x4f542055 // smlal2[1] [V21 V2 V4]
+	WORD $0x0f542076 // smlal[1] [V22 V3 V4]
+	WORD $0x4f542077 // smlal2[1] [V23 V3 V4]
+	FMOVS (8*const_rowStride)(R9), F4
+	WORD $0x0f442018 // smlal[0] [V24 V0 V4]
+	WORD $0x4f442019 // smlal2[0] [V25 V0 V4]
+	WORD $0x0f44203a // smlal[0] [V26 V1 V4]
+	WORD $0x4f44203b // smlal2[0] [V27 V1 V4]
+	WORD $0x0f542058 // smlal[1] [V24 V2 V4]
+	WORD $0x4f542059 // smlal2[1] [V25 V2 V4]
+	WORD $0x0f54207a // smlal[1] [V26 V3 V4]
+	WORD $0x4f54207b // smlal2[1] [V27 V3 V4]
+	ADD $4, R9
+	SUBS $1, R11
+	BGT label15
+
+label16:
+	SUBS $1, R8
+	BGT label12
+
+label13:
+	MOVD stripProduct_scales(R0), R7
+	MOVD stripProduct_outStride(R0), R8
+	MOVD R5, R9
+	FMOVS 0(R7), F4
+	WORD $0x4e21d908 // scvtf [V8 V8]
+	WORD $0x4f849108 // fmul[0] [V8 V8 V4]
+	WORD $0x4e21d929 // scvtf [V9 V9]
+	WORD $0x4f849129 // fmul[0] [V9 V9 V4]
+	WORD $0x4e21d94a // scvtf [V10 V10]
+	WORD $0x4f84914a // fmul[0] [V10 V10 V4]
+	WORD $0x4e21d96b // scvtf [V11 V11]
+	WORD $0x4f84916b // fmul[0] [V11 V11 V4]
+	VST1 [V8.S4, V9.S4, V10.S4, V11.S4], (R9)
+	ADD R8<<2, R9
+	FMOVS 4(R7), F4
+	WORD $0x4e21d98c // scvtf [V12 V12]
+	WORD $0x4f84918c // fmul[0] [V12 V12 V4]
+	WORD $0x4e21d9ad // scvtf [V13 V13]
+	WORD $0x4f8491ad // fmul[0] [V13 V13 V4]
+	WORD $0x4e21d9ce // scvtf [V14 V14]
+	WORD $0x4f8491ce // fmul[0] [V14 V14 V4]
+	WORD $0x4e21d9ef // scvtf [V15 V15]
+	WORD $0x4f8491ef // fmul[0] [V15 V15 V4]
+	VST1 [V12.S4, V13.S4, V14.S4, V15.S4], (R9)
+	ADD R8<<2, R9
+	FMOVS 8(R7), F4
+	WORD $0x4e21da10 // scvtf [V16 V16]
+	WORD $0x4f849210 // fmul[0] [V16 V16 V4]
+	WORD $0x4e21da31 // scvtf [V17 V17]
+	WORD $0x4f849231 // fmul[0] [V17 V17 V4]
+	WORD $0x4e21da52 // scvtf [V18 V18]
+	WORD $0x4f849252 // fmul[0] [V18 V18 V4]
+	WORD $0x4e21da73 // scvtf [V19 V19]
+	WORD $0x4f849273 // fmul[0] [V19 V19 V4]
+	VST1 [V16.S4, V17.S4, V18.S4, V19.S4], (R9)
+	ADD R8<<2, R9
+	FMOVS 12(R7), F4
+	WORD $0x4e21da94 // scvtf [V20 V20]
+	WORD $0x4f849294 // fmul[0] [V20 V20 V4]
+	WORD $0x4e21dab5 // scvtf [V21 V21]
+	WORD $0x4f8492b5 // fmul[0] [V21 V21 V4]
+	WORD $0x4e21dad6 // scvtf [V22 V22]
+	WORD $0x4f8492d6 // fmul[0] [V22 V22 V4]
+	WORD $0x4e21daf7 // scvtf [V23 V23]
+	WORD $0x4f8492f7 // fmul[0] [V23 V23 V4]
+	VST1 [V20.S4, V21.S4, V22.S4, V23.S4], (R9)
+	ADD R8<<2, R9
+	FMOVS 16(R7), F4
+	WORD $0x4e21db18 // scvtf [V24 V24]
+	WORD $0x4f849318 // fmul[0] [V24 V24 V4]
+	WORD $0x4e21db39 // scvtf [V25 V25]
+	WORD $0x4f849339 // fmul[0] [V25 V25 V4]
+	WORD $0x4e21db5a // scvtf [V26 V26]
+	WORD $0x4f84935a // fmul[0] [V26 V26 V4]
+	WORD $0x4e21db7b // scvtf [V27 V27]
+	WORD $0x4f84937b // fmul[0] [V27 V27 V4]
+	VST1 [V24.S4, V25.S4, V26.S4, V27.S4], (R9)
+	ADD R8<<2, R9
+	ADD $64, R5
+	SUBS $1, R4
+	BGT label10
+
+label11:
+	RET
+
+label9:
+	CMP $4, R1
+	BNE label17
+	MOVD stripProduct_cache(R0), R2
+	MOVD stripProduct_columns(R0), R3
+	MOVD (stripProduct_columns+8)(R0), R4
+	MOVD stripProduct_out(R0), R5
+	ADD $stripProduct_ahead, R0, R12
+	MOVD stripProduct_aheadStep(R0), R15
+	MOVD.P 8(R12), R13
+	ADD R13<<1, R2, R13
+	MOVD stripProduct_aheadStrips(R0), R14
+	CBZ R4, label19
+
+label18:
+	MOVD.P 8(R3), R6
+	ADD R6<<1, R2, R6
+	MOVD stripProduct_terms(R0), R7
+	MOVD (stripProduct_terms+8)(R0), R8
+	MOVD stripProduct_inputs(R0), R9
+	VEOR V8.B16, V8.B16, V8.B16
+	VEOR V9.B16, V9.B16, V9.B16
+	VEOR V10.B16, V10.B16, V10.B16
+	VEOR V11.B16, V11.B16, V11.B16
+	VEOR V12.B16, V12.B16, V12.B16
+	VEOR V13.B16, V13.B16, V13.B16
+	VEOR V14.B16, V14.B16, V14.B16
+	VEOR V15.B16, V15.B16, V15.B16
+	VEOR V16.B16, V16.B16, V16.B16
+	VEOR V17.B16, V17.B16, V17.B16
+	VEOR V18.B16, V18.B16, V18.B16
+	VEOR V19.B16, V19.B16, V19.B16
+	VEOR V20.B16, V20.B16, V20.B16
+	VEOR V21.B16, V21.B16, V21.B16
+	VEOR V22.B16, V22.B16, V22.B16
+	VEOR V23.B16, V23.B16, V23.B16
+	CBZ R8, label21
+
+label20:
+	MOVD.P 8(R7), R10
+	ADD R10<<1, R6, R10
+	PRFM 0(R13), PLDL2KEEP
+	PRFM 64(R13), PLDL2KEEP
+	PRFM 128(R13), PLDL2KEEP
+	PRFM 192(R13), PLDL2KEEP
+	PRFM 256(R13), PLDL2KEEP
+	ADD R15, R13
+	SUBS $1, R14
+	BGT label22
+	MOVD.P 8(R12), R13
+	ADD R13<<1, R2, R13
+	MOVD stripProduct_aheadStrips(R0), R14
+
+label22:
+	MOVD $8, R11
+	CBZ R11, label24
+
+label23:
+	VLD2.P 32(R10), [V2.B16, V3.B16]
+	WORD $0x0f08a440 // sxtl.8h [V0 V2]
+	WORD $0x4f08a441 // sxtl2.8h [V1 V2]
+	WORD $0x0f08a462 // sxtl.8h [V2 V3]
+	WORD $0x4f08a463 // sxtl2.8h [V3 V3]
+	FMOVS (0*const_rowStride)(R9), F4
+	WORD $0x0f442008 // smlal[0] [V8 V0 V4]
+	WORD $0x4f442009 // smlal2[0] [V9 V0 V4]
+	WORD $0x0f44202a // smlal[0] [V10 V1 V4]
+	WORD $0x4f44202b // smlal2[0] [V11 V1 V4]
+	WORD $0x0f542048 // smlal[1] [V8 V2 V4]
+	WORD $0x4f542049 // smlal2[1] [V9 V2 V4]
+	WORD $0x0f54206a // smlal[1] [V10 V3 V4]
+	WORD $0x4f54206b // smlal2[1] [V11 V3 V4]
+	FMOVS (2*const_rowStride)(R9), F4
+	WORD $0x0f44200c // smlal[0] [V12 V0 V4]
+	WORD $0x4f44200d // smlal2[0] [V13 V0 V4]
+	WORD $0x0f44202e // smlal[0] [V14 V1 V4]
+	WORD $0x4f44202f // smlal2[0] [V15 V1 V4]
+	WORD $0x0f54204c // smlal[1] [V12 V2 V4]
+	WORD $0x4f54204d // smlal2[1] [V13 V2 V4]
+	WORD $0x0f54206e // smlal[1] [V14 V3 V4]
+	WORD $0x4f54206f // smlal2[1] [V15 V3 V4]
+	FMOVS (4*const_rowStride)(R9), F4
+	WORD $0x0f442010 // smlal[0] [V16 V0 V4]
+	WORD $0x4f442011 // smlal2[0] [V17 V0 V4]
+	WORD $0x0f442032 // smlal[0] [V18 V1 V4]
+	WORD $0x4f442033 // smlal2[0] [V19 V1 V4]
+	WORD $0x0f542050 // smlal[1] [V16 V2 V4]
+	WORD $0x4f542051 // smlal2[1] [V17 V2 V4]
+	WORD $0x0f542072 // smlal[1] [V18 V3 V4]
+	WORD $0x4f542073 // smlal2[1] [V19 V3 V4]
+	FMOVS (6*const_rowStride)(R9), F4
+	WORD $0x0f442014 // smlal[0] [V20 V0 V4]
+	WORD $0x4f442015 // smlal2[0] [V21 V0 V4]
+	WORD $0x0f442036 // smlal[0] [V22 V1 V4]
+	WORD $0x4f442037 // smlal2[0] [V23 V1 V4]
+	WORD $0x0f542054 // smlal[1] [V20 V2 V4]
+	WORD $0x4f542055 // smlal2[1] [V21 V2 V4]
+	WORD $0x0f542076 // smlal[1] [V22 V3 V4]
+	WORD $0x4f542077 // smlal2[1] [V23 V3 V4]
+	ADD $4, R9
+	SUBS $1, R11
+	BGT label23
+
+label24:
+	SUBS $1, R8
+	BGT label20
+
+label21:
+	MOVD stripProduct_scales(R0), R7
+	MOVD stripProduct_outStride(R0), R8
+	MOVD R5, R9
+	FMOVS 0(R7), F4
+	WORD $0x4e21d908 // scvtf [V8 V8]
+	WORD $0x4f849108 // fmul[0] [V8 V8 V4]
+	WORD $0x4e21d929 // scvtf [V9 V9]
+	WORD $0x4f849129 // fmul[0] [V9 V9 V4]
+	WORD $0x4e21d94a // scvtf [V10 V10]
+	WORD $0x4f84914a // fmul[0] [V10 V10 V4]
+	WORD $0x4e21d96b // scvtf [V11 V11]
+	WORD $0x4f84916b // fmul[0] [V11 V11 V4]
+	VST1 [V8.S4, V9.S4, V10.S4, V11.S4], (R9)
+	ADD R8<<2, R9
+	FMOVS 4(R7), F4
+	WORD $0x4e21d98c // scvtf [V12 V12]
+	WORD $0x4f84918c // fmul[0] [V12 V12 V4]
+	WORD $0x4e21d9ad // scvtf [V13 V13]
+	WORD $0x4f8491ad // fmul[0] [V13 V13 V4]
+	WORD $0x4e21d9ce // scvtf [V14 V14]
+	WORD $0x4f8491ce // fmul[0] [V14 V14 V4]
+	WORD $0x4e21d9ef // scvtf [V15 V15]
+	WORD $0x4f8491ef // fmul[0] [V15 V15 V4]
+	VST1 [V12.S4, V13.S4, V14.S4, V15.S4], (R9)
+	ADD R8<<2, R9
+	FMOVS 8(R7), F4
+	WORD $0x4e21da10 // scvtf [V16 V16]
+	WORD $0x4f849210 // fmul[0] [V16 V16 V4]
+	WORD $0x4e21da31 // scvtf [V17 V17]
+	WORD $0x4f849231 // fmul[0] [V17 V17 V4]
+	WORD $0x4e21da52 // scvtf [V18 V18]
+	WORD $0x4f849252 // fmul[0] [V18 V18 V4]
+	WORD $0x4e21da73 // scvtf [V19 V19]
+	WORD $0x4f849273 // fmul[0] [V19 V19 V4]
+	VST1 [V16.S4, V17.S4, V18.S4, V19.S4], (R9)
+	ADD R8<<2, R9
+	FMOVS 12(R7), F4
+	WORD $0x4e21da94 // scvtf [V20 V20]
+	WORD $0x4f849294 // fmul[0] [V20 V20 V4]
+	WORD $0x4e21dab5 // scvtf [V21 V21]
+	WORD $0x4f8492b5 // fmul[0] [V21 V21 V4]
+	WORD $0x4e21dad6 // scvtf [V22 V22]
+	WORD $0x4f8492d6 // fmul[0] [V22 V22 V4]
+	WORD $0x4e21daf7 // scvtf [V23 V23]
+	WORD $0x4f8492f7 // fmul[0] [V23 V23 V4]
+	VST1 [V20.S4, V21.S4, V22.S4, V23.S4], (R9)
+	ADD R8<<2, R9
+	ADD $64, R5
+	SUBS $1, R4
+	BGT label18
+
+label19:
+	RET
+
+label17:
+	CMP $3, R1
+	BNE label25
+	MOVD stripProduct_cache(R0), R2
+	MOVD stripProduct_columns(R0), R3
+	MOVD (stripProduct_columns+8)(R0), R4
+	MOVD stripProduct_out(R0), R5
+	ADD $stripProduct_ahead, R0, R12
+	MOVD stripProduct_aheadStep(R0), R15
+	MOVD.P 8(R12), R13
+	ADD R13<<1, R2, R13
+	MOVD stripProduct_aheadStrips(R0), R14
+	CBZ R4, label27
+
+label26:
+	MOVD.P 8(R3), R6
+	ADD R6<<1, R2, R6
+	MOVD stripProduct_terms(R0), R7
+	MOVD (stripProduct_terms+8)(R0), R8
+	MOVD stripProduct_inputs(R0), R9
+	VEOR V8.B16, V8.B16, V8.B16
+	VEOR V9.B16, V9.B16, V9.B16
+	VEOR V10.B16, V10.B16, V10.B16
+	VEOR V11.B16, V11.B16, V11.B16
+	VEOR V12.B16, V12.B16, V12.B16
+	VEOR V13.B16, V13.B16, V13.B16
+	VEOR V14.B16, V14.B16, V14.B16
+	VEOR V15.B16, V15.B16, V15.B16
+	VEOR V16.B16, V16.B16, V16.B16
+	VEOR V17.B16, V17.B16, V17.B16
+	VEOR V18.B16, V18.B16, V18.B16
+	VEOR V19.B16, V19.B16, V19.B16
+	CBZ R8, label29
+
+label28:
+	MOVD.P 8(R7), R10
+	ADD R10<<1, R6, R10
+	PRFM 0(R13), PLDL2KEEP
+	PRFM 64(R13), PLDL2KEEP
+	PRFM 128(R13), PLDL2KEEP
+	PRFM 192(R13), PLDL2KEEP
+	PRFM 256(R13), PLDL2KEEP
+	ADD R15, R13
+	SUBS $1, R14
+	BGT label30
+	MOVD.P 8(R12), R13
+	ADD R13<<1, R2, R13
+	MOVD stripProduct_aheadStrips(R0), R14
+
+label30:
+	MOVD $8, R11
+	CBZ R11, label32
+
+label31:
+	VLD2.P 32(R10), [V2.B16, V3.B16]
+	WORD $0x0f08a440 // sxtl.8h [V0 V2]
+	WORD $0x4f08a441 // sxtl2.8h [V1 V2]
+	WORD $0x0f08a462 // sxtl.8h [V2 V3]
+	WORD $0x4f08a463 // sxtl2.8h [V3 V3]
+	FMOVS (0*const_rowStride)(R9), F4
+	WORD $0x0f442008 // smlal[0] [V8 V0 V4]
+	WORD $0x4f442009 // smlal2[0] [V9 V0 V4]
+	WORD $0x0f44202a // smlal[0] [V10 V1 V4]
+	WORD $0x4f44202b // smlal2[0] [V11 V1 V4]
+	WORD $0x0f542048 // smlal[1] [V8 V2 V4]
+	WORD $0x4f542049 // smlal2[1] [V9 V2 V4]
+	WORD $0x0f54206a // smlal[1] [V10 V3 V4]
+	WORD $0x4f54206b // smlal2[1] [V11 V3 V4]
+	FMOVS (2*const_rowStride)(R9), F4
+	WORD $0x0f44200c // smlal[0] [V12 V0 V4]
+	WORD $0x4f44200d // smlal2[0] [V13 V0 V4]
+	WORD $0x0f44202e // smlal[0] [V14 V1 V4]
+	WORD $0x4f44202f // smlal2[0] [V15 V1 V4]
+	WORD $0x0f54204c // smlal[1] [V12 V2 V4]
+	WORD $0x4f54204d // smlal2[1] [V13 V2 V4]
+	WORD $0x0f54206e // smlal[1] [V14 V3 V4]
+	WORD $0x4f54206f // smlal2[1] [V15 V3 V4]
+	FMOVS (4*const_rowStride)(R9), F4
+	WORD $0x0f442010 // smlal[0] [V16 V0 V4]
+	WORD $0x4f442011 // smlal2[0] [V17 V0 V4]
+	WORD $0x0f442032 // smlal[0] [V18 V1 V4]
+	WORD $0x4f442033 // smlal2[0] [V19 V1 V4]
+	WORD $0x0f542050 // smlal[1] [V16 V2 V4]
+	WORD $0x4f542051 // smlal2[1] [V17 V2 V4]
+	WORD $0x0f542072 // smlal[1] [V18 V3 V4]
+	WORD $0x4f542073 // smlal2[1] [V19 V3 V4]
+	ADD $4, R9
+	SUBS $1, R11
+	BGT label31
+
+label32:
+	SUBS $1, R8
+	BGT label28
+
+label29:
+	MOVD stripProduct_scales(R0), R7
+	MOVD stripProduct_outStride(R0), R8
+	MOVD R5, R9
+	FMOVS 0(R7), F4
+	WORD $0x4e21d908 // scvtf [V8 V8]
+	WORD $0x4f849108 // fmul[0] [V8 V8 V4]
+	WORD $0x4e21d929 // scvtf [V9 V9]
+	WORD $0x4f849129 // fmul[0] [V9 V9 V4]
+	WORD $0x4e21d94a // scvtf [V10 V10]
+	WORD $0x4f84914a // fmul[0] [V10 V10 V4]
+	WORD $0x4e21d96b // scvtf [V11 V11]
+	WORD $0x4f84916b // fmul[0] [V11 V11 V4]
+	VST1 [V8.S4, V9.S4, V10.S4, V11.S4], (R9)
+	ADD R8<<2, R9
+	FMOVS 4(R7), F4
+	WORD $0x4e21d98c // scvtf [V12 V12]
+	WORD $0x4f84918c // fmul[0] [V12 V12 V4]
+	WORD $0x4e21d9ad // scvtf [V13 V13]
+	WORD $0x4f8491ad // fmul[0] [V13 V13 V4]
+	WORD $0x4e21d9ce // scvtf [V14 V14]
+	WORD $0x4f8491ce // fmul[0] [V14 V14 V4]
+	WORD $0x4e21d9ef // scvtf [V15 V15]
+	WORD $0x4f8491ef // fmul[0] [V15 V15 V4]
+	VST1 [V12.S4, V13.S4, V14.S4, V15.S4], (R9)
+	ADD R8<<2, R9
+	FMOVS 8(R7), F4
+	WORD $0x4e21da10 // scvtf [V16 V16]
+	WORD $0x4f849210 // fmul[0] [V16 V16 V4]
+	WORD $0x4e21da31 // scvtf [V17 V17]
+	WORD $0x4f849231 // fmul[0] [V17 V17 V4]
+	WORD $0x4e21da52 // scvtf [V18 V18]
+	WORD $0x4f849252 // fmul[0] [V18 V18 V4]
+	WORD $0x4e21da73 // scvtf [V19 V19]
+	WORD $0x4f849273 // fmul[0] [V19 V19 V4]
+	VST1 [V16.S4, V17.S4, V18.S4, V19.S4], (R9)
+	ADD R8<<2, R9
+	ADD $64, R5
+	SUBS $1, R4
+	BGT label26
+
+label27:
+	RET
+
+label25:
+	CMP $2, R1
+	BNE label33
+	MOVD stripProduct_cache(R0), R2
+	MOVD stripProduct_columns(R0), R3
+	MOVD (stripProduct_columns+8)(R0), R4
+	MOVD stripProduct_out(R0), R5
+	ADD $stripProduct_ahead, R0, R12
+	MOVD stripProduct_aheadStep(R0), R15
+	MOVD.P 8(R12), R13
+	ADD R13<<1, R2, R13
+	MOVD stripProduct_aheadStrips(R0), R14
+	CBZ R4, label35
+
+label34:
+	MOVD.P 8(R3), R6
+	ADD R6<<1, R2, R6
+	MOVD stripProduct_terms(R0), R7
+	MOVD (stripProduct_terms+8)(R0), R8
+	MOVD stripProduct_inputs(R0), R9
+	VEOR V8.B16, V8.B16, V8.B16
+	VEOR V9.B16, V9.B16, V9.B16
+	VEOR V10.B16, V10.B16, V10.B16
+	VEOR V11.B16, V11.B16, V11.B16
+	VEOR V12.B16, V12.B16, V12.B16
+	VEOR V13.B16, V13.B16, V13.B16
+	VEOR V14.B16, V14.B16, V14.B16
+	VEOR V15.B16, V15.B16, V15.B16
+	CBZ R8, label37
+
+label36:
+	MOVD.P 8(R7), R10
+	ADD R10<<1, R6, R10
+	PRFM 0(R13), PLDL2KEEP
+	PRFM 64(R13), PLDL2KEEP
+	PRFM 128(R13), PLDL2KEEP
+	PRFM 192(R13), PLDL2KEEP
+	PRFM 256(R13), PLDL2KEEP
+	ADD R15, R13
+	SUBS $1, R14
+	BGT label38
+	MOVD.P 8(R12), R13
+	ADD R13<<1, R2, R13
+	MOVD stripProduct_aheadStrips(R0), R14
+
+label38:
+	MOVD $8, R11
+	CBZ R11, label40
+
+label39:
+	VLD2.P 32(R10), [V2.B16, V3.B16]
+	WORD $0x0f08a440 // sxtl.8h [V0 V2]
+	WORD $0x4f08a441 // sxtl2.8h [V1 V2]
+	WORD $0x0f08a462 // sxtl.8h [V2 V3]
+	WORD $0x4f08a463 // sxtl2.8h [V3 V3]
+	FMOVS (0*const_rowStride)(R9), F4
+	WORD $0x0f442008 // smlal[0] [V8 V0 V4]
+	WORD $0x4f442009 // smlal2[0] [V9 V0 V4]
+	WORD $0x0f44202a // smlal[0] [V10 V1 V4]
+	WORD $0x4f44202b // smlal2[0] [V11 V1 V4]
+	WORD $0x0f542048 // smlal[1] [V8 V2 V4]
+	WORD $0x4f542049 // smlal2[1] [V9 V2 V4]
+	WORD $0x0f54206a // smlal[1] [V10 V3 V4]
+	WORD $0x4f54206b // smlal2[1] [V11 V3 V4]
+	FMOVS (2*const_rowStride)(R9), F4
+	WORD $0x0f44200c // smlal[0] [V12 V0 V4]
+	WORD $0x4f44200d // smlal2[0] [V13 V0 V4]
+	WORD $0x0f44202e // smlal[0] [V14 V1 V4]
+	WORD $0x4f44202f // smlal2[0] [V15 V1 V4]
+	WORD $0x0f54204c // smlal[1] [V12 V2 V4]
+	WORD $0x4f54204d // smlal2[1] [V13 V2 V4]
+	WORD $0x0f54206e // smlal[1] [V14 V3 V4]
+	WORD $0x4f54206f // smlal2[1] [V15 V3 V4]
+	ADD $4, R9
+	SUBS $1, R11
+	BGT label39
+
+label40:
+	SUBS $1, R8
+	BGT label36
+
+label37:
+	MOVD stripProduct_scales(R0), R7
+	MOVD stripProduct_outStride(R0), R8
+	MOVD R5, R9
+	FMOVS 0(R7), F4
+	WORD $0x4e21d908 // scvtf [V8 V8]
+	WORD $0x4f849108 // fmul[0] [V8 V8 V4]
+	WORD $0x4e21d929 // scvtf [V9 V9]
+	WORD $0x4f849129 // fmul[0] [V9 V9 V4]
+	WORD $0x4e21d94a // scvtf [V10 V10]
+	WORD $0x4f84914a // fmul[0] [V10 V10 V4]
+	WORD $0x4e21d96b // scvtf [V11 V11]
+	WORD $0x4f84916b // fmul[0] [V11 V11 V4]
+	VST1 [V8.S4, V9.S4, V10.S4, V11.S4], (R9)
+	ADD R8<<2, R9
+	FMOVS 4(R7), F4
+	WORD $0x4e21d98c // scvtf [V12 V12]
+	WORD $0x4f84918c // fmul[0] [V12 V12 V4]
+	WORD $0x4e21d9ad // scvtf [V13 V13]
+	WORD $0x4f8491ad // fmul[0] [V13 V13 V4]
+	WORD $0x4e21d9ce // scvtf [V14 V14]
+	WORD $0x4f8491ce // fmul[0] [V14 V14 V4]
+	WORD $0x4e21d9ef // scvtf [V15 V15]
+	WORD $0x4f8491ef // fmul[0] [V15 V15 V4]
+	VST1 [V12.S4, V13.S4, V14.S4, V15.S4], (R9)
+	ADD R8<<2, R9
+	ADD $64, R5
+	SUBS $1, R4
+	BGT label34
+
+label35:
+	RET
+
+label33:
+	MOVD stripProduct_cache(R0), R2
+	MOVD stripProduct_columns(R0), R3
+	MOVD (stripProduct_columns+8)(R0), R4
+	MOVD stripProduct_out(R0), R5
+	ADD $stripProduct_ahead, R0, R12
+	MOVD stripProduct_aheadStep(R0), R15
+	MOVD.P 8(R12), R13
+	ADD R13<<1, R2, R13
+	MOVD stripProduct_aheadStrips(R0), R14
+	CBZ R4, label42
+
+label41:
+	MOVD.P 8(R3), R6
+	ADD R6<<1, R2, R6
+	MOVD stripProduct_terms(R0), R7
+	MOVD (stripProduct_terms+8)(R0), R8
+	MOVD stripProduct_inputs(R0), R9
+	VEOR V8.B16, V8.B16, V8.B16
+	VEOR V9.B16, V9.B16, V9.B16
+	VEOR V10.B16, V10.B16, V10.B16
+	VEOR V11.B16, V11.B16, V11.B16
+	CBZ R8, label44
+
+label43:
+	MOVD.P 8(R7), R10
+	ADD R10<<1, R6, R10
+	PRFM 0(R13), PLDL2KEEP
+	PRFM 64(R13), PLDL2KEEP
+	PRFM 128(R13), PLDL2KEEP
+	PRFM 192(R13), PLDL2KEEP
+	PRFM 256(R13), PLDL2KEEP
+	ADD R15, R13
+	SUBS $1, R14
+	BGT label45
+	MOVD.P 8(R12), R13
+	ADD R13<<1, R2, R13
+	MOVD stripProduct_aheadStrips(R0), R14
+
+label45:
+	MOVD $8, R11
+	CBZ R11, label47
+
+label46:
+	VLD2.P 32(R10), [V2.B16, V3.B16]
+	WORD $0x0f08a440 // sxtl.8h [V0 V2]
+	WORD $0x4f08a441 // sxtl2.8h [V1 V2]
+	WORD $0x0f08a462 // sxtl.8h [V2 V3]
+	WORD $0x4f08a463 // sxtl2.8h [V3 V3]
+	FMOVS (0*const_rowStride)(R9), F4
+	WORD $0x0f442008 // smlal[0] [V8 V0 V4]
+	WORD $0x4f442009 // smlal2[0] [V9 V0 V4]
+	WORD $0x0f44202a // smlal[0] [V10 V1 V4]
+	WORD $0x4f44202b // smlal2[0] [V11 V1 V4]
+	WORD $0x0f542048 // smlal[1] [V8 V2 V4]
+	WORD $0x4f542049 // smlal2[1] [V9 V2 V4]
+	WORD $0x0f54206a // smlal[1] [V10 V3 V4]
+	WORD $0x4f54206b // smlal2[1] [V11 V3 V4]
+	ADD $4, R9
+	SUBS $1, R11
+	BGT label46
+
+label47:
+	SUBS $1, R8
+	BGT label43
+
+label44:
+	MOVD stripProduct_scales(R0), R7
+	MOVD stripProduct_outStride(R0), R8
+	MOVD R5, R9
+	FMOVS 0(R7), F4
+	WORD $0x4e21d908 // scvtf [V8 V8]
+	WORD $0x4f849108 // fmul[0] [V8 V8 V4]
+	WORD $0x4e21d929 // scvtf [V9 V9]
+	WORD $0x4f849129 // fmul[0] [V9 V9 V4]
+	WORD $0x4e21d94a // scvtf [V10 V10]
+	WORD $0x4f84914a // fmul[0] [V10 V10 V4]
+	WORD $0x4e21d96b // scvtf [V11 V11]
+	WORD $0x4f84916b // fmul[0] [V11 V11 V4]
+	VST1 [V8.S4, V9.S4, V10.S4, V11.S4], (R9)
+	ADD R8<<2, R9
+	ADD $64, R5
+	SUBS $1, R4
+	BGT label41
+
+label42:
+	RET
+
+TEXT ·roundToNEON(SB), NOSPLIT, $0-60
+	MOVW limit+48(FP), R26
+	VDUP R26, V16.S4
+	MOVW $0x0d800000, R26
+	VDUP R26, V17.S4
+	VEOR V8.B16, V8.B16, V8.B16
+	MOVD x_base+24(FP), R1
+	MOVD x_len+32(FP), R2
+	CBZ R2, label2
+
+label1:
+	VLD1.P 64(R1), [V0.S4, V1.S4, V2.S4, V3.S4]
+	WORD $0x4ea0f809 // fabs [V9 V0]
+	WORD $0x6ea96508 // umax [V8 V8 V9]
+	WORD $0x4ea0f829 // fabs [V9 V1]
+	WORD $0x6ea96508 // umax [V8 V8 V9]
+	WORD $0x4ea0f849 // fabs [V9 V2]
+	WORD $0x6ea96508 // umax [V8 V8 V9]
+	WORD $0x4ea0f869 // fabs [V9 V3]
+	WORD $0x6ea96508 // umax [V8 V8 V9]
+	SUBS $16, R2
+	BGT label1
+
+label2:
+	WORD $0x6eb0a908 // umaxv [V8 V8]
+	FDIVS F16, F8, F9
+	FMOVS F9, ret+56(FP)
+	FMAXS F17, F8
+	FDIVS F8, F16, F8
+	MOVD dst_base+0(FP), R0
+	MOVD x_base+24(FP), R1
+	MOVD x_len+32(FP), R2
+	CBZ R2, label4
+
+label3:
+	VLD1.P 64(R1), [V0.S4, V1.S4, V2.S4, V3.S4]
+	WORD $0x4f889000 // fmul[0] [V0 V0 V8]
+	WORD $0x4e21a800 // fcvtns [V0 V0]
+	WORD $0x4f889021 // fmul[0] [V1 V1 V8]
+	WORD $0x4e21a821 // fcvtns [V1 V1]
+	WORD $0x4f889042 // fmul[0] [V2 V2 V8]
+	WORD $0x4e21a842 // fcvtns [V2 V2]
+	WORD $0x4f889063 // fmul[0] [V3 V3 V8]
+	WORD $0x4e21a863 // fcvtns [V3 V3]
+	VUZP1 V1.H8, V0.H8, V0.H8
+	VUZP1 V3.H8, V2.H8, V1.H8
+	VST1.P [V0.H8, V1.H8], 32(R0)
+	SUBS $16, R2
+	BGT label3
+
+label4:
+	RET
+
+TEXT ·butterfliesNEON(SB), NOSPLIT, $0-48
+	MOVD dst_base+0(FP), R0
+	MOVD x_base+24(FP), R1
+	MOVD x_len+32(FP), R2
+	ADD R2<<1, R0, R3
+	CBZ R2, label2
+
+label1:
+	VLD2.P 32(R1), [V0.S4, V1.S4]
+	WORD $0x4e21d402 // fadd [V2 V0 V1]
+	WORD $0x4ea1d403 // fsub [V3 V0 V1]
+	VST1.P [V2.S4], 16(R0)
+	VST1.P [V3.S4], 16(R3)
+	SUBS $8, R2
+	BGT label1
+
+label2:
 	RET
 
 TEXT ·gateNEON(SB), NOSPLIT, $0-48

@@ -31,8 +31,8 @@ func (m memory) Weights(views ...device.View) device.Weights {
 	return w
 }
 
-func (m memory) Cache(pages, layers, heads, headDim int) device.Cache {
-	return m.arena.cache(pages, layers, heads, headDim)
+func (m memory) Cache(format arch.KVFormat, pages, layers, heads, headDim int) device.Cache {
+	return m.arena.cache(format, pages, layers, heads, headDim)
 }
 
 func (m memory) States(slots, layers int, shape arch.StateShape) device.States {

@@ -17,6 +17,7 @@ type segment struct {
 	from, to  int // positions, counted from the segment's first
 	cache     []uint16
 	pages     [segmentPages + pagesAhead]int // where the head starts in cache
+	valuesAt  int                            // where its values start within the head
 
 	queries, scores []float32 // [rows][rowStride]
 	out             []float32
@@ -48,7 +49,7 @@ func mixGo(s *segment) {
 		clear(s.out[row*s.outStride:][:s.dim])
 	}
 	for position := s.from; position < s.to; position++ {
-		value := s.cache[s.pages[position/PageTokens]+(PageTokens+position%PageTokens)*s.dim:][:s.dim]
+		value := s.cache[s.pages[position/PageTokens]+s.valuesAt+position%PageTokens*s.dim:][:s.dim]
 		for i, half := range value {
 			v := fromHalf(half)
 			for row := range s.rows {

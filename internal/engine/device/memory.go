@@ -15,7 +15,7 @@ type Memory interface {
 	// Weights puts up to MaxViews views of matrices side by side. It copies no weights.
 	Weights(views ...View) Weights
 	// Cache makes pages of keys and values.
-	Cache(pages, layers, heads, headDim int) Cache
+	Cache(format arch.KVFormat, pages, layers, heads, headDim int) Cache
 	// States makes slots for the recurrent state of so many layers.
 	States(slots, layers int, shape arch.StateShape) States
 	// Buffer makes an empty buffer. Buffers are not counted in the bytes that were allocated.

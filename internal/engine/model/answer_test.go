@@ -174,9 +174,16 @@ type workload struct {
 }
 
 func newWorkload(t *testing.T, config arch.Config, quantization string, lengths ...int) *workload {
-	w := &workload{spec: arch.Spec{Config: config, Quantization: quantization, Layout: layout.Single(), States: len(lengths)}}
+	return workloadOf(t, arch.Spec{Config: config, Quantization: quantization}, lengths...)
+}
+
+// workloadOf takes from the spec only the model and its precisions.
+func workloadOf(t *testing.T, spec arch.Spec, lengths ...int) *workload {
+	spec.Layout = layout.Single()
+	spec.States = len(lengths)
+	w := &workload{spec: spec}
 	for i, n := range lengths {
-		w.tokens = append(w.tokens, randomTokens(config, uint64(i), n))
+		w.tokens = append(w.tokens, randomTokens(spec.Config, uint64(i), n))
 		w.spec.Pages += len(pageRun(0, n))
 	}
 	c := newCluster(t, w.spec, 1)
@@ -299,6 +306,17 @@ func TestStalePagesNeverShow(t *testing.T) {
 	w.replay(t, c, 0)
 }
 
+// hash covers the logits of the first sequence.
+func (w *workload) hash(t *testing.T) string {
+	hash := sha256.New()
+	for _, row := range w.want[0] {
+		if err := binary.Write(hash, binary.LittleEndian, row); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return fmt.Sprintf("%.6x", hash.Sum(nil))
+}
+
 // Whoever has to change a hash has changed the arithmetic, and so must raise arch.ArithmeticVersion.
 func TestLogitsAreThoseOfThisArithmeticVersion(t *testing.T) {
 	want := map[int]map[string]string{1: {
@@ -315,13 +333,7 @@ func TestLogitsAreThoseOfThisArithmeticVersion(t *testing.T) {
 	for name, config := range configs() {
 		for _, quantization := range changing(config, append(arch.Quantizations(), "")...) {
 			length := cmp.Or(map[string]int{"ragged": 530}[name], 40) // one spans two attention segments
-			hash := sha256.New()
-			for _, row := range newWorkload(t, config, quantization, length).want[0] {
-				if err := binary.Write(hash, binary.LittleEndian, row); err != nil {
-					t.Fatal(err)
-				}
-			}
-			if key, got := name+"/"+quantization, fmt.Sprintf("%.6x", hash.Sum(nil)); got != want[key] {
+			if key, got := name+"/"+quantization, newWorkload(t, config, quantization, length).hash(t); got != want[key] {
 				t.Errorf("%s: the logits hash to %s, want %s", key, got, want[key])
 			}
 		}

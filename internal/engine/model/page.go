@@ -44,9 +44,9 @@ func newPages(spec arch.Spec, memory device.Memory) pages {
 		pool.runs = append(pool.runs, runs[i])
 		pool.places = append(pool.places, place)
 	}
-	p.full.cache = memory.Cache(p.full.count, len(full.Layers), full.Heads, full.HeadDim)
+	p.full.cache = memory.Cache(spec.KVFormat, p.full.count, len(full.Layers), full.Heads, full.HeadDim)
 	if len(windowed.Layers) > 0 {
-		p.windowed.cache = memory.Cache(p.windowed.count, len(windowed.Layers), windowed.Heads, windowed.HeadDim)
+		p.windowed.cache = memory.Cache(spec.KVFormat, p.windowed.count, len(windowed.Layers), windowed.Heads, windowed.HeadDim)
 	}
 	return p
 }

@@ -82,10 +82,34 @@ func TestGPUGivesTheCPUsLogitsOverSeveralSegments(t *testing.T) {
 	w.replay(t, mixedCluster(t, exactGPU(t), w.spec, 0), 1)
 }
 
+func TestGPUGivesTheCPUsLogitsWithAQuantizedKV(t *testing.T) {
+	dev, specs := exactGPU(t), quantizedKVSpecs()
+	for _, dim := range []int{96, arch.MaxHeadDim} {
+		config := configs()["cut"]
+		config.HeadDim = dim
+		specs[fmt.Sprint("heads of ", dim)] = arch.Spec{Config: config, KVFormat: arch.Int8KV}
+	}
+	for name, spec := range specs {
+		t.Run(name, func(t *testing.T) {
+			w := workloadOf(t, spec, 1, 40)
+			c := mixedCluster(t, dev, w.spec, 0)
+			fillPages(t, c.ranks[0], 0xff)
+			w.replay(t, c, 1)
+		})
+	}
+}
+
 func TestGPUsPagesAreTheCPUs(t *testing.T) {
-	w := newWorkload(t, configs()["ragged"], "q8_0", 33)
+	dev := exactGPU(t)
+	for _, format := range append(arch.QuantizedKVFormats(), arch.Float16KV) {
+		t.Run(format.Name(), func(t *testing.T) { comparePages(t, dev, format) })
+	}
+}
+
+func comparePages(t *testing.T, dev device.Device, format arch.KVFormat) {
+	w := workloadOf(t, arch.Spec{Config: configs()["ragged"], Quantization: "q8_0", KVFormat: format}, 33)
 	tokens := w.tokens[0]
-	onCPU, onGPU := newCluster(t, w.spec, 1), mixedCluster(t, exactGPU(t), w.spec, 0)
+	onCPU, onGPU := newCluster(t, w.spec, 1), mixedCluster(t, dev, w.spec, 0)
 	for _, c := range []*cluster{onCPU, onGPU} {
 		c.step(&Batch{Chunks: []Chunk{{Tokens: tokens[:arch.PageTokens], Pages: []int32{1}}}})
 	}

@@ -113,9 +113,9 @@ func sums(b *bench) {
 }
 
 // attention has a sequence that reaches into a second segment, on pages that are not in order.
-func attention(b *bench) {
+func attention(b *bench, format arch.KVFormat) {
 	const tokens, dim, queries, pages = 520, 32, 2, 33
-	cache := b.memory.Cache(pages, 2, 1, dim)
+	cache := b.memory.Cache(format, pages, 2, 1, dim)
 	run := device.Run{Position: 509, Tokens: tokens - 509, QueryRow: 509}
 	for page := range int32(pages) {
 		run.Pages = append(run.Pages, page*7%pages)

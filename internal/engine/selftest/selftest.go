@@ -33,9 +33,10 @@ type Case struct {
 // Cases lists them all. The first are the likeliest to fail.
 func Cases() []Case {
 	cases := []Case{
-		{"activation functions", activations}, {"norms", norms}, {"attention", attention},
+		{"activation functions", activations}, {"norms", norms}, {"attention", func(b *bench) { attention(b, arch.Float16KV) }},
 		{"sums over ranks", sums}, {"an encoder's attention", fullAttention},
 		{"experts", experts}, {"recurrence", recurrence}, {"single values", elements},
+		{"attention over int8", func(b *bench) { attention(b, arch.Int8KV) }},
 	}
 	for _, dtype := range append(arch.DTypes(), arch.FP8) {
 		cases = append(cases, Case{"products of " + string(dtype), func(b *bench) { products(b, dtype) }})

@@ -40,9 +40,10 @@ func (at *attention) Angles(dst device.Tensor, rope *device.Rope, positions []in
 
 func (at *attention) RotateAndCache(x device.Tensor, heads *device.Heads, angles device.Tensor, slots []device.Slot) {
 	at.queue.startOperation()
-	c, kernel := heads.Cache.(*cache), at.kernels.rotate
+	c := heads.Cache.(*cache)
+	kernel := c.kernels.rotate
 	if heads.NormalizesValues {
-		kernel = at.kernels.rotateAndNormalize
+		kernel = c.kernels.rotateAndNormalize
 	}
 	for rows := range chunks(x.Rows(), maxGrid) {
 		arguments := struct {
@@ -96,7 +97,7 @@ func (at *attention) Attend(dst, queries device.Tensor, a *device.Attention, run
 		arguments.tokens = stage(at.queue, left[:count]).Address
 		arguments.partials = at.partials.words(count * heads * segments * (c.dim + 2))
 		arguments.segments = uint32(segments)
-		dispatch(at.queue, at.kernels.attend, &arguments, [3]int{segments, heads, count}, work)
+		dispatch(at.queue, c.kernels.attend, &arguments, [3]int{segments, heads, count}, work)
 		dispatch(at.queue, at.kernels.join, &arguments, [3]int{c.dim / arch.Block, heads, count}, 0)
 		left = left[count:]
 	}

@@ -26,18 +26,25 @@ type kernels struct {
 	cooperative vk.Shape
 	all         []vk.Pipeline
 
-	gather, addSum, prepare, activate vk.Pipeline
-	elements, biasExperts             vk.Pipeline
-	// rotateAndNormalize is rotate with a norm on the values.
-	rotateAndNormalize                  vk.Pipeline
-	rotate, attend, join                vk.Pipeline
+	gather, addSum, prepare, activate   vk.Pipeline
+	elements, biasExperts               vk.Pipeline
+	join                                vk.Pipeline
 	route, sortExperts, mixExperts      vk.Pipeline
 	speculator, attendToAll             vk.Pipeline
 	prepareDelta, finishDelta, moveRows vk.Pipeline
 	// advanceDelta is filled as states are made. It has a kernel for each size of key.
 	advanceDelta map[int]vk.Pipeline
+	// byFormat is filled as caches are made.
+	byFormat map[arch.KVFormat]*cacheKernels
 	// byType is filled as matrices are made, since a model has few of the types.
 	byType map[arch.DType]*typeKernels
+}
+
+// cacheKernels write and read one format of the KV cache.
+type cacheKernels struct {
+	rotate, attend vk.Pipeline
+	// rotateAndNormalize is rotate with a norm on the values.
+	rotateAndNormalize vk.Pipeline
 }
 
 // typeKernels read one type of weights. Only integer types have few, and only some of them cooperative.
@@ -49,17 +56,19 @@ type typeKernels struct {
 }
 
 func newKernels(q *queue, arithmetic Arithmetic, cooperative vk.Shape) *kernels {
-	k := &kernels{queue: q, arithmetic: arithmetic, cooperative: cooperative, byType: map[arch.DType]*typeKernels{}, advanceDelta: map[int]vk.Pipeline{}}
+	k := &kernels{
+		queue: q, arithmetic: arithmetic, cooperative: cooperative,
+		byType: map[arch.DType]*typeKernels{}, byFormat: map[arch.KVFormat]*cacheKernels{}, advanceDelta: map[int]vk.Pipeline{},
+	}
 	for name, pipeline := range map[string]*vk.Pipeline{
 		"gather": &k.gather, "add_sum": &k.addSum, "prepare": &k.prepare, "activate": &k.activate,
-		"rotate": &k.rotate, "attend": &k.attend, "join": &k.join, "attend_to_all": &k.attendToAll,
+		"join": &k.join, "attend_to_all": &k.attendToAll,
 		"route": &k.route, "sort_experts": &k.sortExperts, "mix_experts": &k.mixExperts, "speculator": &k.speculator,
 		"delta_prepare": &k.prepareDelta, "delta_finish": &k.finishDelta, "move_rows": &k.moveRows,
 		"elements": &k.elements, "bias_experts": &k.biasExperts,
 	} {
 		*pipeline = k.compile(name)
 	}
-	k.rotateAndNormalize = k.compile("rotate", flag(true))
 	return k
 }
 
@@ -93,6 +102,18 @@ func (k *kernels) forType(dtype arch.DType) *typeKernels {
 	}
 	k.byType[dtype] = t
 	return t
+}
+
+func (k *kernels) forFormat(format arch.KVFormat) *cacheKernels {
+	if k.byFormat[format] == nil {
+		// These are the constants of cache.glsl.
+		keys, values := flag(format.QuantizesKeys()), flag(format.QuantizesValues())
+		k.byFormat[format] = &cacheKernels{
+			rotate: k.compile("rotate", keys, values), attend: k.compile("attend", keys, values),
+			rotateAndNormalize: k.compile("rotate", keys, values, flag(true)),
+		}
+	}
+	return k.byFormat[format]
 }
 
 func (k *kernels) forKeyDim(dim int) vk.Pipeline {

@@ -124,15 +124,19 @@ func (b *bridge) move(runs []run, toDevice bool) error {
 // cache is a device.Cache. Each layer has memory of its own, because one allocation may hold as little as a gigabyte.
 // Within a layer, a page is laid out as it is stored.
 type cache struct {
-	bridge *bridge
-	layers []vk.Span
+	bridge  *bridge
+	kernels *cacheKernels
+	layers  []vk.Span
 	// dim includes the padding, and pageBytes is for one layer.
 	heads, dim int
 	pageBytes  int64
 }
 
-func (m *memory) Cache(pages, layers, heads, headDim int) device.Cache {
-	c := &cache{bridge: m.bridge, heads: heads, dim: arch.Padded(headDim), pageBytes: int64(heads * arch.HeadBytes(headDim))}
+func (m *memory) Cache(format arch.KVFormat, pages, layers, heads, headDim int) device.Cache {
+	c := &cache{
+		bridge: m.bridge, kernels: m.kernels.forFormat(format),
+		heads: heads, dim: arch.Padded(headDim), pageBytes: int64(heads * format.HeadBytes(headDim)),
+	}
 	for range layers {
 		c.layers = append(c.layers, m.fixed.take(int64(pages)*c.pageBytes, onDevice))
 	}

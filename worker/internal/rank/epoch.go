@@ -35,7 +35,7 @@ type epoch struct {
 // run returns only when ctx has ended.
 func (e *epoch) run(ctx context.Context) {
 	spec := arch.Spec{
-		Config: e.Config, Quantization: e.Quantization, Layout: e.Layout, Rank: e.Rank,
+		Config: e.Config, Quantization: e.Quantization, KVFormat: e.KVFormat, Layout: e.Layout, Rank: e.Rank,
 		Pages: e.Pages, WindowPages: e.WindowPages, States: e.States, StateDrafts: e.StateDrafts,
 	}
 	if err := e.check(spec); err != nil {

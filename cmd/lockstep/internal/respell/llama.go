@@ -25,6 +25,8 @@ func llamaHonoured() [][]Rule {
 		}),
 		custom("-c --ctx-size N", "tokens of KV that running requests share; one may use them all, up to the model's context; 0 is the default",
 			func(t *translation, tokens string) error { return t.set("ctx-size", tokens) }),
+		custom("-ctk --cache-type-k TYPE", "q8_0 keeps keys in the int8 of `--kv-cache-dtype`; f16 and bf16 are float16", cacheType("cache-type-k")),
+		custom("-ctv --cache-type-v TYPE", "the same for values", cacheType("cache-type-v")),
 		same("-cram N", "cache-ram"),
 		same("-ctxcp --swa-checkpoints N", "ctx-checkpoints"),
 		same("-ngl --n-gpu-layers --gpu-layers N", "n-gpu-layers"),
@@ -125,7 +127,6 @@ func llamaRefused() [][]Rule {
 	const noSampler = "there is no such sampler"
 	return [][]Rule{
 		each("--rpc HOST:PORT", Refused, "run `lockstep worker` on that host; the refusal gives the commands", rpc),
-		only("-ctk --cache-type-k TYPE, -ctv --cache-type-v TYPE", halfKV, "f16", "bf16"),
 		only("--repeat-last-n N", "a penalty always counts the whole context", "-1"),
 		only("--dry-multiplier N, --xtc-probability N, --dynatemp-range N, --mirostat N", noSampler, "0"),
 		only("--typical --typical-p N", noSampler, "1"),
@@ -319,4 +320,14 @@ func reasoningFormat(t *translation, name string) error {
 		return t.set("reasoning-content", "true")
 	}
 	return fmt.Errorf("%.40s is not supported: use none, deepseek or auto", name)
+}
+
+// cacheType passes on those of llama-server's types for keys or values that have a match here.
+func cacheType(target string) func(*translation, string) error {
+	return func(t *translation, name string) error {
+		if !slices.Contains([]string{"f16", "bf16", "q8_0"}, name) {
+			return fmt.Errorf("%.60s is not supported: the KV cache is float16 or int8; use f16 or q8_0", name)
+		}
+		return t.set(target, name)
+	}
 }

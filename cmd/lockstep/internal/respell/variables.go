@@ -47,6 +47,8 @@ var rivals = map[string][]string{
 	"model-url":           {"model", "hf-repo"},
 	"docker-repo":         {"model", "hf-repo"},
 	"ctx-size":            {"kv-cache-memory-bytes", "num-gpu-blocks-override", "max-model-len"},
+	"cache-type-k":        {"kv-cache-dtype"},
+	"cache-type-v":        {"kv-cache-dtype"},
 	"cache-prompt":        {"kv-store", "prefill-replicas"},
 	"spec-type":           speculationFlags,
 	"spec-draft-model":    speculationFlags,

@@ -18,7 +18,6 @@ const (
 	oneKernel = "there is one set of kernels, which gives the same bits on every device"
 	textOnly  = "only text is served"
 	noLoRA    = "there are no adapters; merge one into the weights"
-	halfKV    = "KV is always float16, and there is no quantized KV cache"
 )
 
 func vllmRules() [][]Rule {
@@ -67,7 +66,6 @@ func vllmRules() [][]Rule {
 
 		only("--dtype TYPE", "weights keep their stored precision and activations are float32, which is at least as exact",
 			"auto", "half", "float16", "bfloat16", "float", "float32"),
-		only("--kv-cache-dtype TYPE", halfKV, "auto", "float16", "bfloat16"),
 		only("--tokenizer-mode NAME", "the tokenizer is always the one that the model's files describe", "auto", "hf", "slow"),
 		only("--config-format NAME", "the model's own config is read", "auto", "hf"),
 		vllmPoolingRules(),

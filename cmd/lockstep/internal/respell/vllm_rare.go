@@ -1,5 +1,10 @@
 package respell
 
+import (
+	"errors"
+	"slices"
+)
+
 // These are the rest of the flags of vLLM 0.36, which few command lines have.
 
 const joinWorkers = "other hosts join with `lockstep worker`; see --local-workers"
@@ -19,8 +24,9 @@ func vllmRareMoot() [][]Rule {
 			"recurrent state is always float32, which is at least as exact"),
 		moot("--mamba-cache-mode NAME, --mamba-block-size N, --enable-mamba-shared-prefix-checkpoint, --prefix-match-unit N, "+
 			"--prefix-cache-retention-interval N, --swa-bounded-replay, --disable-hybrid-kv-cache-manager, --enable-extensible-kv-cache, "+
-			"--kv-cache-dtype-skip-layers NAME..., --max-num-inflight-kv-loads N, --max-async-kv-loads-per-step N",
+			"--max-num-inflight-kv-loads N, --max-async-kv-loads-per-step N",
 			"the cache has one design, which cannot change an answer"),
+		each("--kv-cache-dtype-skip-layers NAME...", NoEffect, "every layer has the same format; with a quantized KV cache it is refused", skipLayers),
 		moot("--long-prefill-token-threshold-adaptive, --pp-microbatch-min-tokens N, --scheduler-reserve-full-isl, --watermark N, "+
 			"--prefill-schedule-interval N, --enable-prefill-hold, --prefill-hold-ttft-weight N, --prefill-hold-max-wait N, "+
 			"--cache-aware-admission-window N, --cache-aware-admission-threshold N, --async-scheduling-depth N, --max-num-queued-tokens N",
@@ -90,4 +96,15 @@ func vllmRareRefused() [][]Rule {
 		refused("-dpn --data-parallel-rank N, -dpr --data-parallel-start-rank N, -dpl N, -dpa HOST, -dph --data-parallel-hybrid-lb, "+
 			"-dpe --data-parallel-external-lb, -dpm --data-parallel-multi-port-external-lb, --headless-client-handshake-address URL", joinWorkers),
 	}
+}
+
+// skipLayers takes a list of layers to leave unquantized, as long as all of them are.
+func skipLayers(t *translation, _ string) error {
+	for _, name := range []string{"kv-cache-dtype", "cache-type-k", "cache-type-v"} {
+		if !slices.Contains([]string{"", "auto", "float16", "bfloat16", "f16", "bf16"}, t.given(name)) {
+			return errors.New("is not supported: a quantized KV cache has the same format in every layer; leave out one of the two")
+		}
+	}
+	t.note("has no effect: no layer's KV is quantized")
+	return nil
 }

@@ -58,6 +58,7 @@ func main() {
 	}
 	quantizers()
 	packs()
+	int8KV()
 	threading()
 	Generate()
 }

@@ -9,11 +9,12 @@
 const uint THREADS = 64;
 layout(local_size_x = THREADS) in;
 
-layout(constant_id = 0) const bool NORMALIZES_VALUES = false;
+layout(constant_id = 2) const bool NORMALIZES_VALUES = false;
 
 shared float head[MAX_HEAD_DIM];
 float inputAt(uint i) { return head[i]; }
 #include "norm.glsl"
+#include "int8.glsl"
 
 struct Slot {
     uint row;
@@ -57,6 +58,37 @@ void rotateHead(Floats angles) {
     barrier();
 }
 
+// storeInt8 changes its own byte of a word atomically, because other workgroups store the neighbouring positions.
+void storeInt8(Halves vectors, uint position, bool isValue) {
+    uint dim = args.cache.dim;
+    if (!isValue) {
+        spread(dim);
+    }
+    Rounding rounding = roundingOfHead(dim, LARGEST_INT8);
+    if (gl_LocalInvocationIndex == 0u) {
+        scalesOf(vectors).at[position] = rounding.scale;
+    }
+    Words words = Words(uint64_t(vectors));
+    for (uint i = gl_LocalInvocationIndex; i < dim; i += THREADS) {
+        uint place = isValue ? 2u * valuePair(position, i) + position % 2u : 2u * keyPair(position, i) + i % 2u;
+        uint shift = place % 4u * 8u;
+        atomicAnd(words.at[place / 4u], ~(255u << shift));
+        atomicOr(words.at[place / 4u], uint(integerOf(head[i], rounding) & 255) << shift);
+    }
+}
+
+void store(Slot slot, uint kvHead, bool isValue) {
+    uint position = slot.position % PAGE_TOKENS, dim = args.cache.dim;
+    Halves vectors = isValue ? valuesOf(args.cache, slot.page, kvHead) : keysOf(args.cache, slot.page, kvHead);
+    if (isValue ? INT8_VALUES : INT8_KEYS) {
+        storeInt8(vectors, position, isValue);
+        return;
+    }
+    for (uint i = gl_LocalInvocationIndex; i < dim; i += THREADS) {
+        vectors.at[isValue ? position * dim + i : i * PAGE_TOKENS + position] = uint16_t(toHalf(head[i]));
+    }
+}
+
 void main() {
     announce(args.beacon);
     uint index = gl_WorkGroupID.x, dim = args.cache.dim;
@@ -79,13 +111,10 @@ void main() {
             head[i] = mul(head[i], inverseDeviation);
         }
     }
-    uint position = slot.position % PAGE_TOKENS;
     for (uint i = gl_LocalInvocationIndex; i < dim; i += THREADS) {
         x.at[i] = head[i];
-        if (isValue) {
-            valuesOf(args.cache, slot.page, index - args.queries - args.keys).at[position * dim + i] = uint16_t(toHalf(head[i]));
-        } else if (!isQuery) {
-            keysOf(args.cache, slot.page, index - args.queries).at[i * PAGE_TOKENS + position] = uint16_t(toHalf(head[i]));
-        }
+    }
+    if (!isQuery) {
+        store(slot, (index - args.queries) % args.keys, isValue);
     }
 }

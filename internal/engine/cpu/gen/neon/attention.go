@@ -57,6 +57,7 @@ func mix(rows int) {
 	emit("MOVD segment_dim(R0), R4")
 	emit("MOVD segment_outStride(R0), R13")
 	emit("MOVD segment_to(R0), R14")
+	emit("MOVD segment_valuesAt(R0), R15")
 	emit("MOVD R4, R5")
 	while("R5", 16, func() {
 		page, position, done := label(), label(), label()
@@ -73,8 +74,8 @@ func mix(rows int) {
 		emit("MOVD segment_pages(R9), R10")
 		emit("MOVD (segment_pages+16)(R9), R11")
 		emit("AND $15, R6, R9")
-		emit("ADD $16, R9")
 		emit("MUL R4, R9")
+		emit("ADD R15, R9")
 		emit("ADD R9<<1, R2, R9")
 		emit("ADD R10<<1, R9, R10")
 		emit("ADD R11<<1, R9, R11")

@@ -34,6 +34,7 @@ func main() {
 	expanders()
 	wideProducts()
 	attention()
+	int8KV()
 	recurrence()
 	threading()
 	if err := errors.Join(
