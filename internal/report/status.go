@@ -112,6 +112,8 @@ type Rank struct {
 	Position
 	// Straggler is set while the others steadily wait for this rank: its compute time over theirs.
 	Straggler float64 `json:"straggler,omitempty"`
+	// SharesMemoryWith lists the ranks to which its direct links go through shared memory. The others are TCP.
+	SharesMemoryWith []int `json:"shares_memory_with,omitempty"`
 }
 
 // Worker is a process that has joined.

@@ -40,8 +40,9 @@ type Loaded struct {
 	Epoch uint64
 	// LinkFailure says why the rank has no direct link to some peer. It is empty if no link failed.
 	LinkFailure string
-	// Labels is as in wire.Beat.
-	Labels wire.Labels
+	// SharesMemoryWith and Labels are as in wire.Beat.
+	SharesMemoryWith []int
+	Labels           wire.Labels
 }
 
 // EpochFailed says that the rank cannot go on. It keeps its links until it gets EndEpoch, so that no peer blames it.

@@ -235,6 +235,7 @@ func (m *Machine) loaded(now time.Time, e Loaded) State {
 	}
 	m.status.Ready = true
 	m.status.LinkFailure = e.LinkFailure
+	m.status.SharesMemoryWith = e.SharesMemoryWith
 	m.status.Labels = e.Labels
 	m.announce(now)
 	m.status.Labels = nil

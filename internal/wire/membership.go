@@ -63,9 +63,12 @@ const LayerVariants = "layers of Gemma, gpt-oss and SmolLM3"
 // QuantizedKV is the capability to keep pages in each of arch.QuantizedKVFormats.
 const QuantizedKV = "a quantized KV cache"
 
+// SharedMemory is the capability to move a direct link into shared memory.
+const SharedMemory = "shared memory"
+
 // Capabilities lists those of this build.
 func Capabilities() []string {
-	return []string{RecurrentState, Pooling, WindowedPages, LayerVariants, QuantizedKV}
+	return []string{RecurrentState, Pooling, WindowedPages, LayerVariants, QuantizedKV, SharedMemory}
 }
 
 // The roles.
@@ -137,6 +140,8 @@ type Assignment struct {
 	// LinkAddresses has every rank's address, or none if the group is not to try direct links.
 	LinkAddresses []string `json:"link_addresses"`
 	LinkSecret    []byte   `json:"link_secret"`
+	// MayShareMemory says of each rank whether it is to try shared memory. Two ranks try it if both are. It may be empty.
+	MayShareMemory []bool `json:"may_share_memory,omitempty"`
 
 	TracesEndpoint string `json:"traces_endpoint"`
 
@@ -163,6 +168,8 @@ type Beat struct {
 	ResidentBytes int64 `json:"resident_bytes,omitempty"`
 	// LinkFailure says why it has no direct link to some peer.
 	LinkFailure string `json:"link_failure,omitempty"`
+	// SharesMemoryWith lists the ranks to which its direct links go through shared memory.
+	SharesMemoryWith []int `json:"shares_memory_with,omitempty"`
 
 	// Progress moves many times a layer, and while weights or collectives' bytes move. Waiting never moves it.
 	Progress uint64 `json:"progress"`

@@ -94,10 +94,12 @@ func (c *Cluster) form(g *group, shape layout.Layout, ranks []*member) {
 		}
 	}
 	addresses, secret := c.linkAddresses(ranks), []byte(c.newSecret())
+	mayShareMemory := c.mayShareMemory(ranks)
 	for rank, m := range ranks {
 		own := c.seating.assignment(m, shape, rank, room.WindowPages > 0)
 		own.Epoch, own.FirstStep = g.epoch, g.flight.Last+1
 		own.LinkAddresses, own.LinkSecret = addresses, secret
+		own.MayShareMemory = mayShareMemory
 		own.WantsLabels = c.Term > 0
 		if m.pagesOf != g.keepsPagesOf || m.share != shareOf(own) {
 			g.keepsPagesOf = 0
@@ -121,6 +123,17 @@ func (c *Cluster) linkAddresses(ranks []*member) (addresses []string) {
 		return nil
 	}
 	return addresses
+}
+
+// mayShareMemory is empty unless the way of exchanging is left open, because "direct" promises TCP.
+func (c *Cluster) mayShareMemory(ranks []*member) (may []bool) {
+	if c.Collectives != CollectivesAuto {
+		return nil
+	}
+	for _, m := range ranks {
+		may = append(may, slices.Contains(m.hello.Capabilities, wire.SharedMemory))
+	}
+	return may
 }
 
 // open starts serving once every rank is ready. The coordinator picks one kind of collective for all.

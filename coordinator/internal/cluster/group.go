@@ -150,6 +150,9 @@ func (g *group) status(now stall.Moment, flight stall.Flight) report.Group {
 	case g.state != report.Ready:
 	case g.direct:
 		status.Collectives = CollectivesDirect
+		for rank, m := range g.ranks {
+			status.Ranks[rank].SharesMemoryWith = m.Beat.SharesMemoryWith
+		}
 	case len(g.ranks) > 1:
 		status.Collectives = CollectivesNATS
 	}

@@ -208,7 +208,7 @@ func (g *Group) deadlocked() *fault.Error {
 	waiting := g.Ranks[waiter].Beat.Position
 	err := g.lost(waiting.WaitingFor, "its part of the collective never arrived")
 	if g.Direct {
-		err.Cause = fault.LinkLost // TCP loses no single frame
+		err.Cause = fault.LinkLost // A direct link loses no single frame.
 	} else if g.deafFor(g.Ranks[waiter]) >= g.deafAfter() {
 		err = g.lost(waiter, "")
 		err.Site = waiting.Site

@@ -48,12 +48,19 @@ function groupCard(group, steps, stalls, now) {
       pill(group.state, group.state === "ready" ? "good" : "warn"),
       pill(`breaker ${group.breaker}`, { closed: "good", open: "bad" }[group.breaker] ?? "warn"),
       short && pill(`${group.ranks.length} of ${group.wanted_ranks} ranks`, "warn"),
-      html("span", { class: "faint" }, group.layout + (group.collectives ? `, collectives ${group.collectives}` : "")),
+      html("span", { class: "faint" }, group.layout + (group.collectives ? `, collectives ${group.collectives}${sharedMemory(group.ranks)}` : "")),
       isPinned && html("span", { class: "end", "data-key": "pinned" }, `The steps before the stall of ${new Date(pinned.time).toLocaleTimeString()} `,
         button("Back to now", "unpin"))),
     isPinned ? timeline({ ...group, epoch: 0 }, pinned.steps ?? [], [pinned], now) : timeline(group, steps.filter(step => step.group === group.group), stalls, now),
     legend({ compute: "compute", wait: "waiting in collectives", held: "held up", stopped: "stopped" }),
     group.ranks.length > 0 && table(["rank", "host", "pid", "kernels", "threads", "heartbeat", "doing"], group.ranks.map(rankRow)));
+}
+
+// Says how many of a group's direct links go through shared memory, if any do.
+function sharedMemory(ranks) {
+  const shared = ranks.flatMap(rank => rank.shares_memory_with ?? []).length / 2, all = ranks.length * (ranks.length - 1) / 2;
+  if (shared === 0) return "";
+  return shared === all ? " through shared memory" : ` with ${shared} of ${all} links through shared memory`;
 }
 
 function rankRow(rank) {

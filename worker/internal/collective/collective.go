@@ -1,4 +1,5 @@
 // Package collective exchanges tensors between the ranks of a group, over NATS or over direct links.
+// A direct link is TCP, or shared memory between two ranks of one host.
 //
 // A rank never times a wait itself: it cannot tell a stuck peer from one that is busy. It publishes
 // whom it waits for, and the coordinator, which sees every rank's progress, ends the wait by a fence.

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sys/unix"
 
 	"github.com/lockstep/lockstep/internal/wire"
 )
@@ -107,10 +106,10 @@ func (l *Listener) admit(conn net.Conn) bool {
 func (p *Peers) Link(ctx context.Context, l *Listener, a *wire.Assignment) error {
 	ctx, cancel := context.WithTimeout(ctx, linkTimeout)
 	defer cancel()
-	linked := &links{tracker: p.tracker, sockets: make([]socket, len(p.peers))}
+	linked := &links{tracker: p.tracker, byRank: make([]link, len(p.peers))}
 	var group errgroup.Group
-	for r := range linked.sockets {
-		if linked.sockets[r].fd = -1; r == a.Rank {
+	for r := range linked.byRank {
+		if r == a.Rank {
 			continue
 		}
 		group.Go(func() error {
@@ -120,7 +119,7 @@ func (p *Peers) Link(ctx context.Context, l *Listener, a *wire.Assignment) error
 			}
 			conn, err := connect(ctx, a, r)
 			if err == nil {
-				linked.sockets[r].fd, err = detach(conn)
+				err = linked.byRank[r].open(ctx, conn, a, r)
 			}
 			if err != nil {
 				return fmt.Errorf("no direct link between rank %d at %s and rank %d at %s: %w",
@@ -135,6 +134,45 @@ func (p *Peers) Link(ctx context.Context, l *Listener, a *wire.Assignment) error
 	}
 	p.links = linked
 	return nil
+}
+
+// open gives the link its stream, which is shared memory if the two ranks can have that, and else the connection.
+func (k *link) open(ctx context.Context, conn net.Conn, a *wire.Assignment, peer int) error {
+	defer conn.Close()
+	if mayShare(a, peer) {
+		attempt := sharing{assignment: a, peer: peer, link: conn}
+		shared, err := attempt.try(ctx)
+		if err == nil {
+			k.stream = shared
+			return attempt.linkErr
+		}
+		if attempt.linkErr != nil {
+			return attempt.linkErr
+		}
+		k.whyNotShared = err
+	}
+	overTCP, err := detach(conn)
+	if err == nil {
+		k.stream = overTCP
+	}
+	return err
+}
+
+// SharedMemory lists the ranks whose links go through shared memory. For those that were tried in vain, it has the reasons.
+func (p *Peers) SharedMemory() (ranks []int, whyNot map[int]error) {
+	if p.links == nil {
+		return nil, nil
+	}
+	whyNot = map[int]error{}
+	for r := range p.links.byRank {
+		k := &p.links.byRank[r]
+		if _, isShared := k.stream.(*rings); isShared {
+			ranks = append(ranks, r)
+		} else if k.whyNotShared != nil {
+			whyNot[r] = k.whyNotShared
+		}
+	}
+	return ranks, whyNot
 }
 
 // dials picks the side that connects. A rank on loopback, as the coordinator's children are, can reach
@@ -201,16 +239,4 @@ func (l *Listener) await(ctx context.Context, a *wire.Assignment, from int) (net
 		}
 		return nil, errors.New("it did not connect in time")
 	}
-}
-
-// detach takes a connection's socket, which stays non-blocking, away from Go's poller.
-func detach(conn net.Conn) (fd int, err error) {
-	defer conn.Close()
-	raw, err := conn.(*net.TCPConn).SyscallConn()
-	if err != nil {
-		return -1, err
-	}
-	fd = -1
-	controlErr := raw.Control(func(original uintptr) { fd, err = unix.FcntlInt(original, unix.F_DUPFD_CLOEXEC, 0) })
-	return fd, errors.Join(controlErr, err)
 }

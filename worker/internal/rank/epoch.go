@@ -127,6 +127,11 @@ func (e *epoch) prepare(ctx context.Context, spec arch.Spec, peers *collective.P
 			if err := peers.Link(ctx, e.Listener, e.Assignment); err != nil {
 				loaded.LinkFailure = err.Error()
 			}
+			var whyNot map[int]error
+			loaded.SharesMemoryWith, whyNot = peers.SharedMemory()
+			for peer, reason := range whyNot {
+				e.Log.Debug("a link stays on TCP", "rank", e.Rank, "peer", peer, "reason", reason)
+			}
 		})
 	}
 	err := e.share.loadModel(ctx, spec, e.Assignment)

@@ -121,7 +121,7 @@ func printGroup(p printer, g *report.Group) {
 		layout += ", for prefill only"
 	}
 	if g.Collectives != "" {
-		layout += ", collectives " + g.Collectives
+		layout += ", collectives " + g.Collectives + sharedMemory(g.Ranks)
 	}
 	p.line("\ngroup %d: %s, breaker %s, %s, %d of %d pages in use", g.Group, string(g.State), g.Breaker, layout, g.PagesInUse, g.Pages)
 	if len(g.Ranks) > 0 {
@@ -137,6 +137,22 @@ func printGroup(p printer, g *report.Group) {
 		}
 		p.line("  %d\t%s\t%d\t%s\t%d\t%s ago\t%s", r.Rank, r.Host, r.PID, kernels(r.Worker), r.Threads, duration(r.HeardAgo), activity)
 	}
+}
+
+// sharedMemory says how many of a group's direct links go through shared memory, if any do.
+func sharedMemory(ranks []report.Rank) string {
+	ends := 0
+	for _, r := range ranks {
+		ends += len(r.SharesMemoryWith)
+	}
+	shared, all := ends/2, len(ranks)*(len(ranks)-1)/2
+	switch shared {
+	case 0:
+		return ""
+	case all:
+		return " through shared memory"
+	}
+	return fmt.Sprintf(" with %d of %d links through shared memory", shared, all)
 }
 
 // PrintStall gives a stall's verdict, and what each rank was doing.
