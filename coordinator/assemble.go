@@ -1,7 +1,6 @@
 package coordinator
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"sync/atomic"
@@ -113,7 +112,7 @@ func openWorld(ctx context.Context, w *world, cfg *Config, m *served.Model, t te
 	if w.observer.IsTracing() {
 		launcher.Farewell = 2 * tracing.FlushTimeout
 	}
-	w.runChild = childRunner(launcher, cfg.topology(), cfg.Threads)
+	w.runChild = childRunner(launcher, cfg)
 	if cfg.hasStore() {
 		cache, err := kvcache.Open(kvcache.Config{URLs: cfg.StoreURLs, Stores: cfg.Stores, NATS: w.bus.LocateStore, Log: cfg.Log})
 		if err != nil {
@@ -138,9 +137,20 @@ func openWorld(ctx context.Context, w *world, cfg *Config, m *served.Model, t te
 	})
 }
 
-func childRunner(launcher children.Launcher, topology deploy.Topology, threads int) func(context.Context, string, int, *atomic.Int64) string {
+func childRunner(launcher children.Launcher, cfg *Config) func(context.Context, string, int, *atomic.Int64) string {
+	topology := cfg.topology()
+	machine := deploy.Machine{Cores: host.DefaultThreads(), Nodes: host.Nodes(), HasMemoryPolicy: host.HasMemoryPolicy()}
+	placements, whyFree := topology.Place(machine, cfg.Threads)
+	if whyFree != nil {
+		cfg.Log.Info("local ranks may run on any NUMA node", "reason", whyFree)
+	}
+	for slot, p := range placements {
+		if len(p.Nodes) > 0 {
+			cfg.Log.Info("a local worker stays on its NUMA nodes", "worker", slot, "nodes", p.NodeIDs(), "threads", p.Threads)
+		}
+	}
 	return func(ctx context.Context, id string, slot int, pid *atomic.Int64) string {
-		return launcher.Run(ctx, id, cmp.Or(threads, topology.Threads(host.DefaultThreads(), slot)), topology.Device(slot), pid)
+		return launcher.Run(ctx, id, placements[slot], topology.Device(slot), pid)
 	}
 }
 

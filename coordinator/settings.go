@@ -70,7 +70,7 @@ func (c *Config) textSettings() served.TextSettings {
 }
 
 func (c *Config) launcher(command children.Command, nats transport.Config, m *served.Model) children.Launcher {
-	launcher := children.Launcher{Command: command, NATS: nats, Stderr: os.Stderr}
+	launcher := children.Launcher{Command: command, NATS: nats, Stderr: os.Stderr, Log: c.Log}
 	if m.Digest != wire.DummyDigest {
 		launcher.ModelPath = m.Path
 	}

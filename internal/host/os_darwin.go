@@ -35,3 +35,9 @@ func ChangeTime(info fs.FileInfo) time.Time {
 
 // SinceReceived is not known here.
 func SinceReceived(syscall.Conn) time.Duration { return 0 }
+
+// HasMemoryPolicy is false, because there are no NUMA nodes here.
+func HasMemoryPolicy() bool { return false }
+
+// Confine does nothing, because there are no NUMA nodes here.
+func Confine([]Node) (release func(), err error) { return func() {}, nil }

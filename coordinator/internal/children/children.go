@@ -5,13 +5,16 @@ import (
 	"context"
 	"errors"
 	"io"
+	"log/slog"
 	"os"
+	"os/exec"
 	"runtime"
 	"strconv"
 	"sync/atomic"
 	"syscall"
 	"time"
 
+	"github.com/lockstep/lockstep/coordinator/internal/deploy"
 	"github.com/lockstep/lockstep/internal/host"
 	"github.com/lockstep/lockstep/transport"
 )
@@ -28,6 +31,8 @@ type Launcher struct {
 
 	// Stderr receives the workers' logs.
 	Stderr io.Writer
+	// Log is the server's own.
+	Log *slog.Logger
 
 	// Farewell is how long a worker gets to send its last spans when the server stops. With zero it is killed at once.
 	Farewell time.Duration
@@ -36,8 +41,8 @@ type Launcher struct {
 // Run starts a worker that joins under id, and waits for it. Cancelling ctx kills it, and a cause other than that
 // means that the server stops.
 // The result says how it ended or why it did not start, as in "signal: killed". Meanwhile pid has the process's id.
-func (l Launcher) Run(ctx context.Context, id string, threads int, device string, pid *atomic.Int64) (ending string) {
-	args := append(NATSFlags(l.NATS), "--child", id, "--threads", strconv.Itoa(threads))
+func (l Launcher) Run(ctx context.Context, id string, place deploy.Placement, device string, pid *atomic.Int64) (ending string) {
+	args := append(NATSFlags(l.NATS), "--child", id, "--threads", strconv.Itoa(place.Threads))
 	if device != "" {
 		args = append(args, "--device", device)
 	}
@@ -63,7 +68,7 @@ func (l Launcher) Run(ctx context.Context, id string, threads int, device string
 	// The kernel kills the worker when the thread that started it ends, so that thread must last.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	if err := cmd.Start(); err != nil {
+	if err := l.start(cmd, place.Nodes); err != nil {
 		return err.Error()
 	}
 	pid.Store(int64(cmd.Process.Pid))
@@ -71,6 +76,20 @@ func (l Launcher) Run(ctx context.Context, id string, threads int, device string
 		return err.Error()
 	}
 	return "exit status 0"
+}
+
+// start has the process inherit its nodes from the calling thread, so that they hold for its every thread and page.
+func (l Launcher) start(cmd *exec.Cmd, nodes []host.Node) error {
+	if len(nodes) == 0 {
+		return cmd.Start()
+	}
+	release, err := host.Confine(nodes)
+	if err != nil {
+		l.Log.Warn("a local worker may run on any NUMA node, because it could not be kept on its own", "error", err)
+		return cmd.Start()
+	}
+	defer release()
+	return cmd.Start()
 }
 
 // NATSFlags are a worker's flags for a connection. They leave out the URL and the token, which can hold secrets.
