@@ -125,7 +125,7 @@ type Config struct {
 	ShiftParallel bool
 	// ShiftThreshold is the most tokens in such a step. Default: 512.
 	ShiftThreshold int
-	// Collectives is nats, direct or auto. Default: auto.
+	// Collectives is nats, direct for TCP, or auto, which also lets ranks of one host share memory. Default: auto.
 	Collectives string
 
 	// StoreURLs is --kv-store: tiers for pages and speculation state, fastest first.

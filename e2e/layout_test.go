@@ -27,8 +27,8 @@ func TestEveryLayoutGivesOneWorkersAnswer(t *testing.T) {
 				s := rig.Serve(t, model, "-q q8_0 --collectives "+collectives+" "+flags)
 				rig.Same(t, append(s.InTurn(requests[0]), s.Together(requests[1:]...)...), want)
 				s.NoStall()
-				if g := s.Status().Groups[0]; len(g.Ranks) > 1 && g.Collectives != collectives {
-					t.Errorf("collectives went over %s", g.Collectives)
+				if g := s.Status().Groups[0]; len(g.Ranks) > 1 && (g.Collectives != collectives || g.Ranks[0].SharesMemoryWith != nil) {
+					t.Errorf("collectives went over %s, and through memory to %v", g.Collectives, g.Ranks[0].SharesMemoryWith)
 				}
 				checkModes(t, flags, s.Steps(100))
 			})

@@ -159,7 +159,7 @@ func (f *serveFlags) addLayoutFlags(flags *pflag.FlagSet) {
 	countVar(flags, &f.PipelineParallel, "pipeline-parallel-size", 0, "(-pp) stages that split the layers")
 	countVar(flags, &f.DataParallel, "data-parallel-size", 0, "(-dp) replicas, each with the whole layout")
 	flags.Float64SliceVar(&f.TensorSplit, "tensor-split", nil, "(-ts) each rank's share, as `A,B,...`; alone it means pipeline stages, the first local")
-	flags.StringVar(&f.Collectives, "collectives", "auto", "how ranks exchange tensors: auto, nats or direct")
+	flags.StringVar(&f.Collectives, "collectives", "auto", "how ranks exchange tensors: nats, direct for TCP, or auto, which also uses shared memory")
 	flags.IntVar(&f.LocalWorkers, "local-workers", 0, "workers to start on this host; the rest must join (default: one for each rank)")
 	flags.StringVar(&f.NATSListen, "nats-listen", "", "`HOST:PORT` of the embedded NATS (env LOCKSTEP_NATS_LISTEN; default: a free port on loopback)")
 }

@@ -247,3 +247,15 @@ func logCount(t testing.TB, p *rig.Process, text string, want int) {
 		t.Errorf("the log has %q %d times, want %d", text, got, want)
 	}
 }
+
+// memoryIsShared checks with which ranks each rank of the first group shares memory.
+func memoryIsShared(t testing.TB, s *rig.Server, want string) {
+	t.Helper()
+	var got [][]int
+	for _, rank := range s.Status().Groups[0].Ranks {
+		got = append(got, rank.SharesMemoryWith)
+	}
+	if fmt.Sprint(got) != want {
+		t.Errorf("the ranks share memory with %v, want %s", got, want)
+	}
+}

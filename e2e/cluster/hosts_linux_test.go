@@ -152,6 +152,7 @@ func loseDirectLink(t testing.TB) {
 	s := twoWorkersApart(t, a, b, c, "")
 	s.AwaitReady()
 	collectivesAre(t, s, "direct")
+	memoryIsShared(t, s, "[[] []]") // The hosts have one kernel, and yet only the network may join them.
 	tr := tinyTraffic(t, s)
 	stall, took := provoke(s, func() { b.lose(packetsFrom(c)) })
 	reportTime(t, "named", took, frozenNamedWithin)

@@ -33,6 +33,7 @@ func TestReleasedWorkerServesBesideANewOne(t *testing.T) {
 			if ranks := rankPIDs(s); !slices.Equal(ranks, pids) {
 				t.Fatalf("the ranks are %v, want %v", ranks, pids)
 			}
+			memoryIsShared(t, s, "[[] []]")
 			answersRight(t, s)
 			s.NoStall()
 		})

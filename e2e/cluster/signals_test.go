@@ -114,7 +114,7 @@ func signalEitherRank(t testing.TB, layout string) *rig.Server {
 
 func TestWorkersThatJoinedAreNamedToo(t *testing.T) {
 	t.Parallel()
-	for _, collectives := range []string{"direct", "nats"} {
+	for _, collectives := range []string{"auto", "direct", "nats"} {
 		t.Run(collectives, func(t *testing.T) { signalJoinedWorkers(t, collectives) })
 	}
 }

@@ -33,6 +33,7 @@ func reportTime(t testing.TB, name string, took, promised time.Duration) {
 func BenchmarkRecovery(b *testing.B) {
 	b.Run("local workers at tp 2", func(b *testing.B) { signalEitherRank(b, "-tp 2") })
 	b.Run("local workers with shift", func(b *testing.B) { signalEitherRank(b, shiftAt24) })
+	b.Run("joined workers with shared memory", func(b *testing.B) { signalJoinedWorkers(b, "auto") })
 	b.Run("joined workers with direct links", func(b *testing.B) { signalJoinedWorkers(b, "direct") })
 	b.Run("joined workers over NATS", func(b *testing.B) { signalJoinedWorkers(b, "nats") })
 	b.Run("one of two replicas", func(b *testing.B) { freezeOneReplica(b) })

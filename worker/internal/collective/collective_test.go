@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -39,8 +40,8 @@ func together(ranks int, f func(rank int) error) []error {
 	return errs
 }
 
-// link joins a rank for each secret over a real NATS, and tries the direct links.
-func link(t *testing.T, secrets ...string) ([]*Peers, error) {
+// linkGroup joins a rank for each secret over a real NATS, and tries the direct links.
+func linkGroup(t *testing.T, mayShareMemory []bool, secrets ...string) ([]*Peers, error) {
 	server := must(transport.Serve("127.0.0.1:0", "token"))
 	t.Cleanup(server.Close)
 	var listeners []*Listener
@@ -54,7 +55,7 @@ func link(t *testing.T, secrets ...string) ([]*Peers, error) {
 	return group, errors.Join(together(len(group), func(rank int) error {
 		a := &wire.Assignment{
 			Epoch: 1, Rank: rank, Layout: layout.Layout{Stages: 1, Tensor: len(group), Sequence: 1},
-			LinkAddresses: addresses, LinkSecret: []byte(secrets[rank]),
+			LinkAddresses: addresses, LinkSecret: []byte(secrets[rank]), MayShareMemory: mayShareMemory,
 		}
 		conn := must(server.Dial(""))
 		t.Cleanup(conn.Close)
@@ -64,9 +65,15 @@ func link(t *testing.T, secrets ...string) ([]*Peers, error) {
 	})...)
 }
 
-func overBoth(t *testing.T, ranks int, test func(t *testing.T, group []*Peers, direct bool)) {
-	for name, direct := range map[string]bool{"direct": true, "nats": false} {
-		t.Run(name, func(t *testing.T) { test(t, must(link(t, slices.Repeat([]string{"secret"}, ranks)...)), direct) })
+func overEach(t *testing.T, ranks int, test func(t *testing.T, group []*Peers, direct bool)) {
+	for _, way := range []string{"memory", "tcp", "nats"} {
+		t.Run(way, func(t *testing.T) {
+			group := must(linkGroup(t, slices.Repeat([]bool{way == "memory"}, ranks), slices.Repeat([]string{"secret"}, ranks)...))
+			if shared, whyNot := group[0].SharedMemory(); (len(shared) == ranks-1) != (way == "memory" && runtime.GOOS == "linux") {
+				t.Fatalf("rank 0 shares memory with %v, and not with %v", shared, whyNot)
+			}
+			test(t, group, way != "nats")
+		})
 	}
 }
 
@@ -79,8 +86,8 @@ func only(rank, n int) [][]float32 {
 
 func TestAllToAllKeepsEveryBit(t *testing.T) {
 	bits := func(from, to, i int) uint32 { return 0x7fc00000 + uint32(from<<20+to<<18+i) } // NaNs, each with its own payload
-	overBoth(t, 3, func(t *testing.T, group []*Peers, direct bool) {
-		// The largest is more than sockets hold, so ranks that only wrote would block each other.
+	overEach(t, 3, func(t *testing.T, group []*Peers, direct bool) {
+		// The largest is more than sockets and rings hold, so ranks that only wrote would block each other.
 		for _, n := range []int{1, 0, 1000, 2 << 20} {
 			if err := errors.Join(together(3, func(rank int) error {
 				out, in := make([][]float32, 3), make([][]float32, 3)
@@ -123,7 +130,7 @@ func TestReceiverBlamesTheSender(t *testing.T) {
 		"a lost part":                                 {allReduce, allReduce, 4, wire.Drop, fault.FrameLost},
 	} {
 		t.Run(name, func(t *testing.T) {
-			overBoth(t, 2, func(t *testing.T, group []*Peers, direct bool) {
+			overEach(t, 2, func(t *testing.T, group []*Peers, direct bool) {
 				for _, drill := range []wire.DrillAction{c.drill, ""} {
 					if err := group[0].Exchange(t.Context(), c.sentAt, only(1, c.values), nil, direct, drill); err != nil {
 						t.Fatal(err)
@@ -139,7 +146,7 @@ func TestReceiverBlamesTheSender(t *testing.T) {
 }
 
 func TestWaitNamesItsPeerIsNoProgressAndEndsWithTheEpoch(t *testing.T) {
-	overBoth(t, 2, func(t *testing.T, group []*Peers, direct bool) {
+	overEach(t, 2, func(t *testing.T, group []*Peers, direct bool) {
 		ctx, cancel := context.WithTimeout(t.Context(), 30*time.Millisecond)
 		defer cancel()
 		err := group[0].Exchange(ctx, allReduce, nil, only(1, 4), direct, "")
@@ -149,18 +156,32 @@ func TestWaitNamesItsPeerIsNoProgressAndEndsWithTheEpoch(t *testing.T) {
 	})
 }
 
-func TestClosedLinkIsBlamedAtOnce(t *testing.T) {
-	group := must(link(t, "secret", "secret"))
-	group[1].links.close()
-	group[1].links = nil
-	err := group[0].Exchange(t.Context(), allReduce, nil, only(1, 4), true, "")
-	if blamed, ok := errors.AsType[*fault.Error](err); !ok || blamed.Rank != 1 || blamed.Cause != fault.LinkLost {
-		t.Errorf("got %v", err)
-	}
+func TestClosedLinkIsBlamedAtOnceAfterItsLastPart(t *testing.T) {
+	overEach(t, 2, func(t *testing.T, group []*Peers, direct bool) {
+		if !direct {
+			return
+		}
+		if err := group[1].Exchange(t.Context(), allReduce, only(0, 4), nil, true, ""); err != nil {
+			t.Fatal(err)
+		}
+		group[1].links.close()
+		group[1].links = nil
+		if err := group[0].Exchange(t.Context(), allReduce, nil, only(1, 4), true, ""); err != nil {
+			t.Errorf("the part that was sent before is lost: %v", err)
+		}
+		for _, err := range []error{
+			group[0].Exchange(t.Context(), allReduce, nil, only(1, 4), true, ""),
+			group[0].Exchange(t.Context(), allReduce, only(1, 4<<20), nil, true, ""),
+		} {
+			if blamed, ok := errors.AsType[*fault.Error](err); !ok || blamed.Rank != 1 || blamed.Cause != fault.LinkLost {
+				t.Errorf("got %v", err)
+			}
+		}
+	})
 }
 
 func TestLinkNeedsTheEpochsSecret(t *testing.T) {
-	group, err := link(t, "secret", "another")
+	group, err := linkGroup(t, nil, "secret", "another")
 	if err == nil || !strings.Contains(err.Error(), "no direct link between rank 0") || group[0].links != nil || group[1].links != nil {
 		t.Errorf("got %v", err)
 	}

@@ -34,6 +34,11 @@ const (
 // socketName is all zeros if the lower rank could not listen.
 type socketName [16]byte
 
+func newSocketName() (name socketName) {
+	_, _ = rand.Read(name[:]) // It never fails.
+	return name
+}
+
 func (n socketName) address() *net.UnixAddr {
 	return &net.UnixAddr{Net: "unix", Name: fmt.Sprintf("@lockstep-%x", n[:])}
 }
@@ -67,8 +72,7 @@ func (s *sharing) try(ctx context.Context) (*rings, error) {
 
 // invite is the lower rank's side.
 func (s *sharing) invite(deadline time.Time) (*rings, error) {
-	var name socketName
-	_, _ = rand.Read(name[:]) // It never fails.
+	name := newSocketName()
 	listener, err := listenNearby(name)
 	if err != nil {
 		s.send(new(socketName)[:])

@@ -11,6 +11,7 @@ import (
 	"github.com/lockstep/lockstep/internal/engine/model"
 	"github.com/lockstep/lockstep/internal/engine/sample"
 	"github.com/lockstep/lockstep/internal/fault"
+	"github.com/lockstep/lockstep/internal/host"
 	"github.com/lockstep/lockstep/internal/layout"
 	"github.com/lockstep/lockstep/internal/session"
 	"github.com/lockstep/lockstep/internal/wire"
@@ -20,6 +21,8 @@ import (
 const (
 	// Logits are computed and sampled this many rows at a time, which bounds their memory.
 	logitRows = 64
+	// lingerFor outlasts the round trip to the coordinator between two decode steps.
+	lingerFor = 2 * time.Millisecond
 	slowDrill = 20 * time.Millisecond
 )
 
@@ -77,6 +80,17 @@ func (x *executor) run(steps <-chan *wire.Step) error {
 		finished, segments := x.Tracker.End()
 		traceStep(x.tracer, x.step.Traceparent, finished, segments)
 		states.catchUp()
+		if x.step.Direct && x.Layout.Stages == 1 && len(states.open) == 0 {
+			linger(steps)
+		}
+	}
+}
+
+// linger polls briefly for the next step, and offers the core to any thread that wants it meanwhile. If all ranks slept,
+// they would be woken late and often on the same core, and every collective waits for the last of them.
+func linger(steps <-chan *wire.Step) {
+	for start := time.Now(); len(steps) == 0 && time.Since(start) < lingerFor; {
+		host.Yield()
 	}
 }
 

@@ -151,3 +151,21 @@ func FuzzAnyReportThatIsReadCanBeShown(f *testing.F) {
 		}
 	})
 }
+
+func TestStatusSaysWhichLinksGoThroughSharedMemory(t *testing.T) {
+	for want, peers := range map[string][][]int{
+		"collectives direct, ":                                        {nil, nil},
+		"collectives direct through shared memory, ":                  {{1}, {0}},
+		"collectives direct with 1 of 3 links through shared memory,": {{2}, nil, {0}},
+	} {
+		group := report.Group{Collectives: "direct"}
+		for _, shared := range peers {
+			group.Ranks = append(group.Ranks, report.Rank{SharesMemoryWith: shared})
+		}
+		var out strings.Builder
+		check(t, PrintStatus(&out, &report.Status{Groups: []report.Group{group}}, nil))
+		if !strings.Contains(out.String(), want) {
+			t.Errorf("%q is missing from:\n%s", want, &out)
+		}
+	}
+}
