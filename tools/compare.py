@@ -241,13 +241,14 @@ class Comparison:
             self.layout_row(f"{one.name}, RPC", one, two, [s.pid for s in (one, *workers)])
 
     def layouts(self) -> None:
-        self.describe("One thread a rank")
+        threads = self.args.one_rank_threads
+        self.describe(f"One thread for each of two ranks, and {threads} for the single rank")
         head = ["two ranks", f"prefill of {PREFILL_TOKENS}, tokens/s", "one rank", "ratio"]
         print_head([*head, "decode, tokens/s", "one rank", "ratio", "peak MiB by rank", "one rank"])
         # A large model does not fit in memory ten times, so each layout is interleaved with the single rank alone.
-        with self.lockstep("one rank", CONTEXT) as one:
+        with self.lockstep("one rank", CONTEXT, flags=f"--threads {threads}") as one:
             for layout in self.args.layout or LAYOUTS:
-                for collectives in self.args.collectives or ("direct", "nats"):
+                for collectives in self.args.collectives or ("auto", "direct", "nats"):
                     name, flags = f"{layout}, {collectives}", f"{LAYOUTS[layout]} --collectives {collectives}"
                     with self.lockstep(name, CONTEXT, flags=flags) as two:
                         self.layout_row(name, one, two, rank_pids(one) + rank_pids(two))
@@ -310,7 +311,8 @@ def parse_arguments(arguments: Sequence[str]) -> argparse.Namespace:
     layouts.set_defaults(threads=1)
     layouts.add_argument("--rpc-server", type=program, help="runs each peer with two RPC workers")
     layouts.add_argument("--layout", nargs="+", choices=list(LAYOUTS), help="default: all")
-    layouts.add_argument("--collectives", nargs="+", choices=["direct", "nats"], help="default: both")
+    layouts.add_argument("--collectives", nargs="+", choices=["auto", "direct", "nats"], help="default: all")
+    layouts.add_argument("--one-rank-threads", type=positive, default=1, help="2 gives both sides the same cores")
     args = parser.parse_args(arguments)
     if args.command == "layouts" and bool(args.rpc_server) != bool(args.peer):
         parser.error("--rpc-server and --peer go together; give both or neither")
