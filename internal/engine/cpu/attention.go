@@ -175,6 +175,11 @@ func (b *bundle) start(segment int) int {
 	return max(segment*segmentKeys, b.hidden(0)/PageTokens*PageTokens)
 }
 
+// seenPages are those of the sequence that any of the bundle's tokens sees.
+func (b *bundle) seenPages() []int32 {
+	return b.Pages[b.hidden(0)/PageTokens : ceilDiv(b.Position+b.Tokens, PageTokens)]
+}
+
 // seen is the positions of a segment that a token sees, counted from the start.
 func (b *bundle) seen(segment, token int) layout.Span {
 	start := b.start(segment)
@@ -196,18 +201,35 @@ func (at *attention) listPages(k *segment, number, index int) {
 	}
 }
 
-// listNextPages lists the pages of the segment that the thread will probably compute after this one.
-func (at *attention) listNextPages(dst []int, number, index int) []int {
-	b := &at.bundles[number]
-	index++
-	if index == b.segments().To {
-		b = &at.bundles[min(number+1, len(at.bundles)-1)]
-		index = b.segments().From
+// listAhead lists the int8 keys and values to prefetch during a segment of so many pages. They lie one segment further
+// on in the order in which the thread will probably read, or one bundle further if that is less. Memory is read fastest
+// when a page's keys and values are fetched together.
+func (at *attention) listAhead(dst []int, number, index, count int) {
+	c, b := at.cache, &at.bundles[number]
+	all := b.seenPages()
+	skipped := b.start(index)/PageTokens - b.hidden(0)/PageTokens
+	pages := all[min(skipped+segmentPages, len(all)):]
+	beyond := max(0, skipped+min(segmentPages, len(all))-len(all))
+	dst = dst[:0]
+	for range count {
+		if len(pages) == 0 {
+			if number++; number == len(at.bundles) {
+				return
+			}
+			b = &at.bundles[number]
+			pages = b.seenPages()
+			pages = pages[min(beyond, len(pages)-1):]
+			beyond = 0
+		}
+		head := c.offset(pages[0], at.layer, b.kvHead)
+		pages = pages[1:]
+		if c.hasInt8Keys() {
+			dst = append(dst, head)
+		}
+		if c.hasInt8Values() {
+			dst = append(dst, head+c.keySize)
+		}
 	}
-	for _, page := range b.Pages[b.start(index)/PageTokens:][:ceilDiv(b.seen(index, b.Tokens-1).To, PageTokens)] {
-		dst = append(dst, at.cache.offset(page, at.layer, b.kvHead))
-	}
-	return dst
 }
 
 // segment computes a partial of the numbered bundle. No masked position's key or value can change it.
@@ -218,8 +240,10 @@ func (at *attention) segment(s *scratch, partial []float32, number, index int) {
 	at.listPages(k, number, index)
 	k.cache, k.dim, k.valuesAt, k.outStride = c.data, c.dim, c.keySize, at.stride
 	pages := k.pages[:ceilDiv(end, PageTokens)]
+	if c.hasInt8Keys() || c.hasInt8Values() {
+		at.listAhead(s.int8.startPrefetching(c), number, index, len(pages))
+	}
 	if c.hasInt8Keys() {
-		s.int8.prefetch(c, pages, c.keySize)
 		s.int8.score(s.scores[:], c, pages, rows)
 	} else {
 		s.selectRows(partial, rows, 0, end)
@@ -236,8 +260,6 @@ func (at *attention) segment(s *scratch, partial []float32, number, index int) {
 	for row := rows.From; row < rows.To; row++ {
 		s.int8.setWeights(row, s.scores[row*rowStride:], scales, b.seen(index, row/heads))
 	}
-	var next [segmentPages]int
-	s.int8.prefetch(c, at.listNextPages(next[:0], number, index), 0)
 	s.int8.mix(partial, at.stride, c, pages, rows)
 }
 

@@ -18,6 +18,8 @@ type int8KV struct {
 	queryScales, weightScales [lanes]float32
 
 	product stripProduct
+	// ahead has room for the entry that the assembly reads after its last.
+	ahead [2*segmentPages + 1]int
 }
 
 // spreadRounds is how many rounds of butterflies a head takes. Each doubles the dot product of a query and a key.
@@ -67,19 +69,21 @@ func (q *int8KV) setQuery(row int, query []float32) {
 // gatherScales lists the scales that lie at an offset in each of some pages.
 func (q *int8KV) gatherScales(c *cache, pages []int, offset int) []float32 {
 	for i, page := range pages {
-		*(*[PageTokens]float32)(q.positionScales[i*PageTokens:]) = [PageTokens]float32(cast[float32](c.data[page+offset:][:scalesSize]))
+		// A copy by way of a variable is compiled to a few moves, and a direct one to a call.
+		scales := [PageTokens]float32(cast[float32](c.data[page+offset:][:scalesSize]))
+		*(*[PageTokens]float32)(q.positionScales[i*PageTokens:]) = scales
 	}
 	return q.positionScales[:len(pages)*PageTokens]
 }
 
-// prefetch asks the next product to prefetch the keys or the values that lie at an offset in each of some pages.
-func (q *int8KV) prefetch(c *cache, pages []int, offset int) {
+// startPrefetching returns the list of keys and values that a segment's products will prefetch, for the caller to fill.
+// An entry that is left from before costs a little time at most.
+func (q *int8KV) startPrefetching(c *cache) []int {
 	p := &q.product
-	for i := range p.ahead {
-		p.ahead[i] = pages[min(i, len(pages)-1)] + offset
-	}
+	p.ahead = q.ahead[:]
 	p.aheadStrips = c.dim / lanes
 	p.aheadStep = 2 * (stripSize + scalesSize/p.aheadStrips)
+	return p.ahead
 }
 
 // score sets some rows' scores for all positions of the pages.
@@ -89,6 +93,7 @@ func (q *int8KV) score(scores []float32, c *cache, pages []int, rows layout.Span
 	p.inputs, p.scales = q.queries[rows.From*rowStride:], q.queryScales[rows.From:]
 	p.out, p.outStride = scores[rows.From*rowStride:], rowStride
 	active.multiplyStrips(p)
+	p.ahead = p.ahead[len(pages):]
 	scales := q.gatherScales(c, pages, 0)
 	for row := rows.From; row < rows.To; row++ {
 		own := scores[row*rowStride:][:len(scales)]

@@ -37984,7 +37984,7 @@ TEXT ·multiplyStripsNEON(SB), NOSPLIT, $0-8
 	MOVD stripProduct_columns(R0), R3
 	MOVD (stripProduct_columns+8)(R0), R4
 	MOVD stripProduct_out(R0), R5
-	ADD $stripProduct_ahead, R0, R12
+	MOVD stripProduct_ahead(R0), R12
 	MOVD stripProduct_aheadStep(R0), R15
 	MOVD.P 8(R12), R13
 	ADD R13<<1, R2, R13
@@ -38194,7 +38194,7 @@ label1:
 	MOVD stripProduct_columns(R0), R3
 	MOVD (stripProduct_columns+8)(R0), R4
 	MOVD stripProduct_out(R0), R5
-	ADD $stripProduct_ahead, R0, R12
+	MOVD stripProduct_ahead(R0), R12
 	MOVD stripProduct_aheadStep(R0), R15
 	MOVD.P 8(R12), R13
 	ADD R13<<1, R2, R13
@@ -38380,7 +38380,7 @@ label9:
 	MOVD stripProduct_columns(R0), R3
 	MOVD (stripProduct_columns+8)(R0), R4
 	MOVD stripProduct_out(R0), R5
-	ADD $stripProduct_ahead, R0, R12
+	MOVD stripProduct_ahead(R0), R12
 	MOVD stripProduct_aheadStep(R0), R15
 	MOVD.P 8(R12), R13
 	ADD R13<<1, R2, R13
@@ -38542,7 +38542,7 @@ label17:
 	MOVD stripProduct_columns(R0), R3
 	MOVD (stripProduct_columns+8)(R0), R4
 	MOVD stripProduct_out(R0), R5
-	ADD $stripProduct_ahead, R0, R12
+	MOVD stripProduct_ahead(R0), R12
 	MOVD stripProduct_aheadStep(R0), R15
 	MOVD.P 8(R12), R13
 	ADD R13<<1, R2, R13
@@ -38680,7 +38680,7 @@ label25:
 	MOVD stripProduct_columns(R0), R3
 	MOVD (stripProduct_columns+8)(R0), R4
 	MOVD stripProduct_out(R0), R5
-	ADD $stripProduct_ahead, R0, R12
+	MOVD stripProduct_ahead(R0), R12
 	MOVD stripProduct_aheadStep(R0), R15
 	MOVD.P 8(R12), R13
 	ADD R13<<1, R2, R13
@@ -38792,7 +38792,7 @@ label33:
 	MOVD stripProduct_columns(R0), R3
 	MOVD (stripProduct_columns+8)(R0), R4
 	MOVD stripProduct_out(R0), R5
-	ADD $stripProduct_ahead, R0, R12
+	MOVD stripProduct_ahead(R0), R12
 	MOVD stripProduct_aheadStep(R0), R15
 	MOVD.P 8(R12), R13
 	ADD R13<<1, R2, R13

@@ -31,7 +31,7 @@ type stripProduct struct {
 
 	// The assembly prefetches as much as it reads. For each strip it moves on by aheadStep bytes, and after
 	// aheadStrips of them it goes to the next offset in ahead.
-	ahead                  [segmentPages + 1]int
+	ahead                  []int
 	aheadStrips, aheadStep int
 }
 

@@ -63,7 +63,8 @@ func pageStart(cache reg.Register, entry Mem) reg.Register {
 }
 
 // score has positions in the lanes: one page a turn, or two.
-// It prefetches the next turn's keys.
+// It prefetches the next turn's keys. Where mix will read only half a cache line in a pass, which is a slow way to
+// read memory, it also prefetches this turn's values.
 func (t target) score(rows int, field func(string) Mem) {
 	b := t.bank()
 	width := t.rowVectors(rows)
@@ -79,7 +80,7 @@ func (t target) score(rows int, field func(string) Mem) {
 			next = append(next, pageStart(cache, at(pages, 8*(turnPages+i))))
 		}
 		each(sums, zero)
-		queries := load(field("queries"))
+		queries, valuesAt := load(field("queries")), load(field("valuesAt"))
 		repeat(load(field("dim")), 2, func() {
 			for second := range 2 {
 				keys := func(i int) Mem { return at(now[i*t.lanes/lanes], second*keyLineBytes+2*(i*t.lanes%lanes)) }
@@ -87,6 +88,9 @@ func (t target) score(rows int, field func(string) Mem) {
 			}
 			for i := range turnPages {
 				t.prefetch(at(next[i], 0))
+				if width*t.lanes == lanes {
+					PREFETCHT1(Mem{Base: now[i], Index: valuesAt, Scale: 2})
+				}
 				ADDQ(U32(cacheLine), now[i])
 				ADDQ(U32(cacheLine), next[i])
 			}

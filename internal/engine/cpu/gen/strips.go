@@ -31,7 +31,7 @@ func (t target) multiplyStrips(rows int, field func(string) Mem) {
 		sets = append(sets, b.grid(rows, 2))
 	}
 	operands, x, spare := b.several(2), b.next(), b.next()
-	prefetch := t.stripPrefetcher(width, field)
+	prefetch := stripPrefetcher(width, field)
 	columns, out := load(field("columns")), load(field("out"))
 	repeat(load(field("columns").Offset(8)), width, func() {
 		var starts []reg.Register
@@ -92,8 +92,9 @@ func (t target) storeDots(sets [][]vectors, scale reg.VecPhysical, out reg.Regis
 }
 
 // stripPrefetcher returns what follows the product's list of offsets, a little with each pair of so many strips.
-func (t target) stripPrefetcher(strips int, field func(string) Mem) func(pair int) {
-	list, line, left := address(field("ahead")), GP64(), GP64()
+// It fills L2 with either instruction set, because a segment is too large for L1.
+func stripPrefetcher(strips int, field func(string) Mem) func(pair int) {
+	list, line, left := load(field("ahead")), GP64(), GP64()
 	next := func() {
 		MOVQ(at(list, 0), line)
 		ADDQ(line, line)
@@ -105,7 +106,7 @@ func (t target) stripPrefetcher(strips int, field func(string) Mem) func(pair in
 	lines := strips*stripPairs*stripLine/cacheLine + 1
 	return func(pair int) {
 		for i := pair * lines / stripPairs; i < (pair+1)*lines/stripPairs; i++ {
-			t.prefetch(at(line, i*cacheLine))
+			PREFETCHT1(at(line, i*cacheLine))
 		}
 		if pair < stripPairs-1 {
 			return

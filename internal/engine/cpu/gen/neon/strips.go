@@ -77,7 +77,7 @@ func stripPrefetcher() func() {
 		emit("ADD R13<<1, R2, R13")
 		emit("MOVD stripProduct_aheadStrips(R0), R14")
 	}
-	emit("ADD $stripProduct_ahead, R0, R12")
+	emit("MOVD stripProduct_ahead(R0), R12")
 	emit("MOVD stripProduct_aheadStep(R0), R15")
 	next()
 	return func() {
