@@ -9,6 +9,30 @@ const (
 	hopefulAcceptance = 0.7
 )
 
+// rates is the acceptance of every drafter, for one kind of request.
+type rates struct {
+	// The neural drafter's tokens are always classed by their place here, because its drafts are ordered before they exist.
+	byDrafter [drafters]acceptance
+	// neuralByStated classes the same tokens by the probabilities that the drafter stated, if it did.
+	neuralByStated acceptance
+}
+
+// of is the chance that token i of a guess is right, if those before it are.
+func (r *rates) of(d drafter, g *guess, i int) float64 {
+	if d == neuralDrafter && g.stated != nil {
+		return r.neuralByStated.of(g, i)
+	}
+	return r.byDrafter[d].of(g, i)
+}
+
+func (r *rates) learn(d drafter, g guess, actual []int32) {
+	if d == neuralDrafter && g.stated != nil {
+		r.neuralByStated.learn(&g, actual)
+		g.stated = nil
+	}
+	r.byDrafter[d].learn(&g, actual)
+}
+
 // acceptance is how often a drafter's token was right, given that those before it were. Tokens are classed by
 // the probability that the drafter stated, or by their place in the draft if it states none.
 type acceptance [acceptanceClasses]tally

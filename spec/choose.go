@@ -11,10 +11,6 @@ const (
 	leastGain = 1.02
 	// No measured cost has made a token pay that is less likely than this.
 	leastChance = 0.04
-	// While the neural drafter does not pay, this share of the time goes to finding out whether it does now.
-	probeShare = 0.005
-	// A draft model's catching up must pay for itself within this many tokens.
-	paybackTokens = 64
 )
 
 // Costs holds the measured cost of steps, for one copy of a model on one machine. The zero value knows nothing.
@@ -58,6 +54,8 @@ type Turn struct {
 	Draft []int32
 	// Choose sets Ahead to the number of tokens that the neural drafter is to guess after the step.
 	Ahead int
+	// Choose sets LeastProb to the probability of its guess so far below which that drafter should stop early.
+	LeastProb float32
 }
 
 // Choose sets each turn's Draft and Ahead. It drafts nothing until costs has observed some steps.
@@ -69,7 +67,7 @@ func (p *Policy) Choose(costs *Costs, turns []Turn) {
 	}
 	p.choose(costs, p.streams)
 	for i, q := range p.streams {
-		turns[i].Draft, turns[i].Ahead = q.draft, q.ahead
+		turns[i].Draft, turns[i].Ahead, turns[i].LeastProb = q.draft, q.ahead, q.leastProb
 	}
 	clear(p.streams)
 	clear(p.offers)
@@ -79,7 +77,7 @@ func (p *Policy) Choose(costs *Costs, turns []Turn) {
 func (p *Policy) choose(costs *Costs, streams []*Stream) {
 	var base point
 	for _, q := range streams {
-		q.draft, q.ahead = nil, 0
+		q.draft, q.ahead, q.leastProb = nil, 0, 0
 		base.size += p.size(q)
 	}
 	if len(streams) == 0 || len(streams) > p.cfg.MaxStreams || !costs.step.known() {
@@ -129,7 +127,7 @@ func (p *Policy) offer(q *Stream) {
 		// The offers of the best guess so far lie from first to rival. This guess's follow them, and the worse of the two are cut out.
 		rival, chance, expected := len(p.offers), 1.0, 0.0
 		for i := range usable {
-			chance *= q.acceptance[d].of(g, i)
+			chance *= q.acceptance.of(d, g, i)
 			if chance < leastChance {
 				break
 			}
@@ -142,65 +140,5 @@ func (p *Policy) offer(q *Stream) {
 		} else {
 			p.offers = p.offers[:rival]
 		}
-	}
-}
-
-// chooseAhead decides how far the neural drafter guesses for the step after this one. That is paid for now,
-// before the suffix drafts of that step are known, so a sequence whose suffix drafts are doing well is left out.
-func (p *Policy) chooseAhead(costs *Costs, streams []*Stream, base point) {
-	var wanting []*Stream
-	var size float64
-	for _, q := range streams {
-		doingWell := q.chosen != neuralDrafter && q.expected > q.neuralGain(p.cfg.NeuralTokens)+1
-		if !doingWell && p.roomAhead(q) > 0 {
-			wanting, size = append(wanting, q), size+p.size(q)
-		}
-	}
-	if len(wanting) == 0 {
-		return
-	}
-	plainRate := float64(len(streams)) / base.seconds
-	ahead, bestRate := 0, leastGain*plainRate
-	for k := 1; k <= p.cfg.NeuralTokens; k++ {
-		tokens := float64(len(streams))
-		for _, q := range wanting {
-			tokens += q.neuralGain(k)
-		}
-		seconds := costs.step.grown(base, base.size+float64(k)*size) + float64(k)*costs.round.at(float64(len(wanting)))
-		if tokens/seconds > bestRate {
-			ahead, bestRate = k, tokens/seconds
-		}
-	}
-	if ahead == 0 {
-		costs.probe(slices.MinFunc(wanting, func(a, b *Stream) int { return a.unseen - b.unseen }))
-		return
-	}
-	savedPerToken := 1/plainRate - 1/bestRate
-	for _, q := range wanting {
-		if catchUp := costs.round.at(float64(1+q.unseen)) - costs.round.at(1); catchUp <= savedPerToken*float64(min(q.room, paybackTokens)) {
-			q.ahead = min(ahead, p.roomAhead(q))
-		}
-	}
-}
-
-// roomAhead is how many guesses are sure to fit, even if the whole of this step's draft is accepted.
-func (p *Policy) roomAhead(q *Stream) int {
-	return min(q.room, p.cfg.NeuralContext-q.length) - len(q.draft) - 1
-}
-
-// neuralGain is how many of k neural guesses are expected to be accepted.
-func (q *Stream) neuralGain(k int) (gain float64) {
-	chance := 1.0
-	for i := range k {
-		chance *= q.acceptance[neuralDrafter].of(&guess{}, i)
-		gain += chance
-	}
-	return gain
-}
-
-// probe asks for one guess once enough time is saved up. It teaches the acceptance even if no step checks it.
-func (c *Costs) probe(q *Stream) {
-	if seconds := c.round.at(float64(1 + q.unseen)); c.probeSeconds >= seconds {
-		q.ahead, c.probeSeconds = 1, 0
 	}
 }

@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"math"
 	"math/rand/v2"
 	"testing"
 	"time"
@@ -9,7 +10,8 @@ import (
 var suffixOnly = PolicyConfig{SuffixTokens: 48}
 
 // world is streams on a machine whose steps cost 6 ms, or perToken for each token if that is more, with noise.
-// A neural drafter there costs round for each guess and is right with some chance.
+// A neural drafter there costs round for each guess and is right with some chance. If it knows its chances, they are
+// 0.98 for that share of its guesses and 0.02 for the others, and it states them.
 type world struct {
 	*rand.Rand
 	policy          *Policy
@@ -18,6 +20,7 @@ type world struct {
 	text            func(stream, position int) int32
 	perToken, round time.Duration
 	right           float64
+	knowsItsChances bool
 }
 
 func newWorld(t *testing.T, cfg PolicyConfig, streams int) *world {
@@ -42,6 +45,24 @@ func (w *world) stepCost(tokens int) time.Duration {
 	return max(6*time.Millisecond, time.Duration(tokens)*w.perToken)
 }
 
+func (w *world) guess(stream int, turn Turn) (tokens []int32, probs []float32) {
+	for prob := float32(1); len(tokens) < turn.Ahead && (len(tokens) == 0 || prob >= turn.LeastProb); {
+		token, chance := w.text(stream, turn.Stream.length+len(tokens)), w.right
+		if w.knowsItsChances {
+			if chance = 0.02; w.Float64() < w.right {
+				chance = 0.98
+			}
+			prob *= float32(chance)
+			probs = append(probs, prob)
+		}
+		if w.Float64() > chance {
+			token++
+		}
+		tokens = append(tokens, token)
+	}
+	return tokens, probs
+}
+
 // speedUp runs steps, and compares their tokens a second with those of plain steps.
 func (w *world) speedUp(steps int) float64 {
 	var gained int
@@ -60,14 +81,9 @@ func (w *world) speedUp(steps int) float64 {
 			}
 			size, gained = size+1+len(q.draft), gained+len(tokens)
 			w.policy.Advance(q, tokens, len(q.draft), len(tokens)-1)
-			guess := make([]int32, q.ahead)
-			for n := range guess {
-				if guess[n] = w.text(i, q.length+n); w.Float64() > w.right {
-					guess[n]++
-				}
-			}
-			q.Guessed(guess)
-			rounds, guessing = max(rounds, q.ahead), guessing+min(1, q.ahead)
+			guess, probs := w.guess(i, turns[i])
+			q.Guessed(guess, probs)
+			rounds, guessing = max(rounds, len(guess)), guessing+min(1, q.ahead)
 		}
 		for range rounds {
 			w.costs.ObserveRound(guessing, w.round)
@@ -82,10 +98,38 @@ func TestGuessesThatDoNotPayCostNextToNothing(t *testing.T) {
 	for _, streams := range []int{1, 4, 8, 16, 64} {
 		for _, config := range []PolicyConfig{suffixOnly, {SuffixTokens: 48, NeuralTokens: 5}} {
 			w := newWorld(t, config, streams)
-			if w.right = 0.03; w.speedUp(1500) < 0.975 {
+			if w.right = 0.03; w.speedUp(1500) < 0.985 {
 				t.Errorf("%d streams with %+v are slower than without speculation", streams, config)
 			}
 		}
+	}
+}
+
+func TestDrafterThatStopsWhenUnsureIsFaster(t *testing.T) {
+	blind, knowing := newWorld(t, PolicyConfig{NeuralTokens: 5}, 1), newWorld(t, PolicyConfig{NeuralTokens: 5}, 1)
+	blind.right, knowing.right, knowing.knowsItsChances = 0.7, 0.7, true
+	if without, with := blind.speedUp(3000), knowing.speedUp(3000); with < 1.1*without {
+		t.Errorf("a speed-up of %.2f with probabilities, and %.2f without", with, without)
+	}
+}
+
+func TestImpossibleProbabilitiesAreLeftOut(t *testing.T) {
+	q := newWorld(t, PolicyConfig{NeuralTokens: 5}, 1).streams[0]
+	for _, probs := range [][]float32{{0.5}, {0.5, float32(math.NaN())}, {1.5, 1}, {0.5, -1}} {
+		if q.Guessed([]int32{1, 2}, probs); q.guesses[neuralDrafter].stated != nil {
+			t.Errorf("%v were taken", probs)
+		}
+	}
+}
+
+func TestLargerStepsAreTriedWhereTheSmallerOnesCostTheSame(t *testing.T) {
+	w := newWorld(t, PolicyConfig{NeuralTokens: 5}, 32)
+	w.perToken, w.round, w.right = 10*time.Microsecond, 10*time.Microsecond, 0.4
+	for range leastSamples {
+		w.costs.ObserveStep(1, w.stepCost(1))
+	}
+	if got := w.speedUp(300); got < 1.3 {
+		t.Errorf("a speed-up of %.2f on a machine that is far from its limit", got)
 	}
 }
 

@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	bucketsPerDoubling = 2
+	bucketsPerDoubling = 4
 	curveBuckets       = 14 * bucketsPerDoubling
 	// A bucket stands for the median of this many measurements, so that a step which was descheduled misleads nobody.
 	bucketSamples = 7
@@ -16,10 +16,11 @@ const (
 	// A bucket is forgotten when this many measurements have passed it by. The guess that takes its place
 	// is a hopeful one, so the size is tried again as soon as it might be the best.
 	forgetAfter = 512
-	// The hopeful guess for a larger step is that the fixed cost is that of this many tokens; for a smaller one, of none.
+	// With nothing better to go by, the hopeful guess for a larger step is that the fixed cost is that of this many tokens.
+	// For a smaller step it is that there is no fixed cost.
 	fixedTokens = 8
 	// However the measurements fall, more tokens cost at least this share of the hopeful guess.
-	leastSlope = 0.25
+	leastSlope = 0.15
 )
 
 type point struct{ size, seconds float64 }
@@ -71,10 +72,23 @@ func (c *curve) at(size float64) float64 {
 	case i == 0:
 		return c.points[0].seconds * size / c.points[0].size
 	case i == len(c.points):
-		return c.points[i-1].slope() * (size + fixedTokens)
+		largest := c.points[i-1]
+		return largest.seconds + c.lastSlope()*(size-largest.size)
 	}
 	below, above := c.points[i-1], c.points[i]
 	return below.seconds + (above.seconds-below.seconds)*(size-below.size)/(above.size-below.size)
+}
+
+// lastSlope is a hopeful cost of each token beyond the largest known size, since the curve only gets steeper.
+// It is taken over at least a doubling, because noise would decide it between neighbours.
+func (c *curve) lastSlope() float64 {
+	largest := c.points[len(c.points)-1]
+	for _, p := range slices.Backward(c.points) {
+		if 2*p.size <= largest.size {
+			return max(0, largest.seconds-p.seconds) / (largest.size - p.size)
+		}
+	}
+	return largest.slope()
 }
 
 // grown is the cost of a step that drafts have made larger.

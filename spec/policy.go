@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"math"
+	"slices"
 )
 
 // PolicyConfig holds the upper bounds within which a Policy chooses. Fields may be added; zero always means the default.
@@ -48,7 +49,7 @@ type Policy struct {
 	// lookups is nil without suffix decoding.
 	lookups *lookups
 	// Greedy and sampled requests are accepted at very different rates.
-	greedy, sampled [drafters]acceptance
+	greedy, sampled rates
 	totals          [drafters]Total
 
 	// These are reused by each Choose.
@@ -125,8 +126,9 @@ type Stream struct {
 	room, unseen, ahead int
 	allow               func(guess []int32) int
 	draft               []int32
+	leastProb           float32
 
-	acceptance *[drafters]acceptance
+	acceptance *rates
 	// suffix is nil until the first lookup.
 	suffix   *Sequence
 	lookedUp bool
@@ -148,8 +150,8 @@ func (p *Policy) Start(tenant Tenant, prompt []int32, greedy bool) *Stream {
 // Advance takes the tokens that a step gave a stream, for which the step checked so many guesses and accepted some.
 // It returns the name of their drafter.
 func (p *Policy) Advance(q *Stream, tokens []int32, drafted, accepted int) (drafterName string) {
-	for d := range q.guesses {
-		q.acceptance[d].learn(&q.guesses[d], tokens)
+	for d := range drafters {
+		q.acceptance.learn(d, q.guesses[d], tokens)
 	}
 	q.guesses = [drafters]guess{}
 	q.lookedUp = false
@@ -163,8 +165,15 @@ func (p *Policy) Advance(q *Stream, tokens []int32, drafted, accepted int) (draf
 	return total.Name
 }
 
-// Guessed takes the neural drafter's guess of what follows the last Advance.
-func (q *Stream) Guessed(tokens []int32) { q.guesses[neuralDrafter].tokens = tokens }
+// Guessed takes the neural drafter's guess of what follows the last Advance. If the drafter states probabilities, probs[i]
+// is that of tokens[:i+1]. Otherwise probs is empty.
+func (q *Stream) Guessed(tokens []int32, probs []float32) {
+	isImpossible := func(prob float32) bool { return !(prob >= 0 && prob <= 1) }
+	if len(probs) != len(tokens) || slices.ContainsFunc(probs, isImpossible) {
+		probs = nil
+	}
+	q.guesses[neuralDrafter] = guess{tokens, probs}
+}
 
 // Forced takes the tokens of the text that a grammar demands after the last Advance.
 func (q *Stream) Forced(tokens []int32) { q.guesses[grammarDrafter].tokens = tokens }

@@ -71,10 +71,10 @@ func (p *Policy) Learn(stored []byte) {
 
 // classes yields every class of acceptance in the order of a record.
 func (p *Policy) classes(yield func(drafter, *tally) bool) {
-	for _, tables := range []*[drafters]acceptance{&p.greedy, &p.sampled} {
+	for _, tables := range []*rates{&p.greedy, &p.sampled} {
 		for d := range drafters {
 			for class := range acceptanceClasses {
-				if !yield(d, &tables[d][class]) {
+				if !yield(d, &tables.byDrafter[d][class]) {
 					return
 				}
 			}

@@ -48,13 +48,13 @@ func TestVersion1ResponseIsDraftedForItsSaltAlone(t *testing.T) {
 
 func TestVersion1AcceptanceIsKeptForTheSameDrafter(t *testing.T) {
 	taught := newWorld(t, suffixOnly, 0).policy
-	taught.cfg.NeuralDigest, taught.sampled[suffixDrafter][2], taught.greedy[neuralDrafter][0] = "a", tally{3, 10}, tally{5, 20}
+	taught.cfg.NeuralDigest, taught.sampled.byDrafter[suffixDrafter][2], taught.greedy.byDrafter[neuralDrafter][0] = "a", tally{3, 10}, tally{5, 20}
 	stored := golden(t, "acceptance.v1", taught.AcceptanceRecord())
 	for digest, neural := range map[string]tally{"a": {5, 20}, "b": {}} {
 		p := newWorld(t, suffixOnly, 0).policy
 		p.cfg.NeuralDigest = digest
-		if p.Learn(stored); p.sampled[suffixDrafter][2] != (tally{3, 10}) || p.greedy[neuralDrafter][0] != neural {
-			t.Errorf("drafter %s has %v and %v", digest, p.sampled[suffixDrafter][2], p.greedy[neuralDrafter][0])
+		if p.Learn(stored); p.sampled.byDrafter[suffixDrafter][2] != (tally{3, 10}) || p.greedy.byDrafter[neuralDrafter][0] != neural {
+			t.Errorf("drafter %s has %v and %v", digest, p.sampled.byDrafter[suffixDrafter][2], p.greedy.byDrafter[neuralDrafter][0])
 		}
 	}
 }

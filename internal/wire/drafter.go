@@ -46,6 +46,8 @@ type Guesses struct {
 type Guess struct {
 	Chunk  int    `json:"chunk"`
 	Tokens Int32s `json:"tokens"`
+	// Probs has the drafter's probability of each prefix of Tokens, if it states any.
+	Probs Float32s `json:"probs,omitempty"`
 }
 
 // Round is the cost of one pass of the drafter.

@@ -58,6 +58,8 @@ type Chunk struct {
 
 	// Ahead is how many tokens the neural drafter is to guess afterwards. Pages has room for those.
 	Ahead int `json:"ahead,omitempty"`
+	// LeastProb lets the drafter stop once its own probability of its guess so far is below this.
+	LeastProb float32 `json:"least_prob,omitempty"`
 	// Unseen is the last tokens before Start, if a draft model must compute them first.
 	Unseen Int32s `json:"unseen,omitempty"`
 	// Next is the token after the chunk, which an MTP head needs if the chunk draws none.

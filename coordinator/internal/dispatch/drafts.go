@@ -51,7 +51,8 @@ func (d *drafter) propose(r *replica) {
 	}
 	d.policy.Choose(&r.costs, d.turns)
 	for i, q := range d.streams {
-		draft := sched.Draft{Tokens: d.turns[i].Draft, Ahead: d.turns[i].Ahead, Paged: d.model.HasDraftModel}
+		turn := &d.turns[i]
+		draft := sched.Draft{Tokens: turn.Draft, Ahead: turn.Ahead, LeastProb: turn.LeastProb, Paged: d.model.HasDraftModel}
 		if q.grammar != nil {
 			draft.Masks = d.grammars.masksAlong(q, draft.Tokens)
 			draft.Tokens = draft.Tokens[:len(draft.Masks)]
@@ -100,7 +101,7 @@ func (d *drafter) takeGuesses(r *replica, plan *sched.Step, guesses *wire.Guesse
 		if guess.Chunk < 0 || guess.Chunk >= len(plan.Chunks) || slices.ContainsFunc(guess.Tokens, d.model.isOutsideVocabulary) {
 			d.switchOff("its guesses are damaged")
 		} else if q := d.jobs.find(plan.Sequences[guess.Chunk]); q != nil {
-			q.drafts.Guessed(guess.Tokens)
+			q.drafts.Guessed(guess.Tokens, guess.Probs)
 		}
 	}
 	return took

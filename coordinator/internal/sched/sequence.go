@@ -74,8 +74,9 @@ type Draft struct {
 	Tokens []int32
 	// Masks has the mask after each token, if the sequence has a mask.
 	Masks [][]byte
-	// Ahead is as in wire.Chunk.
-	Ahead int
+	// Ahead and LeastProb are as in wire.Chunk.
+	Ahead     int
+	LeastProb float32
 	// Paged says that the drafter computes the sequence's tokens itself.
 	Paged bool
 }
@@ -194,6 +195,7 @@ func (q *Sequence) extend(c *wire.Chunk, earlier *context, d Draft) {
 	c.Tokens = slices.Concat(c.Tokens, d.Tokens)
 	c.Draws = 1 + len(d.Tokens)
 	c.Ahead = d.Ahead
+	c.LeastProb = d.LeastProb
 	if c.Masks != nil {
 		c.Masks = append(c.Masks, d.Masks[:len(d.Tokens)]...)
 	}

@@ -57,7 +57,7 @@ func (d *draftModel) guess(ctx context.Context, step *judgedStep, into *wire.Gue
 		var rows []sample.Row
 		var members []int
 		for i, tokens := 0, 0; i < len(asks) && tokens < catchUpTokens; i++ {
-			if c := next[i]; len(into.Tokens[i].Tokens) < asks[i].Ahead {
+			if c := next[i]; asks[i].wants(&into.Tokens[i]) {
 				chunks, members, tokens = append(chunks, c), append(members, i), tokens+len(c.Tokens)
 				rows = append(rows, asks[i].guessRow(len(into.Tokens[i].Tokens)))
 			}
@@ -70,7 +70,7 @@ func (d *draftModel) guess(ctx context.Context, step *judgedStep, into *wire.Gue
 			return err
 		}
 		for row, i := range members {
-			into.Tokens[i].Tokens = append(into.Tokens[i].Tokens, drawn[row].ID)
+			extend(&into.Tokens[i], drawn[row])
 			next[i].Tokens, next[i].Start = []int32{drawn[row].ID}, rows[row].Position
 		}
 	}

@@ -57,8 +57,8 @@ func (m *mtp) guess(ctx context.Context, step *judgedStep, into *wire.Guesses) e
 		var unfinished []int
 		for row, i := range guessing {
 			a, guess := step.asks[i], &into.Tokens[i]
-			guess.Tokens = append(guess.Tokens, drawn[row].ID)
-			if len(guess.Tokens) < a.Ahead {
+			extend(guess, drawn[row])
+			if a.wants(guess) {
 				position := a.end() + len(guess.Tokens) - 1
 				batch.Chunks = append(batch.Chunks, model.Chunk{Tokens: []int32{drawn[row].ID}, Start: position, Pages: a.Pages, Logits: 1})
 				rows = append(rows, int32(row))

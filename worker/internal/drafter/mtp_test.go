@@ -63,7 +63,19 @@ func TestMTPGuessesAsPyTorchDoesAfterChunksAndARejectedDraft(t *testing.T) {
 	guesses := step(drafts, drawn)
 	for i, c := range cases {
 		if want := c.Guesses[:2+i]; len(guesses.Tokens) != 2 || !slices.Equal(guesses.Tokens[i].Tokens, want) {
-			t.Errorf("got %+v, want %v for chunk %d", guesses, want, i)
+			t.Fatalf("got %+v, want %v for chunk %d", guesses, want, i)
+		}
+	}
+
+	probs := guesses.Tokens[1].Probs
+	if len(probs) != 3 || !(1 >= probs[0] && probs[0] > probs[1] && probs[1] > probs[2] && probs[2] > 0) {
+		t.Fatalf("the guess has the probabilities %v", probs)
+	}
+	drafts[0].LeastProb, drafts[1].LeastProb = 2, (probs[0]+probs[1])/2
+	step(prompts, nil)
+	for i, guess := range step(drafts, drawn).Tokens {
+		if want := cases[i].Guesses[:1+i]; !slices.Equal(guess.Tokens, want) {
+			t.Errorf("a drafter that is unsure guesses %v, want %v", guess.Tokens, want)
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package drafter
 
 import (
+	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/engine/sample"
 	"github.com/lockstep/lockstep/internal/wire"
 )
@@ -49,9 +50,27 @@ func (c judged) known() []int32 { return c.Tokens[:len(c.Tokens)-c.Drafted()+c.a
 func (c judged) end() int { return c.Start + len(c.known()) }
 
 // guessRow draws the guess that has so many before it. With the request's seed, the drafter meets the same random
-// numbers as the model, so that similar logits give the same token.
+// numbers as the model, so that similar logits give the same token. The row asks for that token's logprob and for no others.
 func (c judged) guessRow(earlier int) sample.Row {
 	params := c.Params
 	params.RepetitionPenalty, params.FrequencyPenalty, params.PresencePenalty = 0, 0, 0
-	return sample.Row{Params: &params, Position: c.end() + 1 + earlier, Given: sample.Draw, Logprobs: wire.NoLogprobs}
+	return sample.Row{Params: &params, Position: c.end() + 1 + earlier, Given: sample.Draw, Logprobs: 0}
+}
+
+// wants reports whether a guess is to go on: it is not yet as long as was asked, and the drafter is still sure enough of it.
+func (c judged) wants(guess *wire.Guess) bool {
+	return len(guess.Tokens) < c.Ahead && (len(guess.Tokens) == 0 || probOf(guess) >= c.LeastProb)
+}
+
+// extend adds a token that was drawn for a guessRow.
+func extend(guess *wire.Guess, drawn wire.Token) {
+	guess.Probs = append(guess.Probs, probOf(guess)*cpu.Exp(drawn.Logprob))
+	guess.Tokens = append(guess.Tokens, drawn.ID)
+}
+
+func probOf(guess *wire.Guess) float32 {
+	if len(guess.Probs) == 0 {
+		return 1
+	}
+	return guess.Probs[len(guess.Probs)-1]
 }
