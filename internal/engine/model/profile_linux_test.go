@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/fault"
@@ -26,10 +28,17 @@ type profiledStep struct {
 
 const (
 	profiledSequences = 16
-	profiledContext   = 128
 	profiledPrompt    = 512
 	profiledDrafts    = 7
 )
+
+// contextOf is where a short chunk starts. A recurrent state can start only at zero or where it stands.
+func contextOf(spec arch.Spec) int {
+	if spec.Config.IsRecurrent() {
+		return 0
+	}
+	return 128
+}
 
 // run has a prompt start at zero. Any other chunk has logits for all its tokens, as a draft does.
 func (s *profiledStep) run(b *testing.B, m *Model, seed int) {
@@ -40,7 +49,7 @@ func (s *profiledStep) run(b *testing.B, m *Model, seed int) {
 			Pages:  pageRun(i*profiledPrompt/arch.PageTokens, profiledPrompt), State: int32(i), Logits: 1,
 		}
 		if s.tokens < profiledPrompt {
-			chunk.Start, chunk.Drafts, chunk.Logits = profiledContext, s.tokens-1, s.tokens
+			chunk.Start, chunk.Drafts, chunk.Logits = contextOf(m.spec), s.tokens-1, s.tokens
 		}
 		batch.Chunks = append(batch.Chunks, chunk)
 	}
@@ -75,20 +84,30 @@ func median(durations []time.Duration) time.Duration {
 
 // memoryReader reads a value of each cache line of more memory than any cache holds.
 type memoryReader struct {
-	pool  *cpu.Pool
-	words []uint64
-	sums  []uint64
-	took  []time.Duration
+	pool   *cpu.Pool
+	memory []byte
+	sums   []byte
+	took   []time.Duration
+}
+
+// newMemoryReader uses huge pages, as weights do.
+func newMemoryReader(b *testing.B, pool *cpu.Pool) *memoryReader {
+	memory := must(unix.Mmap(-1, 0, 1<<30, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON))
+	b.Cleanup(func() { _ = unix.Munmap(memory) })
+	must(0, unix.Madvise(memory, unix.MADV_HUGEPAGE))
+	// Pages that were never written would all be the system's one page of zeros.
+	clear(memory)
+	return &memoryReader{pool: pool, memory: memory, sums: make([]byte, pool.Threads())}
 }
 
 func (r *memoryReader) run() {
 	// A task reads four streams at once, because fewer leave a core's bandwidth unused.
-	const streamWords, lineWords = 8 << 10, 8
+	const stream, cacheLine = 64 << 10, 64
 	start := time.Now()
-	r.pool.For(len(r.words)/(4*streamWords), func(task, thread int) {
-		words, sum := r.words[task*4*streamWords:][:4*streamWords], uint64(0)
-		for i := 0; i < streamWords; i += lineWords {
-			sum += words[i] + words[streamWords+i] + words[2*streamWords+i] + words[3*streamWords+i]
+	r.pool.For(len(r.memory)/(4*stream), func(task, thread int) {
+		bytes, sum := r.memory[task*4*stream:][:4*stream], byte(0)
+		for i := 0; i < stream; i += cacheLine {
+			sum += bytes[i] + bytes[stream+i] + bytes[2*stream+i] + bytes[3*stream+i]
 		}
 		r.sums[thread] += sum
 	})
@@ -112,13 +131,14 @@ func BenchmarkProfile(b *testing.B) {
 	m := must(Load(b.Context(), spec, files, cpu.NewDevice(pool), pool))
 	defer m.Close()
 	fillPages(b, m, 0)
-	reader := &memoryReader{pool: pool, words: slices.Repeat([]uint64{1}, 128<<20), sums: make([]uint64, pool.Threads())}
+	reader := newMemoryReader(b, pool)
 
 	steps := []*profiledStep{{sequences: profiledSequences, tokens: 1}}
 	for _, tokens := range []int{1, 2, 3, 4, 5, 6, 1 + profiledDrafts} {
 		steps = append(steps, &profiledStep{sequences: 1, tokens: tokens})
 	}
 	prefill := &profiledStep{sequences: 1, tokens: profiledPrompt}
+	new(profiledStep{sequences: 1, tokens: profiledPrompt}).run(b, m, 0) // This grows the buffers.
 	for round := 0; b.Loop(); round++ {
 		for _, s := range steps {
 			s.run(b, m, round)
@@ -126,7 +146,7 @@ func BenchmarkProfile(b *testing.B) {
 				reader.run()
 			}
 		}
-		if round%8 == 0 {
+		if round%3 == 0 {
 			prefill.run(b, m, round)
 		}
 	}
@@ -137,9 +157,9 @@ func BenchmarkProfile(b *testing.B) {
 		fmt.Printf("%2d x %3d: %7.1f ms, %6.2f steps of one, %3.0f GMAC/s;%s\n", s.sequences, s.tokens,
 			took.Seconds()*1e3, took.Seconds()/decode.Seconds(), s.multiplyAdds(spec)/float64(took), s.watch.shares())
 	}
-	bytes := touched(spec) + spec.Config.WholeStateBytes() + profiledContext/arch.PageTokens*spec.PageBytes()
+	bytes := touched(spec) + spec.Config.WholeStateBytes() + int64(contextOf(spec)/arch.PageTokens)*spec.PageBytes()
 	b.ReportMetric(float64(bytes)/float64(decode), "decode-GB/s")
-	b.ReportMetric(float64(8*len(reader.words))/float64(median(reader.took)), "read-GB/s")
+	b.ReportMetric(float64(len(reader.memory))/float64(median(reader.took)), "read-GB/s")
 }
 
 func (w *stopwatch) shares() (text string) {
