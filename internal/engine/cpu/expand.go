@@ -150,7 +150,7 @@ func (e *expander) expand(blocks layout.Span) {
 	e.squares = blocks.Len()
 	e.kernels.expand(&e.expansion)
 	e.ahead = e.square + uintptr(e.distance)
-	e.aheadStep = min(ceilDiv(squareBytes, e.tiles*widePrefetches), cacheLine)
+	e.aheadStep = hastened(ceilDiv(squareBytes, e.tiles*widePrefetches))
 }
 
 // compactTable has a kernel for each compact form.

@@ -169,6 +169,9 @@ func (p *product) panel(s *scratch, dst []float32, stride, panel, first, count i
 	}
 }
 
+// hastened is the step of prefetches that would otherwise end just as their weights are needed, and so arrive late.
+func hastened(step int) int { return min(step*3/2+1, cacheLine) }
+
 // tiles also fetches weights at an even pace, so that a step of a few tokens computes in the time that it waits
 // for memory anyway. If it sweeps the panel more than once, those are the next panel's.
 func (p *product) tiles(t *tile, dst []float32, stride, panel, first, count int) {
@@ -186,6 +189,8 @@ func (p *product) tiles(t *tile, dst []float32, stride, panel, first, count int)
 			distance = narrowSquaresAhead
 		}
 		t.ahead = data + uintptr(m.offset(panel, v.blocks.From+distance))
+	} else {
+		t.aheadStep = hastened(t.aheadStep)
 	}
 	for token, tile := 0, first/in.width; token < count; token, tile = token+in.width, tile+1 {
 		t.tokens = min(in.width, count-token)
