@@ -13,8 +13,8 @@ import (
 
 const (
 	// Sleeping in the kernel costs several times an exchange itself, so a rank polls for this long first.
-	// Between polls it offers its core to any thread that wants it.
-	spinFor = 500 * time.Microsecond
+	// That outlasts a peer's loss of its core to a short task. Between polls it offers its own to any thread that wants it.
+	spinFor = 2 * time.Millisecond
 	// A sleeping rank looks this often whether its epoch has ended.
 	sleepMillis = 10
 )
