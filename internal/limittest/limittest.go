@@ -25,15 +25,25 @@ func Held() int {
 	return inUse()
 }
 
-// Peak returns the most memory that f was seen to add, collecting garbage over and over while f runs. What f
-// allocates during a collection counts as alive, so a test must leave room for some garbage.
+// heldMeanwhile returns the memory that is surely in use while other goroutines run. A collection takes all that is
+// allocated during it for alive, and on a busy machine that is any amount of garbage, so it is left out.
+func heldMeanwhile() int {
+	before := allocatedSoFar()
+	runtime.GC()
+	return inUse() - (allocatedSoFar() - before)
+}
+
+func allocatedSoFar() int {
+	samples := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
+	metrics.Read(samples)
+	return int(samples[0].Value.Uint64())
+}
+
+// Peak returns the most memory that f was seen to add, collecting garbage over and over while f runs.
 func Peak(f func()) int {
 	before := Held()
 	peak := before
-	watch(f, func() {
-		runtime.GC()
-		peak = max(peak, inUse())
-	})
+	watch(f, func() { peak = max(peak, heldMeanwhile()) })
 	return peak - before
 }
 
@@ -47,7 +57,7 @@ func Cap(t testing.TB, memory int, limit time.Duration, f func()) {
 	peak := 0
 	watch(f, func() {
 		if inUse()-before > memory {
-			peak = max(peak, Held())
+			peak = max(peak, heldMeanwhile())
 		}
 		if peak-before > memory+1<<30 || time.Since(start) > limit {
 			panic(fmt.Sprintf("%s holds %d MiB after %v", t.Name(), inUse()>>20, time.Since(start)))
