@@ -40,7 +40,7 @@ func CheckSurveyable(url string) error {
 	case spec.Private:
 		return fmt.Errorf("%s is inside the server that uses it: see `lockstep status`, and restart that server to empty it", spec.Name)
 	case spec.Unlistable:
-		return fmt.Errorf("%s cannot list its keys, which stats, entry.Verify and clear need: see `lockstep status` for its counts", spec.Name)
+		return fmt.Errorf("%s cannot list its keys, which stats, verify and clear need: see `lockstep status` for its counts", spec.Name)
 	}
 	return nil
 }
