@@ -5,7 +5,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -208,13 +207,7 @@ func TestDecodeGroupComputesWhatPrefillFailsToHandOver(t *testing.T) {
 }
 
 func TestARMPrefillFeedsThisCPUsDecode(t *testing.T) {
-	if runtime.GOOS+runtime.GOARCH != "linuxamd64" {
-		t.Skip("it needs Linux on amd64")
-	}
-	qemu, arm := rig.Need(t, "qemu-aarch64-static"), filepath.Join(t.TempDir(), "lockstep")
-	if err := rig.Build(arm, "GOARCH=arm64"); err != nil {
-		t.Fatal(err)
-	}
+	arm, qemu := rig.ForARM64(t)
 	model, requests := tiny(t), mix(12, 70)
 	s := rig.Launch(t, model, "-q q8_0 --prefill-replicas 1 --prefill-threshold 32 --local-workers 1 --token secret --stall-timeout 20s "+rig.NoSpeculation)
 	rig.Start(t, qemu, arm, "worker", "--role", "prefill", "--nats", s.Await(`nats://\S+`)[0], "--token", "secret", "--cache-dir", t.TempDir())

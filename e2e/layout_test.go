@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -8,6 +9,7 @@ import (
 	"github.com/lockstep/lockstep/e2e/internal/rig"
 	"github.com/lockstep/lockstep/internal/modeltest"
 	"github.com/lockstep/lockstep/internal/report"
+	"github.com/lockstep/lockstep/internal/testsize"
 )
 
 const shift = "--ulysses-sequence-parallel-size 2 --enable-shift-parallel --shift-parallel-threshold 8"
@@ -16,13 +18,16 @@ const shift = "--ulysses-sequence-parallel-size 2 --enable-shift-parallel --shif
 func TestEveryLayoutGivesOneWorkersAnswer(t *testing.T) {
 	model, requests := modeltest.SmolLM(t), mix(5, 1, 19, 3, 6)
 	want := reference(t, model, "-q q8_0", requests...)
-	for name, flags := range map[string]string{
+	layouts := map[string]string{
 		"tp 2": "-tp 2", "tp 3": "-tp 3", "tp 4": "-tp 4", "uneven": "-tp 2 --tensor-split 3,1",
 		"Ulysses 2": "--ulysses-sequence-parallel-size 2", "Ulysses 3": "--ulysses-sequence-parallel-size 3",
 		"Ulysses 2 × tp 2": "--ulysses-sequence-parallel-size 2 -tp 2", "shift": shift,
 		"pp 2": "-pp 2", "pp 2 × tp 2": "-pp 2 -tp 2", "dp 2": "-dp 2",
-	} {
-		for _, collectives := range []string{"direct", "nats"} {
+	}
+	transports := []string{"direct", "nats"}
+	for i, name := range slices.Sorted(maps.Keys(layouts)) {
+		flags := layouts[name]
+		for _, collectives := range testsize.Pick(transports[i%2:][:1], transports) {
 			t.Run(name+" over "+collectives, func(t *testing.T) {
 				s := rig.Serve(t, model, "-q q8_0 --collectives "+collectives+" "+flags)
 				rig.Same(t, append(s.InTurn(requests[0]), s.Together(requests[1:]...)...), want)

@@ -13,6 +13,7 @@ import (
 	"github.com/lockstep/lockstep/internal/engine/sample"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/modeltest"
+	"github.com/lockstep/lockstep/internal/testsize"
 	"github.com/lockstep/lockstep/internal/text/chat"
 	"github.com/lockstep/lockstep/internal/text/tokenizer"
 	"github.com/lockstep/lockstep/internal/wire"
@@ -113,13 +114,28 @@ func checkUnquantized(t *testing.T, dir string, r reference) {
 	}
 }
 
+// abridged has every third case, and as much of each as reaches into a second chunk.
+func abridged(whole reference) (r reference) {
+	for cases := range slices.Chunk(whole.Cases, 3) {
+		c := cases[0]
+		c.Logprobs = c.Logprobs[:min(len(c.Logprobs), chunkTokens+arch.PageTokens)]
+		r.Cases = append(r.Cases, c)
+	}
+	return r
+}
+
 func TestRealModelsScoreLikeTheReference(t *testing.T) {
 	for name, folder := range hubModels {
-		dir, r := folder(t), readReference(t, name)
+		dir, whole := folder(t), readReference(t, name)
+		r := testsize.Pick(abridged(whole), whole)
 		t.Run(name+"/unquantized", func(t *testing.T) { checkUnquantized(t, dir, r) })
 		// fp8 and four bits have no promised accuracy; their limits only catch a broken kernel.
 		for quantization, limit := range map[string]float64{"q8_0": 0.01, "fp8": 0.02, "q4_0": 0.5} {
 			t.Run(name+"/"+quantization, func(t *testing.T) {
+				r := r
+				if quantization == "q8_0" {
+					r = whole // A few hundred tokens cannot measure a change of 1%.
+				}
 				if d := measure(t, dir, quantization, r); !(math.Abs(d.perplexityChange) <= limit) {
 					t.Errorf("want perplexity within %v%%", 100*limit)
 				}

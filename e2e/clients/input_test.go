@@ -16,6 +16,7 @@ import (
 
 	"github.com/lockstep/lockstep/e2e/internal/rig"
 	"github.com/lockstep/lockstep/internal/modeltest"
+	"github.com/lockstep/lockstep/internal/testsize"
 )
 
 var good = rig.Request{"prompt": "good", "seed": 1, "max_tokens": 100, "ignore_eos": true}
@@ -75,7 +76,8 @@ func TestAnyAcceptedRequestStreamsWhatItAnswersWhole(t *testing.T) {
 		{"structured_outputs", []any{object{"choice": []string{"", "é"}}, object{"regex": "a+"}, object{"json_object": true}}},
 	}
 	random, accepted := rand.New(rand.NewPCG(1, 1)), 0
-	for seed := range 150 {
+	requests := testsize.Pick(60, 150)
+	for seed := range requests {
 		r := rig.Request{"prompt": "x", "seed": seed}
 		for _, field := range fields {
 			if random.IntN(4) == 0 {
@@ -92,7 +94,7 @@ func TestAnyAcceptedRequestStreamsWhatItAnswersWhole(t *testing.T) {
 			t.Fatalf("the request was %v", r)
 		}
 	}
-	if s.NoStall(); accepted < 75 {
+	if s.NoStall(); accepted < requests/2 {
 		t.Errorf("only %d requests were accepted", accepted)
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/lockstep/lockstep/e2e/internal/rig"
 	"github.com/lockstep/lockstep/internal/modeltest"
+	"github.com/lockstep/lockstep/internal/testsize"
 )
 
 func TestMain(m *testing.M) { rig.Main(m) }
@@ -70,9 +71,7 @@ func TestOfficialClients(t *testing.T) {
 		runClient(t, python, "testdata/anthropic_client.py", "-v")
 	})
 	t.Run("Go", func(t *testing.T) {
-		if os.Getenv("LOCKSTEP_TEST_ALL") == "" {
-			t.Skip("the client takes minutes to compile; set LOCKSTEP_TEST_ALL")
-		}
+		testsize.OnlyLong(t, "the client takes minutes to compile")
 		runClient(t, "go", "test", "-C", "goclient", "-count=1", "-vet=off", "-v")
 	})
 	t.Run("lockstep chat", func(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/lockstep/lockstep/e2e/internal/rig"
 	"github.com/lockstep/lockstep/internal/modeltest"
+	"github.com/lockstep/lockstep/internal/testsize"
 )
 
 func readSchemas(t testing.TB) (schemas map[string]json.RawMessage) {
@@ -40,7 +41,7 @@ func validate(t *testing.T, schema json.RawMessage, document string) error {
 }
 
 func TestSampledAnswersValidate(t *testing.T) {
-	const each = 10
+	each := testsize.Pick(4, 10)
 	s, schemas := rig.Serve(t, modeltest.SmolLM(t), "-q q8_0"), readSchemas(t)
 	valid, distinct := 0, map[string]bool{}
 	for _, name := range slices.Sorted(maps.Keys(schemas)) {

@@ -16,6 +16,7 @@ import (
 	"github.com/lockstep/lockstep/internal/fault"
 	"github.com/lockstep/lockstep/internal/modeltest"
 	"github.com/lockstep/lockstep/internal/report"
+	"github.com/lockstep/lockstep/internal/testsize"
 )
 
 func TestNoAlarmForSlowWork(t *testing.T) {
@@ -24,7 +25,7 @@ func TestNoAlarmForSlowWork(t *testing.T) {
 		flags        string
 		promptTokens int
 	}{
-		"a prefill of 8,000 tokens": {modeltest.Shape{Layers: 6, Hidden: 288, Context: 8192}, "-tp 2", 8000},
+		"a prefill of thousands of tokens": {modeltest.Shape{Layers: 6, Hidden: 288, Context: 8192}, "-tp 2", testsize.Pick(4000, 8000)},
 		// On the portable kernels a single step outlasts the timeout, and the second stage waits as long.
 		"a step of seconds": {modeltest.Shape{Layers: 10, Hidden: 512, MLP: 4096}, "LOCKSTEP_ISA=generic -pp 2", 16},
 	} {
@@ -55,8 +56,9 @@ func TestNoAlarmBesideTwoBusyLoops(t *testing.T) {
 		rig.Start(t, rig.Need(t, "sh"), "-c", "while :; do :; done")
 	}
 	tr := tinyTraffic(t, s)
-	outlastAnAlarm(control)
-	outlastAnAlarm(control)
+	for range testsize.Pick(1, 2) {
+		outlastAnAlarm(control)
+	}
 	tr.awaitAnswers()
 	s.NoStall()
 }

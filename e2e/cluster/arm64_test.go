@@ -1,8 +1,6 @@
 package cluster
 
 import (
-	"path/filepath"
-	"runtime"
 	"testing"
 
 	"github.com/lockstep/lockstep/e2e/internal/rig"
@@ -10,13 +8,7 @@ import (
 )
 
 func TestAmd64AndArm64RanksGiveTheSameBits(t *testing.T) {
-	if runtime.GOOS != "linux" || runtime.GOARCH != "amd64" {
-		t.Skip("needs Linux on amd64")
-	}
-	qemu, binary := rig.Need(t, "qemu-aarch64-static"), filepath.Join(t.TempDir(), "lockstep-arm64")
-	if err := rig.Build(binary, "GOARCH=arm64", "CGO_ENABLED=0"); err != nil {
-		t.Fatal(err)
-	}
+	binary, qemu := rig.ForARM64(t)
 	// Emulation is slow, so that rank gets one head of nine. It is the last, which also samples.
 	model, request := modeltest.SmolLM(t), realRequests()[1].With(rig.Request{"prompt": "Once upon", "max_tokens": 4})
 	want := reference(t, model, "-q q8_0", request)

@@ -10,9 +10,10 @@ import (
 	"time"
 
 	"github.com/lockstep/lockstep/e2e/internal/rig"
+	"github.com/lockstep/lockstep/internal/testsize"
 )
 
-var coordinatorFaults = flag.Int("chaos.coordinator-faults", 8, "faults in TestChaosWithCoordinators")
+var coordinatorFaults = flag.Int("chaos.coordinator-faults", testsize.Pick(4, 8), "faults in TestChaosWithCoordinators")
 
 // TestChaosWithCoordinators strikes three coordinators, their workers and NATS. Clients resume streams that are cut.
 func TestChaosWithCoordinators(t *testing.T) {

@@ -15,10 +15,11 @@ import (
 
 	"github.com/lockstep/lockstep/e2e/internal/rig"
 	"github.com/lockstep/lockstep/internal/report"
+	"github.com/lockstep/lockstep/internal/testsize"
 )
 
 var (
-	chaosFaults = flag.Int("chaos.faults", 16, "faults in TestChaos, divided between its layouts")
+	chaosFaults = flag.Int("chaos.faults", testsize.Pick(8, 16), "faults in TestChaos, divided between its layouts")
 	chaosSeed   = flag.Uint64("chaos.seed", 1, "seed of TestChaos")
 )
 

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net"
-	"os"
 	"reflect"
 	"sync"
 	"syscall"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/lockstep/lockstep/e2e/internal/rig"
 	"github.com/lockstep/lockstep/internal/modeltest"
+	"github.com/lockstep/lockstep/internal/testsize"
 )
 
 // jetStreamNode is natsNode with JetStream.
@@ -183,9 +183,7 @@ func awaitMoreEvents(t testing.TB, watches []pauseWatch) (longest time.Duration)
 }
 
 func TestStreamsOfARealModelOutliveTheirLeadersOnAThreeNodeNATS(t *testing.T) {
-	if os.Getenv("LOCKSTEP_TEST_ALL") == "" {
-		t.Skip("this takes over a minute, so it runs only with LOCKSTEP_TEST_ALL=1, as in CI")
-	}
+	testsize.OnlyLong(t, "this takes over a minute")
 	loseLeaders(t)
 }
 

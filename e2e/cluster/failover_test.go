@@ -11,6 +11,7 @@ import (
 
 	"github.com/lockstep/lockstep/e2e/internal/rig"
 	"github.com/lockstep/lockstep/internal/modeltest"
+	"github.com/lockstep/lockstep/internal/testsize"
 )
 
 // longTinyRequests last long enough for a fault, and have long prompts, whose pages must not be computed twice.
@@ -44,13 +45,17 @@ func TestStreamsOutliveTheLeaderWhichTakesOverTheirPages(t *testing.T) {
 		shape  modeltest.Shape
 		flags  string
 		signal syscall.Signal
+		isLong bool
 	}{
-		"killed":                        {flags: "-tp 2", signal: syscall.SIGKILL},
+		"killed":                        {flags: "-tp 2", signal: syscall.SIGKILL, isLong: true},
 		"frozen":                        {flags: "-pp 2", signal: syscall.SIGSTOP},
-		"O2 stopped in order":           {flags: "-tp 2", signal: syscall.SIGTERM},
+		"O2 stopped in order":           {flags: "-tp 2", signal: syscall.SIGTERM, isLong: true},
 		"killed, with recurrent states": {shape: modeltest.Shape{Hybrid: true}, flags: "-tp 2", signal: syscall.SIGKILL},
 	} {
 		t.Run(name, func(t *testing.T) {
+			if c.isLong {
+				testsize.OnlyLong(t, "other tests also kill a leader, and stop one in order")
+			}
 			t.Parallel()
 			model := modeltest.Tiny(t, c.shape)
 			want := reference(t, model, "", longTinyRequests...)

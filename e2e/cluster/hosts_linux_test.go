@@ -10,6 +10,7 @@ import (
 	"github.com/lockstep/lockstep/internal/fault"
 	"github.com/lockstep/lockstep/internal/modeltest"
 	"github.com/lockstep/lockstep/internal/report"
+	"github.com/lockstep/lockstep/internal/testsize"
 )
 
 func rankOn(s *rig.Server, m machine) (rank, pid int) {
@@ -38,7 +39,7 @@ func TestThreeHostsWithNoWeightsOnANATSCluster(t *testing.T) {
 		workers = append(workers, m.worker("--nats "+m.natsURL()))
 	}
 	flags := "-q q8_0 -tp 3 --nats " + a.natsURL() + " --collectives "
-	for _, collectives := range []string{"direct", "nats"} {
+	for _, collectives := range testsize.Pick([]string{"nats"}, []string{"direct", "nats"}) {
 		s := a.launch(modeltest.SmolLM(t), flags+collectives)
 		s.AwaitReady()
 		collectivesAre(t, s, collectives)
@@ -53,18 +54,21 @@ func TestThreeHostsWithNoWeightsOnANATSCluster(t *testing.T) {
 
 // BenchmarkNetworkFaults is BenchmarkRecovery for the faults that need network namespaces.
 func BenchmarkNetworkFaults(b *testing.B) {
-	b.Run("hosts lost", func(b *testing.B) { loseHostsAndNATS(b) })
+	b.Run("hosts lost", func(b *testing.B) { loseHostsAndNATS(b, hostLosses) })
 	b.Run("every host cut off", func(b *testing.B) { cutOffEveryHost(b) })
 	b.Run("direct link lost", func(b *testing.B) { loseDirectLink(b) })
 }
 
 func TestNetworkFaultsLoseNoStream(t *testing.T) {
 	t.Parallel()
-	loseHostsAndNATS(t)
+	loseHostsAndNATS(t, testsize.Pick(1, hostLosses))
 }
 
+// hostLosses counts the ways in which loseHostsAndNATS can cut a host off.
+const hostLosses = 3
+
 // loseHostsAndNATS gives the workers their own weights, so that a recovery takes no longer on a slow link.
-func loseHostsAndNATS(t testing.TB) {
+func loseHostsAndNATS(t testing.TB, losses int) {
 	a, b, c := threeMachines(t)
 	realReference(t)
 	hosts, model := []machine{a, b, c}, modeltest.SmolLM(t)
@@ -78,7 +82,7 @@ func loseHostsAndNATS(t testing.TB) {
 	s := a.launch(model, "-q q8_0 -tp 2 --nats "+a.natsURL())
 	s.AwaitReady()
 
-	for _, loss := range []struct {
+	ways := [hostLosses]struct {
 		name     string
 		victim   machine
 		in, away bool
@@ -86,7 +90,8 @@ func loseHostsAndNATS(t testing.TB) {
 		{"partition", c, true, true},
 		{"inbound-loss", b, true, false},
 		{"outbound-loss", c, false, true},
-	} {
+	}
+	for _, loss := range ways[:losses] {
 		rank, pid := rankOn(s, loss.victim)
 		stall := interrupt(t, s, loss.name, frozenNamedWithin, func() {
 			for _, m := range hosts {
@@ -115,7 +120,7 @@ func loseHostsAndNATS(t testing.TB) {
 	})
 	blames(t, stall, fault.NoRank, 0, fault.NATSDown)
 	awaitLayout(s, "tp 2")
-	stallCount(t, s, 4)
+	stallCount(t, s, losses+1)
 }
 
 // twoWorkersApart is a tiny model at tp 2, with the coordinator and its NATS on a, and the workers on b and c.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/lockstep/lockstep/e2e/internal/rig"
 	"github.com/lockstep/lockstep/internal/modeltest"
+	"github.com/lockstep/lockstep/internal/testsize"
 )
 
 const plannedPauseWithin = time.Second
@@ -128,8 +129,8 @@ func (r *rollout) replaceWorkers(areReleased bool) {
 	}
 }
 
-// rollTwice starts from workers of the first release, and replaces every process twice.
-func rollTwice(t testing.TB, all *coordinators, workers int, workerFlags string, requests []rig.Request, want []rig.Answer) {
+// roll starts from workers of the first release, and replaces every process once or twice.
+func roll(t testing.TB, all *coordinators, rounds, workers int, workerFlags string, requests []rig.Request, want []rig.Answer) {
 	r := &rollout{coordinators: all, workerFlags: workerFlags, ports: freePorts(t, 6)}
 	ports := r.ports
 	r.addCoordinator()
@@ -139,9 +140,9 @@ func rollTwice(t testing.TB, all *coordinators, workers int, workerFlags string,
 	r.serving[0].AwaitReady()
 	r.addCoordinator()
 	r.traffic = openTraffic(t, startProxy(t, ports), requests, want)
-	for _, areReleased := range []bool{true, false} {
+	for round := range rounds {
 		r.replaceCoordinators()
-		r.replaceWorkers(areReleased)
+		r.replaceWorkers(round == 0)
 	}
 	r.traffic.stop()
 	reportTime(t, "pause", r.traffic.longestEver, plannedPauseWithin)
@@ -159,13 +160,14 @@ func rollTwice(t testing.TB, all *coordinators, workers int, workerFlags string,
 }
 
 func TestO2EveryProcessIsReplacedBehindAProxyAndNobodyNotices(t *testing.T) {
-	rollTwice(t, newCoordinators(t, tiny(t), "-tp 2"), 2, "--threads 1", longTinyRequests, reference(t, tiny(t), "", longTinyRequests...))
+	all := newCoordinators(t, tiny(t), "-tp 2")
+	roll(t, all, testsize.Pick(1, 2), 2, "--threads 1", longTinyRequests, reference(t, tiny(t), "", longTinyRequests...))
 }
 
 // BenchmarkRollout does the same under longLoad, and reports the longest pause of a stream.
 func BenchmarkRollout(b *testing.B) {
 	model := modeltest.SmolLM(b)
-	rollTwice(b, newCoordinators(b, model, longFlags+" --drain-timeout 5m"), 1, "--model "+model, longLoad, longReference(b))
+	roll(b, newCoordinators(b, model, longFlags+" --drain-timeout 5m"), 2, 1, "--model "+model, longLoad, longReference(b))
 }
 
 // BenchmarkStandby compares requests through a standby with the same at the leader, and at a server without failover, in turns.

@@ -11,6 +11,7 @@ import (
 	"github.com/lockstep/lockstep/internal/fault"
 	"github.com/lockstep/lockstep/internal/modeltest"
 	"github.com/lockstep/lockstep/internal/report"
+	"github.com/lockstep/lockstep/internal/testsize"
 )
 
 type signalCase struct {
@@ -81,6 +82,7 @@ const shiftAt24 = "--ulysses-sequence-parallel-size 2 --enable-shift-parallel --
 func TestEitherRankIsNamedAndNoStreamIsLost(t *testing.T) {
 	t.Run("tp 2", func(t *testing.T) { signalEitherRank(t, "-tp 2") })
 	t.Run("shift", func(t *testing.T) {
+		testsize.OnlyLong(t, "it repeats those faults in another layout")
 		modes := map[bool]int{}
 		for _, step := range signalEitherRank(t, shiftAt24).Steps(2048) {
 			modes[step.Ulysses]++

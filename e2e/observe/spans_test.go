@@ -191,6 +191,7 @@ func TestADeadCollectorHoldsNothingUp(t *testing.T) {
 	want := rig.Serve(t, model, rig.Reference).InTurn(long)
 	for name, address := range map[string]net.Addr{"silent": listen(t).Addr(), "closed": closed.Addr()} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel() // Most of the time goes to the wait for the collector when the server stops.
 			s := rig.Serve(t, model, exportOften+"OTEL_BSP_MAX_QUEUE_SIZE=8 OTEL_BSP_EXPORT_TIMEOUT=900000 OTEL_EXPORTER_OTLP_TIMEOUT=900000 "+
 				"-tp 2 --otlp-traces-endpoint "+address.String())
 			rig.Same(t, s.InTurn(long), want)

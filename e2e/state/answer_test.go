@@ -16,10 +16,11 @@ import (
 	"github.com/lockstep/lockstep/e2e/internal/rig"
 	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/modeltest"
+	"github.com/lockstep/lockstep/internal/testsize"
 )
 
 var (
-	servers   = flag.Int("servers", 10, "how many random servers the property test starts")
+	servers   = flag.Int("servers", testsize.Pick(4, 10), "how many random servers the property test starts")
 	firstSeed = flag.Uint64("seed", 1, "the seed of the first of them")
 )
 

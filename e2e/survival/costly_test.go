@@ -12,6 +12,7 @@ import (
 
 	"github.com/lockstep/lockstep/e2e/internal/rig"
 	"github.com/lockstep/lockstep/internal/report"
+	"github.com/lockstep/lockstep/internal/testsize"
 )
 
 // costlyFlags turn on all that the generator's requests use.
@@ -79,11 +80,17 @@ func isRepeat(c cost, route string) bool {
 	return sharesCode && !slices.Contains(own, c.name)
 }
 
+// shortRoute is the one route on which the short form of the test tries a cost. The routes take turns.
+func shortRoute(c cost, turn int) string {
+	routes := slices.DeleteFunc(slices.Clone(c.routes), func(route string) bool { return isRepeat(c, route) })
+	return routes[turn%len(routes)]
+}
+
 func TestEachCostAtItsLimitIsServedAlone(t *testing.T) {
 	s := rig.Serve(t, tiny(t), "--request-memory-bytes 1G"+costlyFlags)
 	for i, c := range costs {
 		for j, route := range c.routes {
-			if isRepeat(c, route) {
+			if isRepeat(c, route) || !testsize.IsLong() && route != shortRoute(c, i) {
 				continue
 			}
 			t.Run(c.name+" to "+strings.Split(strings.TrimPrefix(route, "/v1"), "/")[1], func(t *testing.T) {
@@ -106,7 +113,7 @@ func TestEachCostAtItsLimitIsServedAlone(t *testing.T) {
 }
 
 func TestCostlyRequestsDisturbNobody(t *testing.T) {
-	const requests = 90
+	requests := testsize.Pick(30, 90)
 	s := rig.Serve(t, tiny(t), "--request-memory-bytes 512M --kv-cache-memory-bytes 32M"+costlyFlags)
 	others := startBystanders(s)
 	costly := startCostlyClients(s, 4*time.Second)

@@ -12,11 +12,12 @@ import (
 	"github.com/lockstep/lockstep/coordinator/internal/cluster"
 	"github.com/lockstep/lockstep/internal/fault"
 	"github.com/lockstep/lockstep/internal/session"
+	"github.com/lockstep/lockstep/internal/testsize"
 	"github.com/lockstep/lockstep/internal/wire"
 )
 
 var (
-	wantedFaults = flag.Int("faults", 10_000, "how many faults the simulation injects")
+	wantedFaults = flag.Int("faults", testsize.Pick(4000, 10_000), "how many faults the simulation injects")
 	isTraced     = flag.Bool("events", false, "print the simulation's faults, events and effects")
 	firstSeed    = flag.Uint64("seed", 1, "the seed of the simulation's first run")
 )

@@ -11,6 +11,7 @@ import (
 	"github.com/lockstep/lockstep/coordinator/internal/request"
 	"github.com/lockstep/lockstep/coordinator/internal/sched/statetest"
 	"github.com/lockstep/lockstep/internal/arch"
+	"github.com/lockstep/lockstep/internal/testsize"
 	"github.com/lockstep/lockstep/internal/wire"
 )
 
@@ -287,7 +288,7 @@ func (w *sim) drain() error {
 
 func TestNoScheduleChangesAnAnswerOrLosesAPageOrAState(t *testing.T) {
 	var total stateCounts
-	for seed := range uint64(3000) {
+	for seed := range testsize.Pick[uint64](1000, 3000) {
 		w := newSim(seed)
 		w.states.counts = &total
 		for i := range 300 {

@@ -14,6 +14,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/lockstep/lockstep/internal/testsize"
 )
 
 // Patience bounds the waits whose length is not what a test is about.
@@ -45,7 +47,7 @@ func buildAndRun(m *testing.M) (exitCode int, err error) {
 	defer os.RemoveAll(dir)
 	if Binary = os.Getenv("LOCKSTEP_TEST_BINARY"); Binary == "" {
 		Binary = filepath.Join(dir, "lockstep")
-		err = Build(Binary)
+		err = build(Binary)
 	}
 	if err != nil {
 		return 0, err
@@ -68,16 +70,6 @@ func reportedRaces(prefix string) error {
 		err = errors.Join(err, readErr, fmt.Errorf("the binary has a data race:\n%s", text))
 	}
 	return err
-}
-
-// Build writes the binary to path, with more environment such as GOARCH=arm64.
-func Build(path string, env ...string) error {
-	cmd := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-w", "-o", path, "github.com/lockstep/lockstep/cmd/lockstep")
-	cmd.Env = append(os.Environ(), env...)
-	if output, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("go build: %w\n%s", err, output)
-	}
-	return nil
 }
 
 // Process is a program that a test started. It is killed when the test ends, and its output is shown if the test failed.
@@ -223,7 +215,7 @@ func Need(t testing.TB, program string) string {
 // Skip skips a test for want of something that CI has.
 func Skip(t testing.TB, reason string) {
 	t.Helper()
-	if os.Getenv("LOCKSTEP_TEST_ALL") != "" {
+	if testsize.IsLong() {
 		t.Fatal(reason)
 	}
 	t.Skip(reason)
