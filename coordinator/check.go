@@ -14,7 +14,7 @@ import (
 	"github.com/lockstep/lockstep/coordinator/internal/deploy"
 	"github.com/lockstep/lockstep/coordinator/internal/served"
 	"github.com/lockstep/lockstep/internal/host"
-	"github.com/lockstep/lockstep/kvcache"
+	"github.com/lockstep/lockstep/internal/stores/store"
 )
 
 const (
@@ -83,7 +83,8 @@ func (c *Config) check() error {
 		}
 	}
 	for _, url := range c.StoreURLs {
-		problems = append(problems, kvcache.CheckURL(url))
+		_, err := store.Parse(url)
+		problems = append(problems, err)
 	}
 	return errors.Join(append(problems, c.responsesSettings().Check(), c.checkValues())...)
 }

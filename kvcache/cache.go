@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lockstep/lockstep/kvcache/internal/store"
+	"github.com/lockstep/lockstep/internal/stores/store"
 	"github.com/lockstep/lockstep/kvcache/internal/tier"
 	"github.com/lockstep/lockstep/transport"
 )
@@ -46,12 +46,6 @@ type Cache struct {
 	shortened chan struct{}
 }
 
-// CheckURL checks a URL's syntax, and touches no store.
-func CheckURL(url string) error {
-	_, err := store.Parse(url)
-	return err
-}
-
 // Open waits for no store. One that is down is used once it is up.
 func Open(cfg Config) (*Cache, error) {
 	c := &Cache{closing: make(chan struct{}), pending: map[string]*write{}}
@@ -81,7 +75,7 @@ func (c *Cache) addTiers(cfg Config) error {
 		if slices.ContainsFunc(c.tiers, func(t *queuedTier) bool { return t.Name == spec.Name }) {
 			return fmt.Errorf("--kv-store %s is given twice", spec.Name)
 		}
-		s, err := spec.Open(cfg.NATS)
+		s, err := spec.Open(locator(cfg.NATS))
 		if err != nil {
 			return err
 		}

@@ -9,7 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/lockstep/lockstep/kvcache/internal/entry"
+	"github.com/lockstep/lockstep/internal/stores/entry"
 	"github.com/lockstep/lockstep/kvcache/internal/tier"
 )
 

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/lockstep/lockstep/kvcache/internal/entry"
+	"github.com/lockstep/lockstep/internal/stores/entry"
 )
 
 // A piece is queued only while its tier has no more than this queued, which leaves room for pages.

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lockstep/lockstep/kvcache/internal/entry"
+	"github.com/lockstep/lockstep/internal/stores/entry"
 )
 
 func checkpointOf(seed, pieces, pieceBytes int) Checkpoint {

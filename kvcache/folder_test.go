@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lockstep/lockstep/kvcache/internal/entry"
+	"github.com/lockstep/lockstep/internal/stores/entry"
 )
 
 func bytesOnDisk(t *testing.T, dir string) (bytes int64) {

@@ -7,8 +7,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/lockstep/lockstep/kvcache/internal/entry"
-	"github.com/lockstep/lockstep/kvcache/internal/store"
+	"github.com/lockstep/lockstep/internal/stores/entry"
+	"github.com/lockstep/lockstep/internal/stores/store"
 	"github.com/lockstep/lockstep/kvcache/internal/tier"
 )
 

@@ -7,7 +7,7 @@ import (
 	"sort"
 	"time"
 
-	"github.com/lockstep/lockstep/kvcache/internal/entry"
+	"github.com/lockstep/lockstep/internal/stores/entry"
 )
 
 // Prefix returns the pages of the leading run of keys that is stored, or as much of it as has arrived when ctx ends.

@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/lockstep/lockstep/internal/modeltest"
-	"github.com/lockstep/lockstep/kvcache/internal/entry"
+	"github.com/lockstep/lockstep/internal/stores/entry"
 )
 
 func readTrace(t *testing.T, name string) (requests [][]Key, visits int) {

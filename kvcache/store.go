@@ -12,7 +12,8 @@ package kvcache
 import (
 	"context"
 
-	"github.com/lockstep/lockstep/kvcache/internal/store"
+	"github.com/lockstep/lockstep/internal/natsdial"
+	"github.com/lockstep/lockstep/internal/stores/store"
 	"github.com/lockstep/lockstep/transport"
 )
 
@@ -46,9 +47,20 @@ func OpenStore(url string, locateNATS func() (transport.Config, error)) (_ Store
 	if err != nil {
 		return nil, nil, err
 	}
-	opened, err := spec.Open(locateNATS)
+	opened, err := spec.Open(locator(locateNATS))
 	if err != nil {
 		return nil, nil, err
 	}
 	return opened, opened.Close, nil
+}
+
+// locator converts Config.NATS, and keeps a nil one nil.
+func locator(locate func() (transport.Config, error)) store.LocateNATS {
+	if locate == nil {
+		return nil
+	}
+	return func() (natsdial.Config, error) {
+		cfg, err := locate()
+		return natsdial.Config(cfg), err
+	}
 }

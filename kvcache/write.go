@@ -4,8 +4,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lockstep/lockstep/kvcache/internal/entry"
-	"github.com/lockstep/lockstep/kvcache/internal/store"
+	"github.com/lockstep/lockstep/internal/stores/entry"
+	"github.com/lockstep/lockstep/internal/stores/store"
 	"github.com/lockstep/lockstep/kvcache/internal/tier"
 )
 

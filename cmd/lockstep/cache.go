@@ -10,7 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/lockstep/lockstep/kvcache"
+	"github.com/lockstep/lockstep/internal/natsdial"
+	"github.com/lockstep/lockstep/internal/stores/survey"
 	"github.com/lockstep/lockstep/transport"
 )
 
@@ -29,7 +30,7 @@ func newCacheCommand() *cobra.Command {
 	return cmd
 }
 
-func newSurveyCommand(name, short string, act func(context.Context, io.Writer, *kvcache.Survey) error) *cobra.Command {
+func newSurveyCommand(name, short string, act func(context.Context, io.Writer, *survey.Survey) error) *cobra.Command {
 	var cluster clusterFlags
 	var urls []string
 	cmd := &cobra.Command{
@@ -42,7 +43,7 @@ func newSurveyCommand(name, short string, act func(context.Context, io.Writer, *
 				return fmt.Errorf("name a store as --kv-store does: lockstep cache %s file:///DIR", name)
 			}
 			for _, url := range urls {
-				if err := kvcache.CheckSurveyable(url); err != nil {
+				if err := survey.Check(url); err != nil {
 					return err
 				}
 			}
@@ -50,10 +51,10 @@ func newSurveyCommand(name, short string, act func(context.Context, io.Writer, *
 			defer nats.close()
 			var failures []error
 			for _, url := range urls {
-				survey, err := kvcache.NewSurvey(cmd.Context(), url, nats.locate)
+				s, err := survey.New(cmd.Context(), url, nats.locate)
 				if err == nil {
-					err = act(cmd.Context(), cmd.OutOrStdout(), survey)
-					survey.Close()
+					err = act(cmd.Context(), cmd.OutOrStdout(), s)
+					s.Close()
 				}
 				failures = append(failures, err)
 			}
@@ -73,20 +74,20 @@ type storeNATS struct {
 	embedded *transport.Server
 }
 
-func (n *storeNATS) locate() (transport.Config, error) {
+func (n *storeNATS) locate() (natsdial.Config, error) {
 	if n.cfg.URL == "" {
 		token := rand.Text()
 		server, err := transport.Serve("127.0.0.1:0", token)
 		if err != nil {
-			return transport.Config{}, err
+			return natsdial.Config{}, err
 		}
 		n.embedded = server
 		n.cfg = transport.Config{URL: "nats://" + server.Addr().String(), Cluster: n.cfg.Cluster, Token: token}
 	}
 	if n.embedded == nil {
-		return n.cfg, nil
+		return natsdial.Config(n.cfg), nil
 	}
-	return n.cfg, n.embedded.EnableJetStream(n.cfg.Cluster)
+	return natsdial.Config(n.cfg), n.embedded.EnableJetStream(n.cfg.Cluster)
 }
 
 func (n *storeNATS) close() {
@@ -95,7 +96,7 @@ func (n *storeNATS) close() {
 	}
 }
 
-func amounts(s *kvcache.Survey) string {
+func amounts(s *survey.Survey) string {
 	var checkpoints string
 	if s.Checkpoints.Entries > 0 {
 		checkpoints = fmt.Sprintf(", %d entries of checkpoints (%.1f MiB)", s.Checkpoints.Entries, float64(s.Checkpoints.Bytes)/(1<<20))
@@ -104,7 +105,7 @@ func amounts(s *kvcache.Survey) string {
 		s.Pages.Entries, float64(s.Pages.Bytes)/(1<<20), checkpoints, s.Journals.Entries, float64(s.Journals.Bytes)/(1<<20))
 }
 
-func printAmounts(_ context.Context, out io.Writer, s *kvcache.Survey) error {
+func printAmounts(_ context.Context, out io.Writer, s *survey.Survey) error {
 	_, err := fmt.Fprintf(out, "%s: %s\n", s.Name, amounts(s))
 	return err
 }
@@ -114,7 +115,7 @@ type foundDamage struct{ store string }
 func (d foundDamage) Error() string { return d.store + " had damaged entries, which are now deleted" }
 func (foundDamage) ExitCode() int   { return 2 }
 
-func verifyStore(ctx context.Context, out io.Writer, s *kvcache.Survey) error {
+func verifyStore(ctx context.Context, out io.Writer, s *survey.Survey) error {
 	verdict, err := s.Verify(ctx, func(key string, why error) { fmt.Fprintf(out, "%s: %v\n", key, why) })
 	if err != nil {
 		return err
@@ -126,7 +127,7 @@ func verifyStore(ctx context.Context, out io.Writer, s *kvcache.Survey) error {
 	return err
 }
 
-func clearStore(ctx context.Context, out io.Writer, s *kvcache.Survey) error {
+func clearStore(ctx context.Context, out io.Writer, s *survey.Survey) error {
 	if err := s.Clear(ctx); err != nil {
 		return err
 	}

@@ -20,12 +20,14 @@ import (
 	"github.com/lockstep/lockstep/e2e/internal/rig"
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/modeltest"
+	"github.com/lockstep/lockstep/internal/natsdial"
+	"github.com/lockstep/lockstep/internal/stores/survey"
 	"github.com/lockstep/lockstep/kvcache"
 	"github.com/lockstep/lockstep/kvcache/storetest"
 	"github.com/lockstep/lockstep/transport"
 )
 
-// The stores that need no outside program are tested in kvcache/internal/store.
+// The stores that need no outside program are tested in internal/stores/store.
 func TestConformance(t *testing.T) {
 	each(t, "valkey mooncake", func(t *testing.T, b *backend) { storetest.Run(t, b.open(t)) })
 }
@@ -129,10 +131,10 @@ func TestJournalsOfTwoWritersAtOnce(t *testing.T) {
 }
 
 func (b *backend) keys(t *testing.T) []string {
-	survey, err := kvcache.NewSurvey(t.Context(), b.url, func() (transport.Config, error) { return transport.Config{URL: b.nats}, nil })
+	s, err := survey.New(t.Context(), b.url, func() (natsdial.Config, error) { return natsdial.Config{URL: b.nats}, nil })
 	check(t, err)
-	defer survey.Close()
-	return survey.Keys()
+	defer s.Close()
+	return s.Keys()
 }
 
 // pageAt finds the entry of a prompt's page, by the depth in its header.

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lockstep/lockstep/kvcache/internal/entry"
-	"github.com/lockstep/lockstep/kvcache/internal/store"
+	"github.com/lockstep/lockstep/internal/stores/entry"
+	"github.com/lockstep/lockstep/internal/stores/store"
 	"github.com/lockstep/lockstep/kvcache/internal/tier"
 )
 
@@ -18,7 +18,7 @@ func FuzzEntry(f *testing.F) {
 	f.Add(entry.Seal(key, 3, segment{records: appendRecord(nil, []byte("record"))}.encode()))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if entry.Verify(key, data, entry.AnyLength) == nil && string(entry.Seal(key, entry.Depth(data), entry.Payload(data))[12:56]) != string(data[12:56]) {
-			t.Error("an entry passed that entry.Seal does not make")
+			t.Error("an entry passed that Seal does not make")
 		}
 		s, _ := decodeSegment(data)
 		var again []byte

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lockstep/lockstep/kvcache/internal/store"
+	"github.com/lockstep/lockstep/internal/stores/store"
 )
 
 // ledger knows what a tier holds, and chooses what it loses. A nil ledger keeps no account.

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/lockstep/lockstep/kvcache/internal/entry"
-	"github.com/lockstep/lockstep/kvcache/internal/store"
+	"github.com/lockstep/lockstep/internal/stores/entry"
+	"github.com/lockstep/lockstep/internal/stores/store"
 )
 
 const (

@@ -13,8 +13,8 @@ import (
 
 	"github.com/sony/gobreaker/v2"
 
-	"github.com/lockstep/lockstep/kvcache/internal/entry"
-	"github.com/lockstep/lockstep/kvcache/internal/store"
+	"github.com/lockstep/lockstep/internal/stores/entry"
+	"github.com/lockstep/lockstep/internal/stores/store"
 )
 
 // These bound the calls to a store, and time its breaker and its retries.

@@ -12,8 +12,9 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
+	"github.com/lockstep/lockstep/internal/natsdial"
+	"github.com/lockstep/lockstep/internal/stores/store"
 	"github.com/lockstep/lockstep/kvcache"
-	"github.com/lockstep/lockstep/kvcache/internal/store"
 	"github.com/lockstep/lockstep/kvcache/storetest"
 	"github.com/lockstep/lockstep/transport"
 )
@@ -25,7 +26,7 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func open(t *testing.T, url string, dial func() (transport.Config, error)) store.Store {
+func open(t *testing.T, url string, dial func() (natsdial.Config, error)) store.Store {
 	t.Helper()
 	spec, err := store.Parse(url)
 	check(t, err)
@@ -40,16 +41,16 @@ func ownCacheFolder(t *testing.T) {
 	t.Setenv("XDG_CACHE_HOME", t.TempDir())
 }
 
-func embedded(t *testing.T) (*transport.Server, func() (transport.Config, error)) {
+func embedded(t *testing.T) (*transport.Server, func() (natsdial.Config, error)) {
 	s, err := transport.Serve("127.0.0.1:0", "token")
 	check(t, err)
 	t.Cleanup(s.Close)
-	return s, func() (transport.Config, error) {
-		return transport.Config{URL: "nats://" + s.Addr().String(), Token: "token"}, s.EnableJetStream("")
+	return s, func() (natsdial.Config, error) {
+		return natsdial.Config{URL: "nats://" + s.Addr().String(), Token: "token"}, s.EnableJetStream("")
 	}
 }
 
-func outside(t *testing.T, options server.Options) func() (transport.Config, error) {
+func outside(t *testing.T, options server.Options) func() (natsdial.Config, error) {
 	options.Host, options.Port, options.NoSigs, options.StoreDir = "127.0.0.1", server.RANDOM_PORT, true, t.TempDir()
 	s, err := server.NewServer(&options)
 	check(t, err)
@@ -57,7 +58,7 @@ func outside(t *testing.T, options server.Options) func() (transport.Config, err
 	if s.Start(); !s.ReadyForConnections(time.Minute) {
 		t.Fatal("NATS did not start")
 	}
-	return func() (transport.Config, error) { return transport.Config{URL: s.ClientURL()}, nil }
+	return func() (natsdial.Config, error) { return natsdial.Config{URL: s.ClientURL()}, nil }
 }
 
 // The stores that need an outside program are tested in e2e/stores.

@@ -14,7 +14,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lockstep/lockstep/transport"
+	"github.com/lockstep/lockstep/internal/natsdial"
 )
 
 // Spec is a store's URL, understood.
@@ -182,9 +182,12 @@ func (s Spec) Footprint(valueBytes int) int64 {
 	return int64(valueBytes)
 }
 
+// LocateNATS says how to reach the NATS that has a jetstream:// store.
+type LocateNATS func() (natsdial.Config, error)
+
 // Open makes the store, which connects when it is first used and again after a failure.
 // Only jetstream:// calls locateNATS, each time that it needs a connection.
-func (s Spec) Open(locateNATS func() (transport.Config, error)) (Store, error) {
+func (s Spec) Open(locateNATS LocateNATS) (Store, error) {
 	switch s.url.Scheme {
 	case "memory":
 		return &memory{}, nil

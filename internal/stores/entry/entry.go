@@ -13,7 +13,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lockstep/lockstep/kvcache/internal/store"
+	"github.com/lockstep/lockstep/internal/stores/store"
 )
 
 // An entry is a header and a payload. Numbers are little-endian.

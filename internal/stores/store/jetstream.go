@@ -14,7 +14,6 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/lockstep/lockstep/internal/natsdial"
-	"github.com/lockstep/lockstep/transport"
 )
 
 const (
@@ -45,13 +44,13 @@ type streamHandle struct {
 	sized bool
 }
 
-func newBucket(name string, size int64, locate func() (transport.Config, error)) *bucket {
+func newBucket(name string, size int64, locate LocateNATS) *bucket {
 	dial := func() (*natsdial.JetStream, error) {
 		cfg, err := locate()
 		if err != nil {
 			return nil, err
 		}
-		return natsdial.ConnectJetStream(natsdial.Config(cfg))
+		return natsdial.ConnectJetStream(cfg)
 	}
 	part := func(kind string, size int64) stream {
 		return stream{name: "lockstep-kv-" + kind + "-" + name, subjects: "lockstep-kv." + name + "." + kind + ".", size: size}

@@ -1,4 +1,5 @@
-package kvcache
+// Package survey counts, verifies and clears what Lockstep has in a store, for the commands that look after it.
+package survey
 
 import (
 	"cmp"
@@ -8,12 +9,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lockstep/lockstep/kvcache/internal/entry"
-	"github.com/lockstep/lockstep/kvcache/internal/store"
-	"github.com/lockstep/lockstep/transport"
+	"github.com/lockstep/lockstep/internal/stores/entry"
+	"github.com/lockstep/lockstep/internal/stores/store"
 )
 
-// Survey is what Lockstep has in one store, for the commands that look after it. It evicts nothing, and hides no error.
+// Survey is what Lockstep has in one store. It evicts nothing, and hides no error.
 type Survey struct {
 	Name            string
 	Pages, Journals Amount
@@ -25,14 +25,14 @@ type Survey struct {
 	keys    []string
 }
 
-// surveyTimeout bounds the listing of a store.
-const surveyTimeout = 10 * time.Minute
+// listTimeout bounds the listing of a store.
+const listTimeout = 10 * time.Minute
 
 // Amount counts entries.
 type Amount struct{ Entries, Bytes int64 }
 
-// CheckSurveyable says why a store cannot be surveyed, if its URL shows that.
-func CheckSurveyable(url string) error {
+// Check says why a store cannot be surveyed, if its URL shows that.
+func Check(url string) error {
 	spec, err := store.Parse(url)
 	switch {
 	case err != nil:
@@ -45,9 +45,9 @@ func CheckSurveyable(url string) error {
 	return nil
 }
 
-// NewSurvey lists a store.
-func NewSurvey(ctx context.Context, url string, locateNATS func() (transport.Config, error)) (*Survey, error) {
-	if err := CheckSurveyable(url); err != nil {
+// New lists a store.
+func New(ctx context.Context, url string, locateNATS store.LocateNATS) (*Survey, error) {
+	if err := Check(url); err != nil {
 		return nil, err
 	}
 	spec, _ := store.Parse(url)
@@ -64,10 +64,10 @@ func NewSurvey(ctx context.Context, url string, locateNATS func() (transport.Con
 }
 
 func (s *Survey) list(ctx context.Context) error {
-	if _, err := s.get(ctx, store.ProbeKey); err != nil && !errors.Is(err, ErrMiss) {
+	if _, err := s.get(ctx, store.ProbeKey); err != nil && !errors.Is(err, store.ErrMiss) {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	items, err := s.store.(store.Lister).List(ctx)
 	for _, item := range entry.OnlyOwn(items) {
@@ -111,7 +111,7 @@ func (s *Survey) Verify(ctx context.Context, onDamage func(key string, why error
 			continue
 		}
 		sealed, err := s.get(ctx, key)
-		if err = cmp.Or(ctx.Err(), err); errors.Is(err, ErrMiss) {
+		if err = cmp.Or(ctx.Err(), err); errors.Is(err, store.ErrMiss) {
 			continue // evicted since the listing
 		} else if err != nil {
 			return v, fmt.Errorf("%s: %w", s.Name, err)
