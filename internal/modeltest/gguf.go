@@ -171,12 +171,20 @@ func (f *GGUFFile) add(t testing.TB, c arch.Config, tensor arch.Tensor, interlea
 
 // Bytes is the file.
 func (f *GGUFFile) Bytes() []byte {
-	pad := func(b []byte) []byte { return append(b, make([]byte, -len(b)&31)...) }
+	file := f.header(func(tensor GGUFTensor) int64 { return int64(len(tensor.Data)) })
+	for _, tensor := range f.Tensors {
+		file = append(alignGGUF(file), tensor.Data...)
+	}
+	return file
+}
+
+// header is all that comes before the tensors' data, given the size of each.
+func (f *GGUFFile) header(bytesOf func(GGUFTensor) int64) []byte {
 	header := appendGGUF([]byte("GGUF"), uint32(3), uint64(len(f.Tensors)), uint64(len(f.Keys)))
 	for _, key := range slices.Sorted(maps.Keys(f.Keys)) {
 		header = appendGGUF(appendGGUF(appendGGUF(header, key), ggufKind(f.Keys[key])...), f.Keys[key])
 	}
-	var data []byte
+	var offset int64
 	for _, tensor := range f.Tensors {
 		header = appendGGUF(header, tensor.Name, uint32(len(tensor.Shape)))
 		for _, n := range slices.Backward(tensor.Shape) {
@@ -186,11 +194,13 @@ func (f *GGUFFile) Bytes() []byte {
 		for id.String() != tensor.Type {
 			id++
 		}
-		data = pad(data)
-		header, data = appendGGUF(header, uint32(id), uint64(len(data))), append(data, tensor.Data...)
+		header = appendGGUF(header, uint32(id), uint64(offset))
+		offset += (bytesOf(tensor) + 31) &^ 31
 	}
-	return append(pad(header), data...)
+	return alignGGUF(header)
 }
+
+func alignGGUF(b []byte) []byte { return append(b, make([]byte, -len(b)&31)...) }
 
 // ggufKind is what comes between a key and its value.
 func ggufKind(value any) []any {

@@ -83,11 +83,7 @@ func (p *Protocol) CountTokens(x *httpx.Exchange) error {
 	if err != nil {
 		return err
 	}
-	count, err := d.CountTokens()
-	if err != nil {
-		return err
-	}
-	return x.Send(http.StatusOK, httpx.NewObject().With("input_tokens", count))
+	return d.AnswerCount(httpx.NewObject())
 }
 
 // setRequestID repeats the id under the name that Anthropic's clients read.

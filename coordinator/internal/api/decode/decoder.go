@@ -3,6 +3,7 @@ package decode
 import (
 	"cmp"
 	"math"
+	"net/http"
 	"time"
 	"unicode/utf8"
 
@@ -32,10 +33,13 @@ func (d *Decoder) Answer(format respond.Format) error {
 	return respond.Generate(d.Exchange, d.Model.Generator, d.Request, format, respond.Options{KeepAlive: d.keepAlive, Resumption: d.resumption})
 }
 
-// CountTokens returns the length of the request's prompt.
-func (d *Decoder) CountTokens() (int, error) {
+// AnswerCount adds the length of the request's prompt to an answer, as input_tokens, and sends it.
+func (d *Decoder) AnswerCount(answer httpx.Object) error {
 	tokens, err := d.Model.Generator.Tokenize(d.Exchange.Context(), d.Exchange.Account, &d.Request.Input)
-	return len(tokens), err
+	if err != nil {
+		return err
+	}
+	return d.Exchange.Send(http.StatusOK, answer.With("input_tokens", len(tokens)))
 }
 
 // readShared reads the fields that all generating routes have.

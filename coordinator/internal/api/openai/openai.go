@@ -50,11 +50,7 @@ func (p *Protocol) CountChat(x *httpx.Exchange) error {
 	if err != nil {
 		return err
 	}
-	count, err := d.CountTokens()
-	if err != nil {
-		return err
-	}
-	return x.Send(http.StatusOK, httpx.NewObject().With("object", "response.input_tokens").With("input_tokens", count))
+	return d.AnswerCount(httpx.NewObject().With("object", "response.input_tokens"))
 }
 
 func (p *Protocol) card(name string) httpx.Object {

@@ -3,7 +3,6 @@ package responses
 
 import (
 	"cmp"
-	"net/http"
 
 	"github.com/lockstep/lockstep/coordinator/internal/api/decode"
 	"github.com/lockstep/lockstep/coordinator/internal/api/httpx"
@@ -42,11 +41,7 @@ func (p *Protocol) CountTokens(x *httpx.Exchange) error {
 	if err != nil {
 		return err
 	}
-	count, err := d.CountTokens()
-	if err != nil {
-		return err
-	}
-	return x.Send(http.StatusOK, httpx.NewObject().With("object", "response.input_tokens").With("input_tokens", count))
+	return d.AnswerCount(httpx.NewObject().With("object", "response.input_tokens"))
 }
 
 // read decodes a body in two turns on the cores, so that it holds none while it waits for the store.
