@@ -35,13 +35,13 @@ func benchModelPath(b *testing.B) string {
 	return modeltest.SmolLM(b)
 }
 
-// bothFormats loads a model twice, with room for so many tokens.
-func bothFormats(b *testing.B, tokens int) (float16, int8 *engine) {
+// bothFormats loads a model with float16 KV and with int8, each with room for so many tokens.
+func bothFormats(b *testing.B, tokens int) (plain, quantized *engine) {
 	weights := open(b, benchModelPath(b))
 	spec := arch.Spec{Config: weights.Config(), Pages: arch.PagesFor(tokens)}
-	float16 = loadEngine(b, spec, weights)
+	plain = loadEngine(b, spec, weights)
 	spec.KVFormat = arch.Int8KV
-	return float16, loadEngine(b, spec, weights)
+	return plain, loadEngine(b, spec, weights)
 }
 
 // BenchmarkKVPerplexity scores one text, as one sequence, in both formats.
@@ -52,9 +52,9 @@ func BenchmarkKVPerplexity(b *testing.B) {
 	check(b, err)
 	tokens := vocabulary.Encode(string(text), true)
 	tokens = tokens[:min(len(tokens), *benchTokens)]
-	float16, int8 := bothFormats(b, len(tokens))
+	plain, quantized := bothFormats(b, len(tokens))
 	for b.Loop() {
-		exact, rounded := float16.score(tokens), int8.score(tokens)
+		exact, rounded := plain.score(tokens), quantized.score(tokens)
 		var exactSum, roundedSum, gaps float64
 		for i := range exact {
 			exactSum += exact[i]
@@ -72,14 +72,14 @@ func BenchmarkKVPerplexity(b *testing.B) {
 
 // BenchmarkKVSpeed runs a step in each format by turns, and reports the medians.
 func BenchmarkKVSpeed(b *testing.B) {
-	float16, int8 := bothFormats(b, 8192)
-	float16.fillPages()
-	int8.fillPages()
+	plain, quantized := bothFormats(b, 8192)
+	plain.fillPages()
+	quantized.fillPages()
 	for _, s := range []struct{ tokens, context int }{{1, 100}, {1, 2000}, {1, 8000}, {4, 8000}, {128, 0}, {128, 7872}} {
 		b.Run(fmt.Sprintf("%d_at_%d", s.tokens, s.context), func(b *testing.B) {
 			var seconds [2][]float64
 			for b.Loop() {
-				for i, e := range []*engine{float16, int8} {
+				for i, e := range []*engine{plain, quantized} {
 					start := time.Now()
 					e.step(s.context, someTokens(s.tokens), []sample.Row{{Given: 0}})
 					seconds[i] = append(seconds[i], time.Since(start).Seconds())

@@ -68,3 +68,10 @@ func TestAReleasedWorkerIsRefusedByCapability(t *testing.T) {
 		}
 	}
 }
+
+func TestAnEncoderHasNoKVToQuantize(t *testing.T) {
+	serve := rig.Start(t, rig.Binary, "serve", folder(t, "bert-cls"), "--port", "0", "--kv-cache-dtype", "int8")
+	if code := serve.Wait(); code == 0 || !strings.Contains(serve.Output(), "has no KV cache to quantize") {
+		t.Errorf("the server ended with %d, saying %s", code, serve.Output())
+	}
+}
