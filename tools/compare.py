@@ -47,6 +47,8 @@ class Peer:
 
     name: str
     command: list[str]
+    # With this --speculative-config and no command, the peer is Lockstep itself.
+    config: str = ""
 
 
 def print_row(row: Sequence[str]) -> None:
@@ -66,6 +68,12 @@ def side_by_side(ours: float, theirs: float) -> list[str]:
     return [figure(ours), figure(theirs), f"{ours / theirs:.2f}×"]
 
 
+def pooled_rate(level: Level) -> float:
+    """Output tokens a second over all rounds, since two servers' median rounds could have different prompts."""
+    rounds = level.get("rounds", [level])
+    return float(sum(one["output_tokens"] for one in rounds) / sum(one["seconds"] for one in rounds))
+
+
 class Comparison:
     def __init__(self, args: argparse.Namespace, serve_flags: Sequence[str]) -> None:
         self.args, self.serve_flags, self.model = args, serve_flags, args.model[0]
@@ -79,6 +87,8 @@ class Comparison:
         return running(name, [*command, *self.serve_flags])
 
     def peer(self, peer: Peer, context: int, slots: int = 1) -> Starting:
+        if peer.config:
+            return self.lockstep(peer.name, context, slots, drafts=peer.config)
         program, *flags = peer.command
         threads = self.args.threads
         # Its prompt cache in RAM cannot help with unseen prompts, and would cost it time and memory.
@@ -180,7 +190,7 @@ class Comparison:
     def measure_workload(self, workload: str) -> None:
         with self.everyone(CONTEXT) as servers:
             levels = self.load(servers, shlex.split(workload), 1, self.args.requests)
-        self.peer_row(f"`{workload}`, output tokens/s", [level["output_tokens_per_s"] for level in levels])
+        self.peer_row(f"`{workload}`, output tokens/s", [pooled_rate(level) for level in levels])
 
     def peers(self) -> None:
         self.describe(f"{self.args.threads} threads, speculation `{self.args.config}`")
@@ -269,6 +279,13 @@ def peer_command(text: str) -> Peer:
     return Peer(name, [program(words[0]), *words[1:]])
 
 
+def own_variant(text: str) -> Peer:
+    name, _, config = text.partition("=")
+    if not config:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=CONFIG, as in 'plain={NO_SPECULATION}'")
+    return Peer(name, [], config)
+
+
 def positive(text: str) -> int:
     if not text.strip().isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above zero")
@@ -300,6 +317,8 @@ def parse_arguments(arguments: Sequence[str]) -> argparse.Namespace:
     for command in (peers, layouts):
         text = "NAME=COMMAND; repeat a name with other flags, and it is credited with its best"
         command.add_argument("--peer", type=peer_command, action="append", default=[], help=text)
+    text = "NAME=CONFIG: Lockstep with another --speculative-config, as one more peer"
+    peers.add_argument("--variant", type=own_variant, action="append", dest="peer", help=text)
     peers.add_argument("--measure", nargs="+", choices=MEASURES, help="default: all, unless there is a --workload")
     speculation.add_argument("--context", type=positive, default=CONTEXT)
     released = os.environ.get("LOCKSTEP_RELEASED_BINARY")
