@@ -7,8 +7,8 @@ import (
 )
 
 const (
-	// An arrival of up to this many live bytes may evict any other, and so may the largest. The rest evict only those
-	// that have stalled, or large uploads would evict each other and none would finish.
+	// An arrival of up to this many live bytes may evict any other. A larger one evicts only those that have
+	// stalled, or large uploads would evict each other and none would finish.
 	smallArrivalBytes = 128 << 10
 	stalledAfter      = 2 * time.Second
 )
@@ -43,6 +43,14 @@ type arrivals struct {
 	small, large, refused list.List
 	// largest is the large one that is furthest along, or nil.
 	largest *Arrival
+	// jammedAt is when the first large one was refused since the last one finished, or zero.
+	jammedAt time.Time
+}
+
+// mayBreakJam lets the largest evict any other once none has finished for a while. It does not do so sooner,
+// because a client that is evicted may see a broken connection, where one that is refused reads why.
+func (all *arrivals) mayBreakJam(a *Arrival) bool {
+	return a == all.largest && !all.jammedAt.IsZero() && a.heardAt.Sub(all.jammedAt) >= stalledAfter
 }
 
 // victim spares a small arrival that has not stalled, for as long as there is any other. It may be the connection
@@ -103,7 +111,7 @@ func (a *Arrival) add(bytes int64) (evicted []*Arrival, err error) {
 	room := min(most, max(b.capacity-b.admitted, b.capacity/16))
 	for bytes > 0 && b.arriving+bytes > room {
 		silent := b.arrivals.victim(a.heardAt)
-		mayEvict := needed <= smallArrivalBytes || a == b.arrivals.largest || silent.hasStalled(a.heardAt)
+		mayEvict := needed <= smallArrivalBytes || b.arrivals.mayBreakJam(a) || silent.hasStalled(a.heardAt)
 		if silent == a || needed > room || !mayEvict {
 			a.giveWay()
 			return evicted, b.refuse(a.purpose, needed, most)
@@ -137,6 +145,9 @@ func (a *Arrival) grow(bytes int64) {
 // giveWay frees a refused arrival's room at once, so that the next one is not refused for it too.
 func (a *Arrival) giveWay() {
 	b := a.budget
+	if a.queue == &b.arrivals.large && b.arrivals.jammedAt.IsZero() {
+		b.arrivals.jammedAt = a.heardAt
+	}
 	a.remove()
 	a.held = a.base
 	b.arriving += a.held
@@ -147,9 +158,13 @@ func (a *Arrival) giveWay() {
 func (a *Arrival) Close() {
 	a.budget.mu.Lock()
 	defer a.budget.mu.Unlock()
-	if a.place != nil {
-		a.remove()
+	if a.place == nil {
+		return
 	}
+	if a.queue == &a.budget.arrivals.large {
+		a.budget.arrivals.jammedAt = time.Time{}
+	}
+	a.remove()
 }
 
 func (a *Arrival) remove() {

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -255,7 +256,8 @@ func TestAnUploadFinishesInAFloodOfThem(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := budget.New(limit)
 		uploads, sent := make([]*budget.Arrival, 50), make([]int64, 50)
-		for range size/piece + 10 {
+		for range 3 * size / piece {
+			time.Sleep(100 * time.Millisecond)
 			for i := range uploads {
 				if uploads[i] == nil {
 					uploads[i] = b.Arrive("its body", func() {})
@@ -272,5 +274,21 @@ func TestAnUploadFinishesInAFloodOfThem(t *testing.T) {
 			}
 		}
 		t.Errorf("none finished within the budget: %+v", b.Usage())
+	})
+}
+
+func TestOfUploadsThatComeTogetherOneFinishesAndNoneIsCutOff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := budget.New(limit)
+		var uploads []*budget.Arrival
+		for range 10 {
+			uploads = append(uploads, b.Arrive("its body", func() { t.Error("an upload was evicted") }))
+		}
+		for _, bytes := range []int64{32 << 10, 512 << 10, 7 << 20} {
+			uploads = slices.DeleteFunc(uploads, func(a *budget.Arrival) bool { return a.Add(bytes) != nil })
+		}
+		if len(uploads) != 1 {
+			t.Errorf("%d finished", len(uploads))
+		}
 	})
 }
