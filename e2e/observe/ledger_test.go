@@ -154,10 +154,10 @@ func TestARequestsOwnWorkAndThePlacesOfOthers(t *testing.T) {
 
 func TestTooLittleKVMemory(t *testing.T) {
 	s := rig.Serve(t, tiny(t), "--num-gpu-blocks-override 8"+slowSteps)
-	// Each holds four of the eight pages, and needs a fifth for its ninth token.
-	older := stream(t, s, "older", generating(1, 56, 50))
+	// Each holds four of the eight pages, and needs a fifth for its 16th token. The younger must start before then.
+	older := stream(t, s, "older", generating(1, 49, 64))
 	<-older.flowing
-	younger := stream(t, s, "younger", generating(2, 56, 12))
+	younger := stream(t, s, "younger", generating(2, 49, 19))
 	<-younger.flowing
 	large := stream(t, s, "large", generating(3, 100, 1))
 	if l := younger.blames(report.Preempted, "--kv-cache-memory-bytes"); l.GapCause != report.Preempted || 2*l.LongestGap < l.Took {
@@ -171,8 +171,12 @@ func TestTooLittleKVMemory(t *testing.T) {
 
 func TestStepsThatAreFull(t *testing.T) {
 	s := rig.Serve(t, tiny(t), "--max-num-batched-tokens 1"+slowSteps)
-	<-stream(t, s, "running", generating(1, 1, 25)).flowing
-	stream(t, s, "waiting", generating(2, 1, 1)).blames(report.QueueCompute, "--max-num-batched-tokens")
+	running := stream(t, s, "running", generating(1, 1, 4000))
+	<-running.flowing
+	waiting := stream(t, s, "waiting", generating(2, 1, 1))
+	waiting.awaitLead(report.QueueCompute)
+	running.leave()
+	waiting.blames(report.QueueCompute, "--max-num-batched-tokens")
 }
 
 // post sends a body, and reads the answer when it has been told to.
