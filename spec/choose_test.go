@@ -187,6 +187,18 @@ func TestOneColdMeasurementDoesNotSwitchDraftsOff(t *testing.T) {
 	}
 }
 
+func TestABusyMomentDoesNotRuleOutDraftsForLong(t *testing.T) {
+	w := newWorld(t, PolicyConfig{NeuralTokens: 5}, 1)
+	w.right = 0.9
+	for range leastSamples {
+		w.costs.ObserveStep(1, w.stepCost(1))
+		w.costs.ObserveStep(2, 10*w.stepCost(2))
+	}
+	if got := w.speedUp(150); got < 1.8 {
+		t.Errorf("a speed-up of %.2f after two slow steps with drafts", got)
+	}
+}
+
 func TestManyLongPromptsCostOneStepBoundedWorkAndMemory(t *testing.T) {
 	w := newWorld(t, suffixOnly, 1)
 	w.speedUp(5)

@@ -13,8 +13,8 @@ const (
 	bucketSamples = 7
 	// A first measurement is often cold, and a size that seems dear is not tried again, so it does not count alone.
 	leastSamples = 2
-	// A bucket is forgotten when this many measurements have passed it by. The guess that takes its place
-	// is a hopeful one, so the size is tried again as soon as it might be the best.
+	// A bucket is forgotten when this many measurements have passed it by, and one with few samples is doubted sooner.
+	// The guess that takes its place is a hopeful one, so the size is tried again as soon as it might be the best.
 	forgetAfter = 512
 	// With nothing better to go by, the hopeful guess for a larger step is that the fixed cost is that of this many tokens.
 	// For a smaller step it is that there is no fixed cost.
@@ -39,6 +39,9 @@ type sizeClass struct {
 	measuredAt int
 }
 
+// trustedFor halves with each missing sample, so that two steps which met a busy moment do not rule out their size for long.
+func (b *sizeClass) trustedFor() int { return forgetAfter >> (bucketSamples - len(b.samples)) }
+
 func (c *curve) observe(size, seconds float64) {
 	c.measured++
 	b := &c.buckets[min(curveBuckets-1, int(bucketsPerDoubling*math.Log2(max(1, size))))]
@@ -51,9 +54,9 @@ func (c *curve) observe(size, seconds float64) {
 	c.points = c.points[:0]
 	for i := range c.buckets {
 		b := &c.buckets[i]
-		if c.measured-b.measuredAt > forgetAfter {
+		if age := c.measured - b.measuredAt; age > forgetAfter {
 			b.samples = b.samples[:0]
-		} else if len(b.samples) >= leastSamples {
+		} else if len(b.samples) >= leastSamples && age <= b.trustedFor() {
 			c.points = append(c.points, b.median)
 		}
 	}
