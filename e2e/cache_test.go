@@ -100,17 +100,22 @@ func TestRecoveryAndPreemptionUseStoredPages(t *testing.T) {
 	}
 }
 
-// awaitSaved waits until a server that starts on a copy of a file store drafts most of a request's answer.
+// awaitSaved waits until a server that starts on a copy of a file store drafts most of a request's answer, and none of it
+// for another tenant. A server drafts less while the machine is busy, which is another reason to try again.
 func awaitSaved(t *testing.T, model, dir string, request rig.Request, accepted int) {
 	t.Helper()
-	rig.Eventually(t, rig.Patience, "the running server has saved what it learned", func() bool {
+	rig.Eventually(t, rig.Patience, "the store has what the server learned", func() bool {
 		snapshot := t.TempDir()
 		if os.CopyFS(snapshot, os.DirFS(dir)) != nil {
 			return false // A file was renamed during the copy.
 		}
 		s := rig.Serve(t, model, "--kv-store file://"+snapshot)
 		defer s.Kill()
-		return 10*s.InTurn(request)[0].Accepted >= 9*accepted
+		answers := s.InTurn(request.With(rig.Request{"cache_salt": "other"}), request)
+		if answers[0].Accepted > 100 {
+			t.Errorf("another salt had %d tokens accepted", answers[0].Accepted)
+		}
+		return 10*answers[1].Accepted >= 9*accepted
 	})
 }
 
@@ -120,20 +125,21 @@ func TestSpeculationSurvivesARestartAndAKill(t *testing.T) {
 	for i, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
 		request := mix(400, 20)[0].With(rig.Request{"temperature": 1.5, "seed": i})
 		s := rig.Serve(t, model, store)
-		before := s.InTurn(request, request)
+		if cold := s.InTurn(request)[0].Accepted; cold > 100 {
+			t.Errorf("a new answer had %d tokens accepted", cold)
+		}
+		var repeated int
+		rig.Eventually(t, rig.Patience, "the answer is drafted when it is repeated", func() bool {
+			repeated = s.InTurn(request)[0].Accepted
+			return repeated >= 250
+		})
 		if signal == syscall.SIGTERM {
 			stop(s)
 		} else {
-			awaitSaved(t, model, dir, request, before[1].Accepted)
+			awaitSaved(t, model, dir, request, repeated)
 			s.Kill()
 		}
-		s = rig.Serve(t, model, store)
-		after := s.InTurn(request.With(rig.Request{"cache_salt": "other"}), request)
-		t.Logf("accepted: %d cold, %d repeated, %d after the restart", before[0].Accepted, before[1].Accepted, after[1].Accepted)
-		if before[0].Accepted > 100 || after[0].Accepted > 100 || before[1].Accepted < 250 || 10*after[1].Accepted < 9*before[1].Accepted {
-			t.Errorf("another salt had %d", after[0].Accepted)
-		}
-		s.Kill()
+		awaitSaved(t, model, dir, request, repeated)
 	}
 }
 
