@@ -79,7 +79,7 @@ func (p *Policy) chooseAhead(costs *Costs, streams []*Stream, base point) {
 	}
 	savedPerToken := 1/l.rate(0) - 1/rate
 	for _, q := range l.wanting {
-		catchUp := costs.round.at(float64(1+q.unseen)) - costs.round.at(1)
+		catchUp := costs.round.cautiousAt(float64(1+q.unseen)) - costs.round.at(1)
 		if catchUp > savedPerToken*float64(min(q.room, paybackTokens)) {
 			continue
 		}
@@ -107,7 +107,7 @@ func (q *Stream) neuralGain(k int) (gain float64) {
 
 // probe asks for one guess once enough time is saved up. It teaches the acceptance even if no step checks it.
 func (c *Costs) probe(q *Stream) {
-	if seconds := c.round.at(float64(1 + q.unseen)); c.probeSeconds >= seconds {
+	if seconds := c.round.cautiousAt(float64(1 + q.unseen)); c.probeSeconds >= seconds {
 		q.ahead, c.probeSeconds = 1, 0
 	}
 }

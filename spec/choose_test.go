@@ -133,6 +133,36 @@ func TestLargerStepsAreTriedWhereTheSmallerOnesCostTheSame(t *testing.T) {
 	}
 }
 
+// A pass over a few tokens takes no longer than one over a single token, which says nothing of a pass over thousands.
+func TestDraftModelCatchesUpOnlyWhereThatPays(t *testing.T) {
+	for name, c := range map[string]struct {
+		right   float64
+		unseen  int
+		isAsked bool
+	}{
+		"a good drafter and a short prompt": {0.9, 100, true},
+		"a good drafter and a long prompt":  {0.9, 30_000, false},
+		"a probe and a short prompt":        {0, 10, true},
+		"a probe and a long prompt":         {0, 30_000, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, PolicyConfig{NeuralTokens: 5}, 1)
+			w.right = c.right
+			w.speedUp(1000)
+			for range leastSamples {
+				w.costs.ObserveRound(1, w.round)
+				w.costs.ObserveRound(2, w.round)
+			}
+			w.costs.probeSeconds = 10 * w.round.Seconds()
+			turns := []Turn{{Stream: w.policy.Start(Tenant{}, []int32{0}, true), Room: 1000, Unseen: c.unseen}}
+			w.policy.Choose(&w.costs, turns)
+			if isAsked := turns[0].Ahead > 0; isAsked != c.isAsked {
+				t.Errorf("it is asked for %d guesses", turns[0].Ahead)
+			}
+		})
+	}
+}
+
 func TestCopiedTextIsDraftedFarAhead(t *testing.T) {
 	w := newWorld(t, suffixOnly, 1)
 	w.text = func(_, position int) int32 { return int32(position % 100) }

@@ -82,6 +82,15 @@ func (c *curve) at(size float64) float64 {
 	return below.seconds + (above.seconds-below.seconds)*(size-below.size)/(above.size-below.size)
 }
 
+// cautiousAt is like at, but never takes tokens beyond the largest known size to be free. A hope is worth testing on a
+// slightly larger step. A draft model catches up with a whole prompt in one step, for which every other stream waits.
+func (c *curve) cautiousAt(size float64) float64 {
+	if !c.known() || size <= c.points[len(c.points)-1].size {
+		return c.at(size)
+	}
+	return max(c.at(size), c.points[len(c.points)-1].slope()*(size+fixedTokens))
+}
+
 // lastSlope is a hopeful cost of each token beyond the largest known size, since the curve only gets steeper.
 // It is taken over at least a doubling, because noise would decide it between neighbours.
 func (c *curve) lastSlope() float64 {
