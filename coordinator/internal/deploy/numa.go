@@ -3,6 +3,7 @@ package deploy
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/lockstep/lockstep/internal/host"
 )
@@ -70,16 +71,31 @@ func (t Topology) Place(m Machine, threads int) (placements []Placement, whyFree
 	return placements, nil
 }
 
-// divideNodes gives neighbouring ranks the same node, since they exchange the most.
-func divideNodes(nodes []host.Node, ranks int) (shares []Placement) {
-	if ranks < len(nodes) {
-		// A single node for each rank would leave the others idle.
-		for rank := range ranks {
-			own := nodes[len(nodes)*rank/ranks : len(nodes)*(rank+1)/ranks]
-			shares = append(shares, Placement{Threads: countCPUs(own), Nodes: own})
-		}
-		return shares
+// divideNodes gives each rank its nodes and their cores.
+func divideNodes(nodes []host.Node, ranks int) []Placement {
+	single := singleNodes(nodes, ranks)
+	if ranks >= len(nodes) {
+		return single
 	}
+	// A single node for each rank would leave the others idle.
+	var runs []Placement
+	for rank := range ranks {
+		own := nodes[len(nodes)*rank/ranks : len(nodes)*(rank+1)/ranks]
+		runs = append(runs, Placement{Threads: countCPUs(own), Nodes: own})
+	}
+	// A cpuset can leave a run only a few cores, and the slowest rank sets a group's pace.
+	if fewestThreads(runs) < fewestThreads(single) {
+		return single
+	}
+	return runs
+}
+
+func fewestThreads(shares []Placement) int {
+	return slices.MinFunc(shares, func(a, b Placement) int { return a.Threads - b.Threads }).Threads
+}
+
+// singleNodes gives neighbouring ranks the same node, since they exchange the most.
+func singleNodes(nodes []host.Node, ranks int) (shares []Placement) {
 	for i, sharing := range ranksByNode(nodes, ranks) {
 		for rank := range sharing {
 			threads := max(1, (len(nodes[i].CPUs)+sharing-1-rank)/sharing)
