@@ -1,15 +1,19 @@
 package collective
 
 import (
+	"context"
 	"errors"
 	"net"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/lockstep/lockstep/internal/fault"
+	"github.com/lockstep/lockstep/internal/layout"
+	"github.com/lockstep/lockstep/internal/wire"
 )
 
 func ringsTo(p *Peers, peer int) *rings { return p.links.byRank[peer].stream.(*rings) }
@@ -78,6 +82,31 @@ func TestMemoryWithoutTheProofIsPassedOver(t *testing.T) {
 	got := make([]byte, 2)
 	if _, err := own.read(nil, got); err != nil || string(got) != "ok" {
 		t.Errorf("read %q (%v)", got, err)
+	}
+}
+
+// The higher rank cannot know that its offer was refused, as when it is in a user namespace that hides the other's user.
+func TestRefusedMemoryLeavesTimeToAgreeOnTCP(t *testing.T) {
+	deadline := time.Now().Add(time.Minute)
+	ctx, cancel := context.WithDeadline(t.Context(), deadline)
+	defer cancel()
+	pair := layout.Layout{Stages: 1, Tensor: 2, Sequence: 1}
+	lowerEnd, higherEnd := net.Pipe()
+	attempts := []*sharing{
+		{assignment: &wire.Assignment{Layout: pair, Rank: 0, LinkSecret: []byte("one")}, peer: 1, link: lowerEnd},
+		{assignment: &wire.Assignment{Layout: pair, Rank: 1, LinkSecret: []byte("another")}, peer: 0, link: higherEnd},
+	}
+	var trying sync.WaitGroup
+	for rank, attempt := range attempts {
+		trying.Go(func() {
+			if _, err := attempt.try(ctx); err == nil || attempt.linkErr != nil {
+				t.Errorf("rank %d shares no memory because of %v, and its link has the error %v", rank, err, attempt.linkErr)
+			}
+		})
+	}
+	trying.Wait()
+	if time.Now().After(deadline) {
+		t.Error("the attempt has used up the link's time")
 	}
 }
 

@@ -31,6 +31,10 @@ const (
 	pipelineMemoryBytes = 8 << 20
 )
 
+// The memory is already on the socket when the higher rank says that it has passed it. If the lower rank refuses it,
+// nothing else will come, and the rest of linkTimeout is needed to agree on TCP.
+const acceptTimeout = linkTimeout / 3
+
 // socketName is all zeros if the lower rank could not listen.
 type socketName [16]byte
 
@@ -82,6 +86,9 @@ func (s *sharing) invite(deadline time.Time) (*rings, error) {
 	s.send(name[:])
 	if !s.hearsYes() {
 		return nil, errPeerDeclined
+	}
+	if time.Until(deadline) > acceptTimeout {
+		deadline = time.Now().Add(acceptTimeout)
 	}
 	shared, err := acceptMemory(listener, deadline, s.proof(name), s.memoryBytes())
 	s.say(err == nil)
