@@ -108,7 +108,7 @@ func llamaMoot() [][]Rule {
 		moot("--props", "settings cannot be changed while the server runs"),
 		moot("-tb --threads-batch N, -td --threads-draft N, -tbd --threads-batch-draft N, --threads-http N", "--threads serves every kind of step"),
 		moot("--numa MODE, -C --cpu-mask MASK, -Cr --cpu-range RANGE, --cpu-strict N, --prio N, --prio-batch N, --poll N",
-			"threads run where the system puts them; start the server under taskset, numactl or nice"),
+			noPinning),
 		moot("--warmup, --no-warmup, --perf, --check-tensors", "there is no such phase"),
 		moot("--draft-min --draft-n-min --spec-draft-n-min N, --draft-p-min --spec-draft-p-min N, --draft-p-split N, --spec-default, "+
 			"--spec-ngram-size-n --spec-ngram-simple-size-n --spec-ngram-mod-n-match N, --spec-ngram-size-m --spec-ngram-simple-size-m --spec-ngram-mod-n-max N, "+

@@ -5,6 +5,9 @@ import (
 	"strconv"
 )
 
+// noPinning is why the other servers' settings for cores, priority and NUMA have no effect.
+const noPinning = "local ranks are placed on NUMA nodes without it; for more, start the server under taskset, numactl or nice"
+
 // llamaRare has the rest of llama-server's flags, which few command lines have.
 func llamaRare() [][]Rule {
 	return [][]Rule{
@@ -13,7 +16,7 @@ func llamaRare() [][]Rule {
 		same("--kv-unified-per-slot N", "max-model-len"),
 
 		moot("-Cb --cpu-mask-batch MASK, -Crb --cpu-range-batch RANGE, --cpu-strict-batch N, --poll-batch N",
-			"threads run where the system puts them; start the server under taskset, numactl or nice"),
+			noPinning),
 		moot("--spec-draft-threads N, --spec-draft-threads-batch N, -Cd --spec-draft-cpu-mask --cpu-mask-draft MASK, "+
 			"-Crd --spec-draft-cpu-range --cpu-range-draft RANGE, --spec-draft-cpu-strict --cpu-strict-draft N, --spec-draft-prio --prio-draft N, "+
 			"--spec-draft-poll --poll-draft N, -Cbd --spec-draft-cpu-mask-batch --cpu-mask-batch-draft MASK, "+

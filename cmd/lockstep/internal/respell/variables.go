@@ -90,7 +90,7 @@ func Variables() Table {
 			"a split starts workers or waits for them, so only a flag asks for one; see --tensor-split and -dp"),
 		moot("CUDA_VISIBLE_DEVICES LIST, HIP_VISIBLE_DEVICES LIST, GGML_VK_VISIBLE_DEVICES LIST", "--device chooses the GPUs"),
 		moot("VLLM_CPU_KVCACHE_SPACE N", "KV memory is taken as it is used, up to --kv-cache-memory-bytes"),
-		moot("VLLM_CPU_OMP_THREADS_BIND LIST", "threads run where the system puts them; start the server under taskset or numactl"),
+		moot("VLLM_CPU_OMP_THREADS_BIND LIST", noPinning),
 		moot("VLLM_PORT N, VLLM_HOST_IP HOST, AIP_HTTP_PORT N", "--host and --port say where the server listens, and --nats-listen where workers join"),
 		moot("VLLM_BATCH_INVARIANT 1", "an answer never depends on the batch"),
 		moot("VLLM_ALLOW_LONG_MAX_MODEL_LEN 1", "a context above the model's needs --hf-overrides or --rope-scaling"),

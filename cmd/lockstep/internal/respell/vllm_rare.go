@@ -38,7 +38,7 @@ func vllmRareMoot() [][]Rule {
 			"--offload-params NAME..., --device-ids LIST", "a rank keeps all of its layers and their KV on its one device; see --device and -ngl"),
 		moot("--sleep-mode-backend NAME, --sleep-mode-offload-cudagraph, --sleep-preserve-parameter-names NAME..., --enable-cumem-allocator, "+
 			"--enable-nccl-comm-suspend, --checkpoint-prepare-on-startup", "the model stays loaded until the server ends"),
-		moot("--numa-bind, --numa-bind-nodes N..., --numa-bind-cpus LIST...", "threads run where the system puts them; start the server under taskset, numactl or nice"),
+		moot("--numa-bind, --numa-bind-nodes N..., --numa-bind-cpus LIST...", noPinning),
 		moot("-dcp --decode-context-parallel-size N, --dcp-comm-backend NAME, --dcp-q-replicate, --dcp-kv-cache-interleave-size N, "+
 			"--cp-kv-cache-interleave-size N, -pcp --prefill-context-parallel-size N, --enable-hc-sp, --enable-batch-sharded-sampling, "+
 			"--enable-ep-weight-filter, --all2all-backend NAME, --enable-dbo, --dbo-decode-token-threshold N, --dbo-prefill-token-threshold N, "+
