@@ -50,7 +50,9 @@ type upload struct {
 
 // readBody reads to the end, which is also what makes net/http notice a client that leaves.
 func readBody(w http.ResponseWriter, req *http.Request, memory *budget.Budget, headBytes int64) (*upload, error) {
-	if req.ContentLength > maxBodyBytes {
+	isTooLarge := req.ContentLength > maxBodyBytes
+	// A client that expects a 100 sends nothing until the body is read, so there is nothing to discard.
+	if isTooLarge && req.Header.Get("Expect") != "" {
 		return nil, describeReadError(&http.MaxBytesError{})
 	}
 	deadline := &readDeadline{control: http.NewResponseController(w)}
@@ -61,13 +63,17 @@ func readBody(w http.ResponseWriter, req *http.Request, memory *budget.Budget, h
 	source := http.MaxBytesReader(w, req.Body, maxBodyBytes)
 	body := new(upload)
 	err := arrival.Add(headBytes)
-	if err == nil {
+	if err == nil && !isTooLarge {
 		err = body.readFrom(source, arrival)
+		_, isTooLarge = errors.AsType[*http.MaxBytesError](err)
 	}
-	if _, isRefused := errors.AsType[*budget.Refusal](err); isRefused {
+	if isTooLarge {
+		err = describeReadError(&http.MaxBytesError{})
+	}
+	if _, isRefused := errors.AsType[*budget.Refusal](err); isRefused || isTooLarge {
 		body.pieces = nil
 		deadline.limit(discardTimeout)
-		discard(req.Context(), source)
+		discard(req.Context(), req.Body)
 		deadline.stop()
 		return nil, err
 	}

@@ -60,3 +60,28 @@ func TestABodyIsReadWholeHoweverItArrives(t *testing.T) {
 		}
 	}
 }
+
+func TestABodyOverTheLimitIsDiscardedUnlessItsClientWaitsToSendIt(t *testing.T) {
+	sent := strings.Repeat(" ", 9<<20)
+	for _, c := range []struct {
+		name, expect string
+		length       int64
+		unread       int
+	}{
+		{name: "with a length", length: int64(len(sent))},
+		{name: "in chunks", length: -1},
+		{name: "after a 100", expect: "100-continue", length: int64(len(sent)), unread: len(sent)},
+	} {
+		body := strings.NewReader(sent)
+		req := httptest.NewRequest(http.MethodPost, "/", body)
+		req.ContentLength = c.length
+		req.Header.Set("Expect", c.expect)
+		memory := budget.New(256 << 20)
+		x := httpx.New(httptest.NewRecorder(), req, memory, budget.NewCores(1))
+		err := x.ReadJSON(func(string) error { return nil })
+		x.Close()
+		if err == nil || httpx.ErrorOf(err).Status != http.StatusRequestEntityTooLarge || body.Len() != c.unread || memory.Usage().InUse != 0 {
+			t.Errorf("%s: %d bytes are unread and %d charged: %v", c.name, body.Len(), memory.Usage().InUse, err)
+		}
+	}
+}
