@@ -50,9 +50,7 @@ type upload struct {
 
 // readBody reads to the end, which is also what makes net/http notice a client that leaves.
 func readBody(w http.ResponseWriter, req *http.Request, memory *budget.Budget, headBytes int64) (*upload, error) {
-	isTooLarge := req.ContentLength > maxBodyBytes
-	// A client that expects a 100 sends nothing until the body is read, so there is nothing to discard.
-	if isTooLarge && req.Header.Get("Expect") != "" {
+	if req.ContentLength > maxBodyBytes {
 		return nil, describeReadError(&http.MaxBytesError{})
 	}
 	deadline := &readDeadline{control: http.NewResponseController(w)}
@@ -63,17 +61,13 @@ func readBody(w http.ResponseWriter, req *http.Request, memory *budget.Budget, h
 	source := http.MaxBytesReader(w, req.Body, maxBodyBytes)
 	body := new(upload)
 	err := arrival.Add(headBytes)
-	if err == nil && !isTooLarge {
+	if err == nil {
 		err = body.readFrom(source, arrival)
-		_, isTooLarge = errors.AsType[*http.MaxBytesError](err)
 	}
-	if isTooLarge {
-		err = describeReadError(&http.MaxBytesError{})
-	}
-	if _, isRefused := errors.AsType[*budget.Refusal](err); isRefused || isTooLarge {
+	if _, isRefused := errors.AsType[*budget.Refusal](err); isRefused {
 		body.pieces = nil
 		deadline.limit(discardTimeout)
-		discard(req.Context(), req.Body)
+		discard(req.Context(), source)
 		deadline.stop()
 		return nil, err
 	}
@@ -87,6 +81,19 @@ func readBody(w http.ResponseWriter, req *http.Request, memory *budget.Budget, h
 	}
 	_ = deadline.control.SetReadDeadline(time.Time{})
 	return body, nil
+}
+
+// linger discards a body that has been refused as too large, since closing would break the write of a client that reads
+// its answer only afterwards. Meanwhile the request counts as an unfinished upload.
+func linger(w http.ResponseWriter, req *http.Request, memory *budget.Budget) {
+	deadline := &readDeadline{control: http.NewResponseController(w)}
+	deadline.limit(discardTimeout)
+	defer deadline.stop()
+	arrival := memory.Arrive("its body", func() { go deadline.limit(0) })
+	defer arrival.Close()
+	if arrival.Add(headBytes(req)) == nil {
+		discard(req.Context(), req.Body)
+	}
 }
 
 // discarding paces all refused bodies together, so that a flood of them leaves the cores to the step loop.

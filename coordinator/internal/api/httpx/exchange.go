@@ -136,7 +136,11 @@ func (x *Exchange) Fail(e *Error, body any) {
 	if seconds := e.retryAfterSeconds(); seconds > 0 {
 		x.Writer.Header().Set("Retry-After", strconv.Itoa(seconds))
 	}
-	_ = x.Send(e.Status, body) // There is nobody left to tell.
+	err := x.Send(e.Status, body)
+	// HTTP/2 ends an upload without breaking the connection.
+	if err == nil && e.Status == http.StatusRequestEntityTooLarge && x.Request.ProtoMajor == 1 {
+		linger(x.Writer, x.Request, x.memory)
+	}
 }
 
 // Event queues a server-sent event, whose name may be empty. The next Flush reports any failure.

@@ -1,8 +1,11 @@
 package httpx_test
 
 import (
+	"bufio"
 	"encoding/json"
+	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -61,27 +64,42 @@ func TestABodyIsReadWholeHoweverItArrives(t *testing.T) {
 	}
 }
 
-func TestABodyOverTheLimitIsDiscardedUnlessItsClientWaitsToSendIt(t *testing.T) {
-	sent := strings.Repeat(" ", 9<<20)
-	for _, c := range []struct {
-		name, expect string
-		length       int64
-		unread       int
-	}{
-		{name: "with a length", length: int64(len(sent))},
-		{name: "in chunks", length: -1},
-		{name: "after a 100", expect: "100-continue", length: int64(len(sent)), unread: len(sent)},
-	} {
-		body := strings.NewReader(sent)
-		req := httptest.NewRequest(http.MethodPost, "/", body)
-		req.ContentLength = c.length
-		req.Header.Set("Expect", c.expect)
-		memory := budget.New(256 << 20)
-		x := httpx.New(httptest.NewRecorder(), req, memory, budget.NewCores(1))
-		err := x.ReadJSON(func(string) error { return nil })
+func TestABodyOverTheLimitIsRefusedBeforeItComesAndAfterAllOfIt(t *testing.T) {
+	memory := budget.New(256 << 20)
+	ended := make(chan bool, 1)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		x := httpx.New(w, req, memory, budget.NewCores(1))
+		x.Fail(httpx.ErrorOf(x.ReadJSON(nil)), "refused")
 		x.Close()
-		if err == nil || httpx.ErrorOf(err).Status != http.StatusRequestEntityTooLarge || body.Len() != c.unread || memory.Usage().InUse != 0 {
-			t.Errorf("%s: %d bytes are unread and %d charged: %v", c.name, body.Len(), memory.Usage().InUse, err)
+		ended <- true
+	}))
+	defer server.Close()
+	const size = 32 << 20
+	body := strings.Repeat(" ", size)
+	withLength := fmt.Sprintf("Content-Length: %d\r\n\r\n", size)
+	for name, parts := range map[string]struct{ before, after string }{
+		"read first":         {withLength, body},
+		"sent first":         {before: withLength + body},
+		"sent first, chunks": {before: fmt.Sprintf("Transfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n0\r\n\r\n", size, body)},
+	} {
+		conn, err := net.Dial("tcp", server.Listener.Addr().String())
+		if err != nil {
+			t.Fatal(err)
+		}
+		if _, err := io.WriteString(conn, "POST / HTTP/1.1\r\nHost: test\r\n"+parts.before); err != nil {
+			t.Fatalf("%s: %v", name, err)
+		}
+		reply, err := http.ReadResponse(bufio.NewReader(conn), nil)
+		if err != nil || reply.StatusCode != http.StatusRequestEntityTooLarge {
+			t.Fatalf("%s: %v, %v", name, reply, err)
+		}
+		reply.Body.Close()
+		if _, err := io.WriteString(conn, parts.after); err != nil && parts.after != "" {
+			t.Errorf("%s: the refusal came only once the server had stopped reading: %v", name, err)
+		}
+		conn.Close()
+		if <-ended; memory.Usage().InUse != 0 {
+			t.Errorf("%s: %d bytes are still charged", name, memory.Usage().InUse)
 		}
 	}
 }
