@@ -17,12 +17,16 @@ import (
 )
 
 var (
-	wantedFaults = flag.Int("faults", testsize.Pick(4000, 10_000), "how many faults the simulation injects")
+	wantedFaults = flag.Int("faults", testsize.Pick(faultsOfEveryKind, 10_000), "how many faults the simulation injects")
 	isTraced     = flag.Bool("events", false, "print the simulation's faults, events and effects")
 	firstSeed    = flag.Uint64("seed", 1, "the seed of the simulation's first run")
 )
 
-const faultsPerRun = 50
+const (
+	faultsPerRun = 50
+	// Fewer faults, as when one run is replayed, need not come to every kind of event.
+	faultsOfEveryKind = 4000
+)
 
 func TestNoFaultChangesAnAnswerLosesAPageOrBlamesTheWrongRank(t *testing.T) {
 	total, broken := tally{}, 0
@@ -39,6 +43,9 @@ func TestNoFaultChangesAnAnswerLosesAPageOrBlamesTheWrongRank(t *testing.T) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(total)) {
 		t.Logf("%9d %s", total[name], name)
+	}
+	if *wantedFaults < faultsOfEveryKind {
+		return
 	}
 	for _, name := range []string{
 		"stalls: process_gone", "stalls: frozen", "stalls: stuck_in_compute", "stalls: link_lost", "stalls: frame_lost", "stalls: nats_down",
