@@ -1,10 +1,12 @@
 package coordinator
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 
+	"github.com/lockstep/lockstep/coordinator/internal/api"
 	"github.com/lockstep/lockstep/coordinator/internal/served"
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/text/tokenizer"
@@ -27,6 +29,7 @@ func agreedSettings(p *parts, text *served.Text) map[string]string {
 		"--default-chat-template-kwargs": c.ChatTemplateKwargs, "--chat-template": "none",
 		"--tool-call-parser": c.ToolCallParser, "--reasoning-parser": c.ReasoningParser, "--thinking-token-budget": c.ThinkingBudget,
 		"--reasoning-content": c.ReasoningContent, "--responses-store": c.ResponsesStore,
+		"--max-logprobs": cmp.Or(c.MaxLogprobs, api.DefaultLogprobs), "--seed": "none",
 
 		"the layouts": fmt.Sprint(c.topology().Layouts), "--tensor-split": c.TensorSplit, "--prefill-replicas": c.PrefillReplicas,
 		"--enable-shift-parallel": c.ShiftParallel, "--collectives": c.Collectives,
@@ -36,6 +39,9 @@ func agreedSettings(p *parts, text *served.Text) map[string]string {
 	}
 	if text.Template != nil {
 		settings["--chat-template"] = fmt.Sprintf("%.6x", sha256.Sum256([]byte(text.Template.Source())))
+	}
+	if c.Seed != nil {
+		settings["--seed"] = *c.Seed
 	}
 	spelled := map[string]string{}
 	for name, value := range settings {

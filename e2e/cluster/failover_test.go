@@ -127,6 +127,7 @@ func TestCoordinatorsThatCannotShareAreRefusedWithTheReason(t *testing.T) {
 	flags := all.nats + failoverFlags + "--served-model-name " + rig.ModelName
 	refused(t, startServe(t, flags+" -q q8_0 --max-num-seqs 7 -ctk q8_0"), fmt.Sprintf("pid %d", leader.PID),
 		`--max-num-seqs is "256" there and "7" here`, "--quantization", `--kv-cache-dtype is "float16" there and "int8_keys" here`)
+	refused(t, startServe(t, flags+" --seed 3 --max-logprobs 5"), `--seed is "none" there and "3" here`, `--max-logprobs is "20" there and "5" here`)
 	other := modeltest.Tiny(t, modeltest.Shape{Layers: 2})
 	refused(t, rig.Start(t, append([]string{rig.Binary, "serve", other, "--port", "0"}, strings.Fields(flags)...)...), "the weights is")
 	refused(t, startServe(t, all.nats+" --local-workers 0"), "already has a coordinator", "--failover")

@@ -109,7 +109,7 @@ func New(cfg Config) Routes {
 	})
 	model := &decode.Model{
 		Generator: generator, Names: cfg.Names, Root: cfg.Root, Defaults: defaults, KeepAlive: options.KeepAlive, IsResumable: cfg.IsResumable,
-		Vocab: cfg.Vocab, MaxModelLen: cfg.MaxModelLen, MaxLogprobs: cmp.Or(options.MaxLogprobs, defaultLogprobs),
+		Vocab: cfg.Vocab, MaxModelLen: cfg.MaxModelLen, MaxLogprobs: cmp.Or(options.MaxLogprobs, DefaultLogprobs),
 	}
 	openAI := openai.New(model, options.ReasoningContent)
 	r := &router{guard: newGuard(cfg.APIKeys, cfg.AllowedOrigins), memory: cfg.Memory, cores: cfg.Cores, log: cfg.Log, ledgers: cfg.Ledgers, answered: cfg.Answered}

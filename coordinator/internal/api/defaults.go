@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// A request may ask for defaultLogprobs candidates a token, and --max-logprobs can allow up to mostLogprobs.
-	defaultLogprobs = 20
+	// A request may ask for DefaultLogprobs candidates a token, and --max-logprobs can allow up to mostLogprobs.
+	DefaultLogprobs = 20
 	mostLogprobs    = 1000
 )
 
