@@ -8,6 +8,7 @@ import (
 	"github.com/lockstep/lockstep/e2e/internal/rig"
 	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/modeltest"
+	"github.com/lockstep/lockstep/internal/testsize"
 )
 
 func TestOneAnswerOnARealModel(t *testing.T) {
@@ -27,6 +28,7 @@ func TestOneAnswerOnARealModel(t *testing.T) {
 		"one thread": "--threads 1", "chunks of 7": "--max-num-batched-tokens 7", "chunks of 19": "--max-num-batched-tokens 19",
 	} {
 		t.Run(name, func(t *testing.T) {
+			testsize.OnlyLong(t, "the next test varies this on a tiny model")
 			rig.Same(t, rig.Serve(t, model, "-q q8_0 "+flags).Together(requests[:4]...), want[:4])
 		})
 	}
@@ -38,6 +40,7 @@ func TestOneAnswerOnARealModel(t *testing.T) {
 	})
 	for _, isa := range cpu.ISAs() {
 		t.Run(isa, func(t *testing.T) { // the shortest two, because the Go kernels are slow
+			testsize.OnlyLong(t, "the next test varies this on a tiny model")
 			rig.Same(t, rig.Serve(t, model, "LOCKSTEP_ISA="+isa+" -q q8_0").Together(requests[4:6]...), want[4:6])
 		})
 	}

@@ -3,6 +3,7 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"github.com/lockstep/lockstep/e2e/internal/rig"
 	"github.com/lockstep/lockstep/internal/modeltest"
 	"github.com/lockstep/lockstep/internal/report"
+	"github.com/lockstep/lockstep/internal/testsize"
 )
 
 // A step of this model costs several times a step of draftShape, so that a cost model finds the drafts worth making.
@@ -58,10 +60,15 @@ func drafter(t *testing.T, s *rig.Server, name string) report.Drafter {
 func TestNoDrafterChangesAnAnswerInAnyLayout(t *testing.T) {
 	model, requests := modeltest.Tiny(t, targetShape), guessable()
 	want := reference(t, model, "", requests...)
-	for name, config := range map[string]string{"suffix": "", "draft_model": draftModel(t, ""), "arctic": arctic(t, "")} {
-		for layout, flags := range map[string]string{"one worker": "", "tp 2": "-tp 2", "shift": shift, "pp 2": "-pp 2", "preempted": "--num-gpu-blocks-override 9"} {
+	configs := map[string]string{"suffix": "", "draft_model": draftModel(t, ""), "arctic": arctic(t, "")}
+	layouts := map[string]string{"one worker": "", "tp 2": "-tp 2", "shift": shift, "pp 2": "-pp 2", "preempted": "--num-gpu-blocks-override 9"}
+	for i, name := range slices.Sorted(maps.Keys(configs)) {
+		for j, layout := range slices.Sorted(maps.Keys(layouts)) {
+			if !testsize.Covers(i+j, 2) {
+				continue
+			}
 			t.Run(name+" on "+layout, func(t *testing.T) {
-				s := rig.Serve(t, model, flags+config)
+				s := rig.Serve(t, model, layouts[layout]+configs[name])
 				rig.Same(t, s.InTurn(requests...), want)
 				rig.Same(t, s.Together(requests...), want)
 				s.AwaitIdle()

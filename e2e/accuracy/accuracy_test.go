@@ -135,6 +135,8 @@ func TestRealModelsScoreLikeTheReference(t *testing.T) {
 				r := r
 				if quantization == "q8_0" {
 					r = whole // A few hundred tokens cannot measure a change of 1%.
+				} else {
+					testsize.OnlyLong(t, "tests of the kernels cover this type too")
 				}
 				if d := measure(t, dir, quantization, r); !(math.Abs(d.perplexityChange) <= limit) {
 					t.Errorf("want perplexity within %v%%", 100*limit)

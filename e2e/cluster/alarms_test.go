@@ -64,6 +64,7 @@ func TestNoAlarmBesideTwoBusyLoops(t *testing.T) {
 }
 
 func TestNoAlarmAfterTheCoordinatorWasPaused(t *testing.T) {
+	testsize.OnlyLong(t, "the pause takes over ten seconds, and the simulation pauses coordinators too")
 	t.Parallel()
 	// The pause lasts until a control server has dropped a client that is slow with its headers. That is also long
 	// enough for NATS to drop its connections. All setups are paused at once, to save time.

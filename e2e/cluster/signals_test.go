@@ -116,7 +116,7 @@ func signalEitherRank(t testing.TB, layout string) *rig.Server {
 
 func TestWorkersThatJoinedAreNamedToo(t *testing.T) {
 	t.Parallel()
-	for _, collectives := range []string{"auto", "direct", "nats"} {
+	for _, collectives := range testsize.Pick([]string{"nats"}, []string{"auto", "direct", "nats"}) {
 		t.Run(collectives, func(t *testing.T) { signalJoinedWorkers(t, collectives) })
 	}
 }

@@ -89,8 +89,11 @@ func shortRoute(c cost, turn int) string {
 func TestEachCostAtItsLimitIsServedAlone(t *testing.T) {
 	s := rig.Serve(t, tiny(t), "--request-memory-bytes 1G"+costlyFlags)
 	for i, c := range costs {
+		if !testsize.Covers(i, 3) {
+			continue
+		}
 		for j, route := range c.routes {
-			if isRepeat(c, route) || !testsize.IsLong() && route != shortRoute(c, i) {
+			if isRepeat(c, route) || !testsize.IsLong() && route != shortRoute(c, i/3) {
 				continue
 			}
 			t.Run(c.name+" to "+strings.Split(strings.TrimPrefix(route, "/v1"), "/")[1], func(t *testing.T) {

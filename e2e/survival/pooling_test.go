@@ -16,6 +16,7 @@ import (
 
 	"github.com/lockstep/lockstep/e2e/internal/rig"
 	"github.com/lockstep/lockstep/internal/modeltest"
+	"github.com/lockstep/lockstep/internal/testsize"
 )
 
 // The routes of models that pool, which need a server of their own.
@@ -107,6 +108,9 @@ var routesByClass = map[string][]string{"BertModel": {embeddings, rerank, embedd
 func TestEachPoolingCostAtItsLimitIsServedAlone(t *testing.T) {
 	s := rig.Serve(t, tinyEncoder(t, "BertModel"), "--load-format dummy --request-memory-bytes 1G")
 	for number := range poolingCosts {
+		if !testsize.Covers(number, 3) {
+			continue
+		}
 		r := generatePooling(*seed, number, routesByClass["BertModel"], time.Second)
 		ctx, cancel := context.WithTimeout(t.Context(), 3*rig.Patience)
 		if result, err := send(ctx, s, r.route, r.body); result != served {

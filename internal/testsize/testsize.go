@@ -18,6 +18,9 @@ func Pick[Value any](short, long Value) Value {
 	return short
 }
 
+// Covers reports whether a case runs. The short form takes one of every so many, and the long form all.
+func Covers(number, every int) bool { return IsLong() || number%every == 0 }
+
 // OnlyLong skips a test that has no short form, and says what makes it long.
 func OnlyLong(t testing.TB, reason string) {
 	t.Helper()

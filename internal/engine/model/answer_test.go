@@ -13,6 +13,7 @@ import (
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/layout"
+	"github.com/lockstep/lockstep/internal/testsize"
 )
 
 func configs() map[string]arch.Config {
@@ -240,7 +241,7 @@ func TestEveryLayoutGivesOneRanksBits(t *testing.T) {
 		for _, quantization := range changing(config, "", cmp.Or(map[string]string{"swiftkv": "fp8"}[name], "q8_0")) {
 			w := newWorkload(t, config, quantization, 1, 37, 130)
 			for i, l := range layouts {
-				if l.Check(config.Shape()) != nil {
+				if l.Check(config.Shape()) != nil || !testsize.Covers(i+len(name), 2) {
 					continue
 				}
 				t.Run(fmt.Sprintf("%s/%s/%s", name, quantization, l), func(t *testing.T) {
