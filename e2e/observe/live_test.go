@@ -27,7 +27,7 @@ type proxy struct {
 
 func startProxy(t *testing.T) *proxy {
 	p := new(proxy)
-	server := httptest.NewServer(http.StripPrefix("/llm", &httputil.ReverseProxy{
+	forward := http.StripPrefix("/llm", &httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.SetURL(p.target.Load())
 			r.Out.Host = r.In.Host
@@ -35,6 +35,13 @@ func startProxy(t *testing.T) *proxy {
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) {
 			http.Error(w, "<html><h1>502 Bad Gateway</h1></html>", http.StatusBadGateway)
 		},
+	})
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		// Otherwise an answer's first bytes close the request's body. If the proxy has not yet read its end, it breaks the answer off.
+		if err := http.NewResponseController(w).EnableFullDuplex(); err != nil {
+			t.Error(err)
+		}
+		forward.ServeHTTP(w, req)
 	}))
 	t.Cleanup(server.Close)
 	p.url = server.URL + "/llm/"
