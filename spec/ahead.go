@@ -14,7 +14,7 @@ const (
 // lookahead prices neural guesses for some of a step's streams.
 type lookahead struct {
 	costs   *Costs
-	base    point // the step without drafts
+	base    plainStep // the step without drafts
 	streams int
 	wanting []*Stream
 	size    float64 // of one token of each wanting stream
@@ -53,7 +53,7 @@ func (l *lookahead) breakEven(from, to int, rate float64) float64 {
 
 // chooseAhead decides how far the neural drafter guesses for the step after this one. That is paid for now,
 // before the suffix drafts of that step are known, so a sequence whose suffix drafts are doing well is left out.
-func (p *Policy) chooseAhead(costs *Costs, streams []*Stream, base point) {
+func (p *Policy) chooseAhead(costs *Costs, streams []*Stream, base plainStep) {
 	l := lookahead{costs: costs, base: base, streams: len(streams)}
 	for _, q := range streams {
 		doingWell := q.chosen != neuralDrafter && q.expected > q.neuralGain(p.cfg.NeuralTokens)+1

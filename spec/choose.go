@@ -75,15 +75,15 @@ func (p *Policy) Choose(costs *Costs, turns []Turn) {
 }
 
 func (p *Policy) choose(costs *Costs, streams []*Stream) {
-	var base point
+	var size float64
 	for _, q := range streams {
 		q.draft, q.ahead, q.leastProb = nil, 0, 0
-		base.size += p.size(q)
+		size += p.size(q)
 	}
 	if len(streams) == 0 || len(streams) > p.cfg.MaxStreams || !costs.step.known() {
 		return
 	}
-	base.seconds = costs.step.at(base.size)
+	base := costs.step.plainStep(size, len(streams))
 	p.offers = p.offers[:0]
 	if p.lookups != nil {
 		p.lookups.beginStep()
@@ -94,7 +94,7 @@ func (p *Policy) choose(costs *Costs, streams []*Stream) {
 	// All guessed tokens are sorted by their chance of acceptance per unit of cost, and the best are taken. Within one
 	// stream the chance only falls, so the tokens taken are always a prefix of its guess.
 	slices.SortStableFunc(p.offers, func(a, b offer) int { return cmp.Compare(b.chance/b.size, a.chance/a.size) })
-	tokens, size := float64(len(streams)), base.size
+	tokens := float64(len(streams))
 	taken, bestRate := 0, leastGain*tokens/base.seconds
 	for i, o := range p.offers {
 		tokens, size = tokens+o.chance, size+o.size

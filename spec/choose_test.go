@@ -229,6 +229,23 @@ func TestABusyMomentDoesNotRuleOutDraftsForLong(t *testing.T) {
 	}
 }
 
+func TestASizeThatLooksCheapByChanceBringsNoUnlikelyDraftsAmongManyStreams(t *testing.T) {
+	w := newWorld(t, suffixOnly, 16)
+	w.perToken = 3 * time.Millisecond
+	for range bucketSamples {
+		w.costs.ObserveStep(1, w.stepCost(1))
+	}
+	w.speedUp(2 * forgetAfter)
+	before := w.policy.Totals()[0].Drafted
+	for range bucketSamples {
+		w.costs.ObserveStep(20, w.stepCost(14))
+	}
+	w.speedUp(20)
+	if drafted := w.policy.Totals()[0].Drafted - before; drafted != 0 {
+		t.Errorf("%d guesses at random text were checked", drafted)
+	}
+}
+
 func TestManyLongPromptsCostOneStepBoundedWorkAndMemory(t *testing.T) {
 	w := newWorld(t, suffixOnly, 1)
 	w.speedUp(5)

@@ -37,6 +37,8 @@ type sizeClass struct {
 	samples    []point // oldest first
 	median     point
 	measuredAt int
+	// settled is the last median of a full set of samples, and is never forgotten.
+	settled point
 }
 
 // trustedFor halves with each missing sample, so that two steps which met a busy moment do not rule out their size for long.
@@ -51,6 +53,9 @@ func (c *curve) observe(size, seconds float64) {
 	b.samples, b.measuredAt = append(b.samples, point{size, seconds}), c.measured
 	sorted := slices.SortedFunc(slices.Values(b.samples), func(p, q point) int { return cmp.Compare(p.slope(), q.slope()) })
 	b.median = sorted[(len(sorted)-1)/2]
+	if len(b.samples) == bucketSamples {
+		b.settled = b.median
+	}
 	c.points = c.points[:0]
 	for i := range c.buckets {
 		b := &c.buckets[i]
@@ -103,7 +108,35 @@ func (c *curve) lastSlope() float64 {
 	return largest.slope()
 }
 
+// plainStep is a step without drafts, and the least that each further token costs.
+type plainStep struct {
+	point
+	perToken float64
+}
+
+func (c *curve) plainStep(size float64, streams int) plainStep {
+	plain := point{size, c.at(size)}
+	perToken := leastSlope * plain.slope()
+	// Among many streams, a few drafts change a step's time by less than its noise, and some size always looks cheap.
+	// But the curve only gets steeper, so they cost no less than the tokens that made the step this large.
+	if streams >= fixedTokens {
+		perToken = max(perToken, c.slopeUpTo(plain))
+	}
+	return plainStep{plain, perToken}
+}
+
+// slopeUpTo is the cost of a token between a step and one of at most half its size, or zero if none was ever measured.
+// It uses forgotten sizes too, because a steady load has no small steps.
+func (c *curve) slopeUpTo(step point) float64 {
+	for i := range slices.Backward(c.buckets[:]) {
+		if p := c.buckets[i].settled; p.size > 0 && 2*p.size <= step.size {
+			return (step.seconds - p.seconds) / (step.size - p.size)
+		}
+	}
+	return 0
+}
+
 // grown is the cost of a step that drafts have made larger.
-func (c *curve) grown(base point, size float64) float64 {
-	return max(c.at(size), base.seconds+leastSlope*base.slope()*(size-base.size))
+func (c *curve) grown(base plainStep, size float64) float64 {
+	return max(c.at(size), base.seconds+base.perToken*(size-base.size))
 }
