@@ -187,6 +187,8 @@ func post(t *testing.T, s *rig.Server, id string, body io.Reader, mayRead <-chan
 			return err
 		}
 		request.Header.Set("X-Request-Id", id)
+		// A connection that has carried a huge reply has grown buffers, which would take the next one whole.
+		request.Close = true
 		response, err := s.Client.Do(request)
 		if err != nil {
 			return err
