@@ -48,14 +48,19 @@ type upload struct {
 	size   int64
 }
 
+// arrive counts a request as an unfinished upload, whose reads end after the timeout or when the budget evicts it.
+func arrive(w http.ResponseWriter, memory *budget.Budget, timeout time.Duration) (*budget.Arrival, *readDeadline) {
+	deadline := &readDeadline{control: http.NewResponseController(w)}
+	deadline.limit(timeout)
+	return memory.Arrive("its body", func() { go deadline.limit(0) }), deadline
+}
+
 // readBody reads to the end, which is also what makes net/http notice a client that leaves.
 func readBody(w http.ResponseWriter, req *http.Request, memory *budget.Budget, headBytes int64) (*upload, error) {
 	if req.ContentLength > maxBodyBytes {
 		return nil, describeReadError(&http.MaxBytesError{})
 	}
-	deadline := &readDeadline{control: http.NewResponseController(w)}
-	deadline.limit(bodyTimeout)
-	arrival := memory.Arrive("its body", func() { go deadline.limit(0) })
+	arrival, deadline := arrive(w, memory, bodyTimeout)
 	defer arrival.Close()
 
 	source := http.MaxBytesReader(w, req.Body, maxBodyBytes)
@@ -86,10 +91,8 @@ func readBody(w http.ResponseWriter, req *http.Request, memory *budget.Budget, h
 // linger discards a body that has been refused as too large, since closing would break the write of a client that reads
 // its answer only afterwards. Meanwhile the request counts as an unfinished upload.
 func linger(w http.ResponseWriter, req *http.Request, memory *budget.Budget) {
-	deadline := &readDeadline{control: http.NewResponseController(w)}
-	deadline.limit(discardTimeout)
+	arrival, deadline := arrive(w, memory, discardTimeout)
 	defer deadline.stop()
-	arrival := memory.Arrive("its body", func() { go deadline.limit(0) })
 	defer arrival.Close()
 	if arrival.Add(headBytes(req)) == nil {
 		discard(req.Context(), req.Body)
