@@ -1,6 +1,9 @@
 package grammar
 
-import "slices"
+import (
+	"slices"
+	"strconv"
+)
 
 // A branch is one way to satisfy a schema, with $ref, allOf, anyOf and oneOf worked out.
 type branch struct {
@@ -14,47 +17,50 @@ type choice struct {
 	option int
 }
 
+// A resolver works out the branches of schemas.
+type resolver struct{ *budget }
+
 // branches returns the ways to satisfy all of some schemas, of which any may be nil.
-func (c *compiler) branches(schemas []*schema) []branch {
+func (r resolver) branches(schemas []*schema) []branch {
 	list := []branch{{}}
 	for _, s := range schemas {
 		if s != nil {
-			list = c.narrow(list, s, nil)
+			list = r.narrow(list, s, nil)
 		}
 	}
 	return list
 }
 
 // narrow returns the ways to satisfy both one of list and s. It came to s through the schemas in path.
-func (c *compiler) narrow(list []branch, s *schema, path []*schema) []branch {
+func (r resolver) narrow(list []branch, s *schema, path []*schema) []branch {
 	if slices.Contains(path, s) {
-		c.refuse(s, `"$ref" leads back here with no object or array between`)
+		r.refuse(s, `"$ref" leads back here with no object or array between`)
 	}
-	if !c.spend(1 + len(path)/16) {
+	if !r.spend(1 + len(path)/16) {
 		return nil
 	}
 	path = append(path, s)
 	if s.orNull == nil {
-		return c.narrowByKeywords(list, s, path)
+		return r.narrowByKeywords(list, s, path)
 	}
-	union := slices.Concat(c.narrowByKeywords(list, s, path), c.narrow(list, s.orNull, path))
+	union := slices.Concat(r.narrowByKeywords(list, s, path), r.narrow(list, s.orNull, path))
 	if len(union) > MaxAlternatives {
-		c.refuse(s, `"nullable" gives one value over %d alternatives`, MaxAlternatives)
+		r.refuse(s, `"nullable" gives one value over %d alternatives`, MaxAlternatives)
 		return nil
 	}
 	return union
 }
 
-func (c *compiler) narrowByKeywords(list []branch, s *schema, path []*schema) []branch {
+func (r resolver) narrowByKeywords(list []branch, s *schema, path []*schema) []branch {
 	if s.constrains {
-		list = c.extend(list, func(b *branch) {
+		list = r.extend(list, func(b *branch) {
 			if !slices.Contains(b.parts, s) {
 				b.parts = append(slices.Clip(b.parts), s)
 			}
 		})
 	}
 	for _, part := range s.allOf {
-		list = c.narrow(list, part, path)
+		list = r.narrow(list, part, path)
 	}
 	for i, options := range [][]*schema{s.anyOf, s.oneOf} {
 		if options == nil {
@@ -62,12 +68,12 @@ func (c *compiler) narrowByKeywords(list []branch, s *schema, path []*schema) []
 		}
 		var union []branch
 		for j, option := range options {
-			narrowed := c.narrow(list, option, path)
+			narrowed := r.narrow(list, option, path)
 			if exclusive := i == 1; exclusive {
-				narrowed = c.extend(narrowed, func(b *branch) { b.chosen = append(slices.Clip(b.chosen), choice{s, j}) })
+				narrowed = r.extend(narrowed, func(b *branch) { b.chosen = append(slices.Clip(b.chosen), choice{s, j}) })
 			}
 			if union = append(union, narrowed...); len(union) > MaxAlternatives {
-				c.refuse(s, `"anyOf" and "oneOf" give one value over %d alternatives`, MaxAlternatives)
+				r.refuse(s, `"anyOf" and "oneOf" give one value over %d alternatives`, MaxAlternatives)
 				return nil
 			}
 		}
@@ -76,10 +82,10 @@ func (c *compiler) narrowByKeywords(list []branch, s *schema, path []*schema) []
 	return list
 }
 
-func (c *compiler) extend(list []branch, change func(*branch)) []branch {
+func (r resolver) extend(list []branch, change func(*branch)) []branch {
 	list = slices.Clone(list)
 	for i := range list {
-		c.spend(1 + (len(list[i].parts)+len(list[i].chosen))/8)
+		r.spend(1 + (len(list[i].parts)+len(list[i].chosen))/8)
 		change(&list[i])
 	}
 	return list
@@ -110,15 +116,15 @@ func (b branch) generatedTypes() types {
 }
 
 // excludeRivals makes a oneOf into an anyOf, by proving that nothing generated for one option satisfies another.
-func (c *compiler) excludeRivals(b branch) branch {
+func (r resolver) excludeRivals(b branch) branch {
 	for _, chosen := range b.chosen {
 		for i, option := range chosen.owner.oneOf {
 			if i == chosen.option {
 				continue
 			}
-			for _, rival := range c.branches([]*schema{option}) {
-				if !c.excludes(&b, rival, 0) {
-					c.refuse(chosen.owner, `"oneOf" is enforced only where its options differ in type, or in a constant `+
+			for _, rival := range r.branches([]*schema{option}) {
+				if !r.excludes(&b, rival, 0) {
+					r.refuse(chosen.owner, `"oneOf" is enforced only where its options differ in type, or in a constant `+
 						`or a required property, and %d and %d do not: use "anyOf"`, chosen.option, i)
 				}
 			}
@@ -130,20 +136,20 @@ func (c *compiler) excludeRivals(b branch) branch {
 const maxProofDepth = 3
 
 // excludes reports whether all that b generates is invalid under rival. At depth 0 it may add to b.forced.
-func (c *compiler) excludes(b *branch, rival branch, depth int) bool {
-	if !c.spend(1 + len(b.parts)*len(rival.parts)) {
+func (r resolver) excludes(b *branch, rival branch, depth int) bool {
+	if !r.spend(1 + len(b.parts)*len(rival.parts)) {
 		return false
 	}
 	for _, s := range b.parts {
 		if len(s.enums) > 0 {
-			return c.excludesAll(s.enums[0], rival)
+			return r.excludesAll(s.enums[0], rival)
 		}
 	}
 	shared := b.generatedTypes() & rival.types()
 	if shared != objectType || depth == maxProofDepth {
 		return shared == 0
 	}
-	ours, theirs := c.objectShape(*b), c.objectShape(rival)
+	ours, theirs := r.objectShape(*b), r.objectShape(rival)
 	for name := range theirs.required {
 		if !ours.declared[name] && !ours.open {
 			return true
@@ -151,7 +157,7 @@ func (c *compiler) excludes(b *branch, rival branch, depth int) bool {
 	}
 	tag := -1
 	for i, name := range ours.names {
-		if !c.propertyExcludes(*b, rival, name, depth+1) {
+		if !r.propertyExcludes(*b, rival, name, depth+1) {
 			continue
 		}
 		if ours.required[name] || theirs.required[name] {
@@ -168,21 +174,21 @@ func (c *compiler) excludes(b *branch, rival branch, depth int) bool {
 	return true
 }
 
-func (c *compiler) excludesAll(e enum, rival branch) bool {
+func (r resolver) excludesAll(e enum, rival branch) bool {
 	for i, v := range e.values {
 		lacksIt := func(s *schema) bool { return len(s.enums) > 0 && !s.enums[0].has[e.keys[i]] }
-		if !c.spend(1+len(rival.parts)*v.size/4096) || v.kind&rival.types() != 0 && !slices.ContainsFunc(rival.parts, lacksIt) {
+		if !r.spend(1+len(rival.parts)*v.size/4096) || v.kind&rival.types() != 0 && !slices.ContainsFunc(rival.parts, lacksIt) {
 			return false
 		}
 	}
 	return true
 }
 
-func (c *compiler) propertyExcludes(b, rival branch, name string, depth int) bool {
-	c.spend((len(b.parts) + len(rival.parts)) * (len(name) / 4096))
-	theirs := c.branches(rival.property(name))
-	for _, ours := range c.branches(b.property(name)) {
-		if slices.ContainsFunc(theirs, func(other branch) bool { return !c.excludes(&ours, other, depth) }) {
+func (r resolver) propertyExcludes(b, rival branch, name string, depth int) bool {
+	r.spend((len(b.parts) + len(rival.parts)) * (len(name) / 4096))
+	theirs := r.branches(rival.property(name))
+	for _, ours := range r.branches(b.property(name)) {
+		if slices.ContainsFunc(theirs, func(other branch) bool { return !r.excludes(&ours, other, depth) }) {
 			return false
 		}
 	}
@@ -199,4 +205,50 @@ func (b branch) property(name string) (schemas []*schema) {
 		}
 	}
 	return schemas
+}
+
+// key tells branches apart.
+func (b branch) key() string {
+	var key []byte
+	for _, s := range b.parts {
+		key = append(strconv.AppendInt(key, int64(s.id), 36), ' ')
+	}
+	for _, name := range b.forced {
+		key = strconv.AppendQuote(key, name)
+	}
+	return string(key)
+}
+
+// objectShape is what all the parts of a branch say of an object's names.
+type objectShape struct {
+	names              []string
+	declared, required map[string]bool
+	open               bool // other names are generated too
+	count              bounds
+}
+
+func (r resolver) objectShape(b branch) objectShape {
+	shape := objectShape{declared: map[string]bool{}, required: map[string]bool{}, count: noBounds}
+	var names, required []string
+	listed := false
+	for _, s := range b.parts {
+		if !r.spend(1 + len(s.names) + len(s.required) + textWork(s.names) + textWork(s.required)) {
+			break
+		}
+		names, required = append(names, s.names...), append(required, s.required...)
+		shape.count = shape.count.and(s.members)
+		shape.open = shape.open || s.additional != nil && s.additional.types != 0 || s.patterned != nil
+		listed = listed || s.properties != nil
+	}
+	r.spend(textWork(b.forced))
+	shape.open = shape.open || !listed
+	for _, name := range slices.Concat(required, b.forced) {
+		shape.required[name] = true
+	}
+	for _, name := range slices.Concat(names, required) {
+		if !shape.declared[name] {
+			shape.names, shape.declared[name] = append(shape.names, name), true
+		}
+	}
+	return shape
 }

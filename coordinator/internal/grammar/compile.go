@@ -1,94 +1,43 @@
 package grammar
 
-import (
-	"errors"
-	"fmt"
-	"slices"
-	"strconv"
-)
+import "slices"
 
-// maxWork bounds the time and memory of compiling. A unit is about what making one node costs.
-const maxWork = 250_000
-
-var errTooComplex = errors.New("too complex to enforce: use fewer or simpler properties, patterns and unions, or smaller counts")
-
-// compiler keeps the first error. After it, every step returns quickly with something that is not used.
+// A compiler turns the branches of one document's schemas into nodes.
 type compiler struct {
-	err      error
-	work     int
-	moves    map[uint64]move
-	patterns map[patternKey]automaton
-	texts    map[stringKey]*node
-
-	// quoting surrounds strings, which then have no escapes, and names are bare. It is empty for JSON.
-	quoting string
-
-	document     *value
+	*budget
+	parser   *schemaParser
+	resolver resolver
+	machines *machineBuilder
+	strings  *stringBuilder
+	quoting  quoting
+	// documentHash tells this document's recursive nodes from those of others.
 	documentHash uint64
-	parsed       map[*value]*schema
-	lastID       int
 
-	// For one pass, by branch.
-	built      map[string]*node // nil while it is being built
-	recursions map[string]*node
-	previous   map[string]*node // what the pass before built
+	// These hold the nodes of one pass, by the key of their branch. A node is nil in built while it is being built.
+	built, recursions map[string]*node
+	// previous is what the pass before built.
+	previous map[string]*node
 }
 
-type patternKey struct {
-	pattern  string
-	anywhere bool
-}
-
-func newCompiler() *compiler {
-	return &compiler{moves: map[uint64]move{}, patterns: map[patternKey]automaton{}, texts: map[stringKey]*node{}, parsed: map[*value]*schema{}}
-}
-
-// spend reports whether compiling may go on.
-func (c *compiler) spend(work int) bool {
-	if c.work += work; c.work > maxWork && c.err == nil {
-		c.err = errTooComplex
+func newCompiler(cost *budget, document *value, documentHash uint64, mark quoting) *compiler {
+	patterns := newPatternCache(cost)
+	machines := newMachineBuilder(cost)
+	return &compiler{
+		budget:       cost,
+		parser:       newSchemaParser(cost, patterns, document),
+		resolver:     resolver{cost},
+		machines:     machines,
+		strings:      &stringBuilder{budget: cost, patterns: patterns, machines: machines, quoting: mark, built: map[stringKey]*node{}},
+		quoting:      mark,
+		documentHash: documentHash,
 	}
-	return c.err == nil
-}
-
-// textWork is the work of hashing or copying names, which is nothing unless they are long.
-func textWork(names []string) (work int) {
-	for _, name := range names {
-		work += len(name) / 32
-	}
-	return work
-}
-
-func (c *compiler) refuse(s *schema, format string, args ...any) *node {
-	if c.err == nil {
-		c.err = fmt.Errorf("at %.200q: %s", s.path(), fmt.Sprintf(format, args...))
-	}
-	return nothing
-}
-
-func (c *compiler) finish(root *node, ifNothing string) (*Grammar, error) {
-	if c.err != nil {
-		return nil, c.err
-	}
-	if root == nothing {
-		return nil, errors.New(ifNothing)
-	}
-	return &Grammar{root: root}, nil
-}
-
-func (c *compiler) cachedPattern(pattern string, anywhere bool) (a automaton, err error) {
-	key := patternKey{pattern, anywhere}
-	if c.patterns[key] == nil {
-		c.patterns[key], err = c.parsePattern(pattern, anywhere)
-	}
-	return c.patterns[key], err
 }
 
 // root compiles the document. Where a schema contains itself, its node is needed before it is known whether it matches
 // anything, and how it begins. So the first pass assumes that it matches nothing, and each further pass assumes what
 // the one before found, until the assumptions hold.
 func (c *compiler) root(top func(*compiler, *schema) *node) *node {
-	s := c.parse(c.document, nil, "#")
+	s := c.parser.parse(c.parser.document, nil, "#")
 	for c.err == nil {
 		c.previous, c.built, c.recursions = c.built, map[string]*node{}, map[string]*node{}
 		root, settled := top(c, s), true
@@ -108,14 +57,14 @@ func (c *compiler) root(top func(*compiler, *schema) *node) *node {
 // value matches JSON that satisfies all of some schemas.
 func (c *compiler) value(schemas ...*schema) *node {
 	var options []*node
-	for _, b := range c.branches(schemas) {
+	for _, b := range c.resolver.branches(schemas) {
 		options = append(options, c.branch(b))
 	}
 	return either(options...)
 }
 
 func (c *compiler) branch(b branch) *node {
-	b = c.excludeRivals(b)
+	b = c.resolver.excludeRivals(b)
 	if !c.spend(4 + len(b.parts) + textWork(b.forced)) {
 		return nothing
 	}
@@ -132,7 +81,7 @@ func (c *compiler) branch(b branch) *node {
 	if c.recursions[key] == nil {
 		c.recursions[key] = nothing
 		if before := c.previous[key]; before != nil && before != nothing {
-			hash := mix(recursiveNode, c.documentHash, hashOf([2]string{key, c.quoting}))
+			hash := mix(recursiveNode, c.documentHash, hashOf([2]string{key, string(c.quoting)}))
 			c.recursions[key] = &node{kind: recursiveNode, left: nothing, first: before.first, hash: hash}
 		}
 	}
@@ -155,10 +104,10 @@ var (
 func (c *compiler) ofTypes(b branch, allowed types) *node {
 	var options []*node
 	if allowed&stringType != 0 {
-		options = append(options, c.quotedString(b))
+		options = append(options, c.strings.quoted(b))
 	}
 	if allowed&numberType != 0 {
-		options = append(options, either(c.number(b, allowed&fractionType == 0)))
+		options = append(options, either(numberNodes(c.budget, b, allowed&fractionType == 0)))
 	}
 	if allowed&objectType != 0 {
 		options = append(options, c.members(b, c.notation()))
@@ -173,55 +122,6 @@ func (c *compiler) ofTypes(b branch, allowed types) *node {
 		options = append(options, null)
 	}
 	return either(options...)
-}
-
-// stringRules returns the automata that a branch's strings must all be in, and the bounds on their length.
-func (c *compiler) stringRules(b branch) (automata []automaton, length bounds) {
-	length = noBounds
-	for _, s := range b.parts {
-		length, automata = length.and(s.length), append(automata, s.automata...)
-		if pattern := formats[s.format]; pattern != "" {
-			a, err := c.cachedPattern(pattern, false)
-			if err != nil {
-				c.refuse(s, `"format": %v`, err)
-				return nil, length
-			}
-			automata = append(automata, a)
-		}
-	}
-	return automata, length
-}
-
-func (c *compiler) quotedString(b branch) *node {
-	automata, length := c.stringRules(b)
-	// Generators repeat a format's pattern wherever it is used, and intersecting the two is costly.
-	key := stringKey{length: length}
-	if len(automata) == 0 || len(automata) > len(key.automata) || c.err != nil {
-		return c.newString(automata, length)
-	}
-	for i, a := range automata {
-		key.automata[i] = &a[0]
-	}
-	if c.texts[key] == nil {
-		c.texts[key] = c.newString(automata, length)
-	}
-	return c.texts[key]
-}
-
-type stringKey struct {
-	automata [2]*automatonState
-	length   bounds
-}
-
-func (c *compiler) newString(automata []automaton, length bounds) *node {
-	mark, how := quote, asJSON
-	if c.quoting != "" {
-		mark, how = literal(c.quoting), asUTF8
-		automata = append(automata, textWithout(c.quoting))
-	} else if len(automata) == 0 {
-		how = asAnyJSON
-	}
-	return sequence(mark, c.text(c.intersectAll(automata), how, length.least, length.most), mark)
 }
 
 // enumerate returns the values that a branch with enum or const allows, and false for any other branch.
@@ -244,30 +144,11 @@ func (c *compiler) enumerate(b branch) (values []*value, ok bool) {
 		if v.kind&allowed == 0 || slices.ContainsFunc(enums, func(e enum) bool { return !e.has[key] }) {
 			continue
 		}
-		if v.kind&hinted == 0 || c.matches(others, c.spelled(v)) {
+		if v.kind&hinted == 0 || matches(c.budget, others, c.quoting.spelled(v)) {
 			values = append(values, v)
 		}
 	}
 	return values, true
-}
-
-// plainSpelling writes a number as bounded ones are generated.
-func plainSpelling(v *value) string {
-	if v.number == nil {
-		return v.compact()
-	}
-	return v.number.FloatString(fractionDigits(v.number))
-}
-
-func (c *compiler) matches(n *node, text string) bool {
-	var d deriver
-	for i := 0; i < len(text) && n != nothing; i++ {
-		d.work = 0
-		if n = d.step(n, text[i]); !c.spend(1 + d.work/8) {
-			return false
-		}
-	}
-	return n.nullable
 }
 
 func (c *compiler) values(values []*value) *node {
@@ -277,7 +158,7 @@ func (c *compiler) values(values []*value) *node {
 		var parts []*node
 		switch {
 		case len(values) > MaxAlternatives: // too many to follow side by side, so they go into the trie without white space
-			texts = append(texts, c.compact(v))
+			texts = append(texts, c.quoting.compact(v))
 		case v.kind == arrayType:
 			for _, item := range v.items {
 				parts = append(parts, c.values([]*value{item}))
@@ -285,24 +166,24 @@ func (c *compiler) values(values []*value) *node {
 			options = append(options, arrayBrackets.around(parts))
 		case v.kind == objectType:
 			for _, name := range v.names {
-				parts = append(parts, member(literal(c.name(name)), c.values([]*value{v.members[name]})))
+				parts = append(parts, member(literal(c.quoting.name(name)), c.values([]*value{v.members[name]})))
 			}
 			options = append(options, objectBrackets.around(parts))
 		default:
-			texts = append(texts, c.compact(v))
+			texts = append(texts, c.quoting.compact(v))
 		}
 	}
 	return either(append(options, literals(texts))...)
 }
 
-// key tells branches apart.
-func (b branch) key() string {
-	var key []byte
-	for _, s := range b.parts {
-		key = append(strconv.AppendInt(key, int64(s.id), 36), ' ')
+// matches reports whether a node matches the whole of a text.
+func matches(cost *budget, n *node, text string) bool {
+	var d deriver
+	for i := 0; i < len(text) && n != nothing; i++ {
+		d.work = 0
+		if n = d.step(n, text[i]); !cost.spend(1 + d.work/8) {
+			return false
+		}
 	}
-	for _, name := range b.forced {
-		key = strconv.AppendQuote(key, name)
-	}
-	return string(key)
+	return n.nullable
 }

@@ -51,40 +51,6 @@ func several(entry, separator *node, least, most int) *node {
 
 func member(name, value *node) *node { return sequence(name, colon, value) }
 
-// objectShape is what all the parts of a branch say of an object's names.
-type objectShape struct {
-	names              []string
-	declared, required map[string]bool
-	open               bool // other names are generated too
-	count              bounds
-}
-
-func (c *compiler) objectShape(b branch) objectShape {
-	shape := objectShape{declared: map[string]bool{}, required: map[string]bool{}, count: noBounds}
-	var names, required []string
-	listed := false
-	for _, s := range b.parts {
-		if !c.spend(1 + len(s.names) + len(s.required) + textWork(s.names) + textWork(s.required)) {
-			break
-		}
-		names, required = append(names, s.names...), append(required, s.required...)
-		shape.count = shape.count.and(s.members)
-		shape.open = shape.open || s.additional != nil && s.additional.types != 0 || s.patterned != nil
-		listed = listed || s.properties != nil
-	}
-	c.spend(textWork(b.forced))
-	shape.open = shape.open || !listed
-	for _, name := range slices.Concat(required, b.forced) {
-		shape.required[name] = true
-	}
-	for _, name := range slices.Concat(names, required) {
-		if !shape.declared[name] {
-			shape.names, shape.declared[name] = append(shape.names, name), true
-		}
-	}
-	return shape
-}
-
 // A notation is a way to write an object. Names and values must satisfy all of their schemas.
 type notation interface {
 	declared(name string, values []*schema) *node
@@ -114,7 +80,7 @@ func (jsonNotation) list(members *selection) *node { return members.in(objectBra
 
 // members matches the objects of a branch.
 func (c *compiler) members(b branch, written notation) *node {
-	shape := c.objectShape(b)
+	shape := c.resolver.objectShape(b)
 	if c.err != nil || shape.count.least > shape.count.most {
 		return nothing
 	}
@@ -138,7 +104,7 @@ func (c *compiler) members(b branch, written notation) *node {
 	}
 	for _, name := range shape.names {
 		entry := nothing
-		if c.spend(12+len(b.parts)*(1+len(name)/4096)) && (validNames == nil || c.matches(validNames, c.quoted(name))) {
+		if c.spend(12+len(b.parts)*(1+len(name)/4096)) && (validNames == nil || matches(c.budget, validNames, c.quoting.quoted(name))) {
 			entry = written.declared(name, b.property(name))
 		}
 		members.add(entry, shape.required[name])
@@ -160,13 +126,13 @@ func (c *compiler) extraMember(b branch, declared []string, nameRules []*schema)
 		}
 	}
 	if len(declared) > 0 {
-		names = append(names, c.allBut(declared))
+		names = append(names, allBut(c.budget, declared))
 	}
 	return c.propertyName(nameRules, names), values
 }
 
 func (c *compiler) propertyName(rules []*schema, automata []automaton) []*schema {
-	s := c.schemaOfTypes(nil, "propertyNames", stringType)
+	s := c.parser.schemaOfTypes(nil, "propertyNames", stringType)
 	s.hinted = stringType
 	s.automata = automata
 	return append(slices.Clip(rules), s)

@@ -37,11 +37,14 @@ func (e Effort) Bytes(sourceBytes int) int64 {
 
 // JSONSchema is like the function of that name. It also returns the effort spent.
 func (e Effort) JSONSchema(source string) (*Grammar, Effort, error) {
-	return e.schema(schemaOp, []string{source}, func(c *compiler, s *schema) *node { return c.value(s) })
+	return e.schema(schemaOp, []string{source}, "", anyValue)
 }
 
+// anyValue writes the outermost value like any other.
+func anyValue(c *compiler, s *schema) *node { return c.value(s) }
+
 // schema compiles a document, whose outermost value is written as top has it. The document is the first of the texts.
-func (e Effort) schema(op operation, texts []string, top func(*compiler, *schema) *node) (*Grammar, Effort, error) {
+func (e Effort) schema(op operation, texts []string, mark quoting, top func(*compiler, *schema) *node) (*Grammar, Effort, error) {
 	source := texts[0]
 	if len(source) > MaxSchemaBytes {
 		return nil, 0, fmt.Errorf("the schema has %d bytes, over the limit of %d", len(source), MaxSchemaBytes)
@@ -52,32 +55,31 @@ func (e Effort) schema(op operation, texts []string, top func(*compiler, *schema
 	}
 	// The source may be a part of a request's body, which the grammar must not keep.
 	texts[0] = strings.Clone(source)
-	return e.compile(instruction{Op: op, Texts: texts}, func(c *compiler) (*Grammar, error) {
-		c.document, c.documentHash = document, hashOf(source)
-		return c.finish(c.root(top), "no JSON value satisfies the schema")
+	return e.compile(instruction{Op: op, Texts: texts}, func(cost *budget) (*Grammar, error) {
+		c := newCompiler(cost, document, hashOf(source), mark)
+		return cost.finish(c.root(top), "no JSON value satisfies the schema")
 	})
 }
 
 // Regex is like the function of that name. It also returns the effort spent.
 func (e Effort) Regex(pattern string) (*Grammar, Effort, error) {
-	return e.compile(instruction{Op: regexOp, Texts: []string{pattern}}, func(c *compiler) (*Grammar, error) {
-		a, err := c.parsePattern(pattern, false)
+	return e.compile(instruction{Op: regexOp, Texts: []string{pattern}}, func(cost *budget) (*Grammar, error) {
+		a, err := parsePattern(cost, pattern, false)
 		if err != nil {
 			return nil, err
 		}
-		return c.finish(c.text(a, asUTF8, 0, Unbounded), "the pattern matches no text")
+		return cost.finish(newMachineBuilder(cost).text(a, asUTF8, 0, Unbounded), "the pattern matches no text")
 	})
 }
 
-func (e Effort) compile(origin instruction, build func(*compiler) (*Grammar, error)) (*Grammar, Effort, error) {
+func (e Effort) compile(origin instruction, build func(*budget) (*Grammar, error)) (*Grammar, Effort, error) {
 	withheld := int(Full - e)
-	c := newCompiler()
-	c.work = withheld
-	g, err := build(c)
-	if e < Full && c.work > maxWork {
+	cost := &budget{work: withheld}
+	g, err := build(cost)
+	if e < Full && cost.work > maxWork {
 		return nil, e, ErrNeedsMore
 	}
-	spent := c.work - withheld
+	spent := cost.work - withheld
 	if g != nil {
 		g.work = spent
 		g.origin = origin

@@ -13,10 +13,10 @@ type Elements struct {
 
 // Elements is like JSONSchema, for a schema of an object that is written as elements.
 func (e Effort) Elements(source string, tags Elements) (*Grammar, Effort, error) {
-	return e.schema(elementsOp, []string{source, tags.Start, tags.NameEnd, tags.End}, func(c *compiler, s *schema) *node {
+	return e.schema(elementsOp, []string{source, tags.Start, tags.NameEnd, tags.End}, "", func(c *compiler, s *schema) *node {
 		var options []*node
-		for _, b := range c.branches([]*schema{s}) {
-			b = c.excludeRivals(b)
+		for _, b := range c.resolver.branches([]*schema{s}) {
+			b = c.resolver.excludeRivals(b)
 			if _, isEnum := c.enumerate(b); isEnum {
 				return c.refuse(s, `"enum" and "const" are not supported for all of the arguments together in this model's call format`)
 			}
@@ -56,8 +56,8 @@ func (c *compiler) bareName(schemas []*schema, forbidden string) *node {
 	allowed := allRunes.without(runesOf([]rune(forbidden)))
 	plain := automaton{{final: true, edges: []edge{{allowed, 0}}}}
 	var names []*node
-	for _, b := range c.branches(schemas) {
-		names = append(names, c.bareString(c.excludeRivals(b), plain, bounds{1, maxNameLength}))
+	for _, b := range c.resolver.branches(schemas) {
+		names = append(names, c.bareString(c.resolver.excludeRivals(b), plain, bounds{1, maxNameLength}))
 	}
 	return either(names...)
 }
@@ -74,8 +74,8 @@ func (n elementNotation) list(s *selection) *node {
 
 func (n elementNotation) element(name *node, values []*schema) *node {
 	var options []*node
-	for _, b := range n.c.branches(values) {
-		b = n.c.excludeRivals(b)
+	for _, b := range n.c.resolver.branches(values) {
+		b = n.c.resolver.excludeRivals(b)
 		options = append(options, n.c.bareString(b, n.text, noBounds), n.otherValue(b))
 	}
 	n.c.spend(12)
@@ -85,10 +85,10 @@ func (n elementNotation) element(name *node, values []*schema) *node {
 // bareString matches, without quotes or escapes, the strings of a branch that are also in an automaton.
 func (c *compiler) bareString(b branch, within automaton, length bounds) *node {
 	if values, isEnum := c.enumerate(b); isEnum {
-		valid := c.text(within, asUTF8, length.least, length.most)
+		valid := c.machines.text(within, asUTF8, length.least, length.most)
 		var texts []string
 		for _, v := range values {
-			if v.kind == stringType && c.matches(valid, v.text) {
+			if v.kind == stringType && matches(c.budget, valid, v.text) {
 				texts = append(texts, v.text)
 			}
 		}
@@ -97,12 +97,12 @@ func (c *compiler) bareString(b branch, within automaton, length bounds) *node {
 	if b.generatedTypes()&stringType == 0 {
 		return nothing
 	}
-	automata, own := c.stringRules(b)
+	automata, own := c.strings.rules(b)
 	for _, a := range automata {
-		within = c.intersect(within, a)
+		within = intersect(c.budget, within, a)
 	}
 	length = length.and(own)
-	return c.text(within, asUTF8, length.least, length.most)
+	return c.machines.text(within, asUTF8, length.least, length.most)
 }
 
 // otherValue matches the values of a branch that are not strings.
@@ -115,7 +115,7 @@ func (n elementNotation) otherValue(b branch) *node {
 	}
 	options := []*node{asJSON}
 	for _, word := range pythonWords {
-		if n.c.matches(asJSON, word[0]) {
+		if matches(n.c.budget, asJSON, word[0]) {
 			options = append(options, literal(word[1]))
 		}
 	}

@@ -7,8 +7,8 @@ import (
 
 // TextWithout matches the texts in which none of some tags occurs. The tags must not come from a request.
 func TextWithout(tags ...string) *Grammar {
-	c := newCompiler()
-	return &Grammar{root: c.text(textWithout(tags...), asUTF8, 0, Unbounded), origin: instruction{Op: withoutOp, Texts: tags}}
+	machines := newMachineBuilder(&budget{})
+	return &Grammar{root: machines.text(textWithout(tags...), asUTF8, 0, Unbounded), origin: instruction{Op: withoutOp, Texts: tags}}
 }
 
 // textWithout has a state for each start of a tag that a text may end with.

@@ -19,8 +19,8 @@ func isAnnotation(keyword string) bool {
 	return !slices.ContainsFunc(assertions, func(known string) bool { return strings.EqualFold(known, plain) })
 }
 
-func (c *compiler) schemaOfTypes(parent *schema, place string, allowed types) *schema {
-	s := c.newSchema(parent, place)
+func (p *schemaParser) schemaOfTypes(parent *schema, place string, allowed types) *schema {
+	s := p.newSchema(parent, place)
 	s.constrains = true
 	s.typed = true
 	s.types = allowed
@@ -32,19 +32,19 @@ func (f field) negation() *schema {
 	negated := f.schema()
 	for _, keyword := range f.names {
 		if keyword != "type" && (keyword == "nullable" || !isAnnotation(keyword)) {
-			f.c.refuse(f.s, `the keyword "not" is supported only around a "type"`)
+			f.parser.refuse(f.s, `the keyword "not" is supported only around a "type"`)
 		}
 	}
 	if negated.types&numberType == integerType {
-		f.c.refuse(f.s, `the keyword "not" is not supported around "integer"`)
+		f.parser.refuse(f.s, `the keyword "not" is not supported around "integer"`)
 	}
-	return f.c.schemaOfTypes(f.s, f.keyword, anyType&^negated.types)
+	return f.parser.schemaOfTypes(f.s, f.keyword, anyType&^negated.types)
 }
 
 // hasReferences reports whether a value has a "$ref" anywhere in it.
-func (c *compiler) hasReferences(v *value) bool {
-	if !c.spend(1) || v.members["$ref"] != nil {
+func (p *schemaParser) hasReferences(v *value) bool {
+	if !p.spend(1) || v.members["$ref"] != nil {
 		return true
 	}
-	return slices.ContainsFunc(v.items, c.hasReferences) || slices.ContainsFunc(v.names, func(name string) bool { return c.hasReferences(v.members[name]) })
+	return slices.ContainsFunc(v.items, p.hasReferences) || slices.ContainsFunc(v.names, func(name string) bool { return p.hasReferences(v.members[name]) })
 }

@@ -17,7 +17,7 @@ const maxLookAheads = 32
 // lookAheads is a pattern's look-aheads as one deterministic automaton, which has a start for each of them. A text
 // that has passed a look-ahead owes it a final state, and the states that it owes are part of the pattern's own.
 type lookAheads struct {
-	*compiler
+	*budget
 	states automaton
 	// starts has two states for each look-ahead: the first is for the start of the text, where ^ matches.
 	starts [][2]int32
@@ -51,12 +51,12 @@ func (l *lookAheads) add(group *syntax.Regexp) error {
 	}
 	var starts [2]int32
 	for i := range starts {
-		a, err := l.fromSyntax(&syntax.Regexp{Op: syntax.OpConcat, Sub: []*syntax.Regexp{group.Sub[0], anyText}}, i == 0)
+		a, err := fromSyntax(l.budget, &syntax.Regexp{Op: syntax.OpConcat, Sub: []*syntax.Regexp{group.Sub[0], anyText}}, i == 0)
 		if err != nil {
 			return err
 		}
 		starts[i] = int32(len(l.states))
-		for _, state := range l.determinize(a) {
+		for _, state := range determinize(l.budget, a) {
 			state.final = state.final != (group.Name == notAheadName)
 			for j := range state.edges {
 				state.edges[j].to += starts[i]
@@ -89,9 +89,9 @@ type fan struct {
 }
 
 // split adds an edge's target to the fans of its characters, and cuts a fan in two where it has others too.
-func (c *compiler) split(fans []fan, e edge) (parts []fan) {
+func split(cost *budget, fans []fan, e edge) (parts []fan) {
 	for _, f := range fans {
-		if !c.spend(1 + (len(f.runes)+len(e.runes)+len(f.to))/16) {
+		if !cost.spend(1 + (len(f.runes)+len(e.runes)+len(f.to))/16) {
 			return nil
 		}
 		if both := f.runes.intersect(e.runes); len(both) > 0 {
@@ -106,16 +106,16 @@ func (c *compiler) split(fans []fan, e edge) (parts []fan) {
 }
 
 // determinize returns an automaton with exactly one edge for each state and character.
-func (c *compiler) determinize(a automaton) (result automaton) {
+func determinize(cost *budget, a automaton) (result automaton) {
 	sets := []stateSet{{0}}
 	index := map[string]int32{sets[0].key(): 0}
-	for i := 0; i < len(sets) && c.spend(4+len(sets[i])); i++ {
+	for i := 0; i < len(sets) && cost.spend(4+len(sets[i])); i++ {
 		var state automatonState
 		fans := []fan{{runes: allRunes}}
 		for _, member := range sets[i] {
 			state.final = state.final || a[member].final
 			for _, e := range a[member].edges {
-				fans = c.split(fans, e)
+				fans = split(cost, fans, e)
 			}
 		}
 		for _, f := range fans {
@@ -161,7 +161,7 @@ func (l *lookAheads) advance(owed stateSet, runes runeSet) (open []fan) {
 	fans := []fan{{runes: runes}}
 	for _, state := range owed {
 		for _, e := range l.states[state].edges {
-			fans = l.split(fans, e)
+			fans = split(l.budget, fans, e)
 		}
 	}
 	for _, f := range fans {

@@ -25,7 +25,7 @@ var anyInteger, anyDecimal, anyScientific = func() (*node, *node, *node) {
 
 // decimals builds ranges of numbers. It counts in units of the last decimal place, so that all is whole numbers.
 type decimals struct {
-	*compiler
+	*budget
 	places int   // after the point
 	step   int64 // in units; every number is a multiple
 	memo   map[digitsKey]*node
@@ -36,8 +36,8 @@ type digitsKey struct {
 	remainder int64
 }
 
-// number matches the numbers of a branch that are written without an exponent, and those that are written with one.
-func (c *compiler) number(b branch, integer bool) (plain, scientific *node) {
+// numberNodes matches the numbers of a branch that are written without an exponent, and those that are written with one.
+func numberNodes(cost *budget, b branch, integer bool) (plain, scientific *node) {
 	var lower, upper []limit
 	var step *big.Rat
 	var stepOwner *schema
@@ -46,7 +46,7 @@ func (c *compiler) number(b branch, integer bool) (plain, scientific *node) {
 	}
 	for _, s := range b.parts {
 		lower, upper = append(lower, s.lower...), append(upper, s.upper...)
-		if s.multipleOf != nil && c.spend(100) {
+		if s.multipleOf != nil && cost.spend(100) {
 			step, stepOwner = commonMultiple(step, s.multipleOf), s
 		}
 	}
@@ -55,10 +55,10 @@ func (c *compiler) number(b branch, integer bool) (plain, scientific *node) {
 		return anyInteger, nothing
 	case free:
 		return anyDecimal, anyScientific
-	case !c.spend(20 * (len(lower) + len(upper))):
+	case !cost.spend(20 * (len(lower) + len(upper))):
 		return nothing, nothing
 	}
-	d := decimals{compiler: c, step: 1, memo: map[digitsKey]*node{}}
+	d := decimals{budget: cost, step: 1, memo: map[digitsKey]*node{}}
 	if step == nil {
 		d.places = maxFractionDigits
 		for _, l := range append(lower, upper...) {
@@ -68,15 +68,15 @@ func (c *compiler) number(b branch, integer bool) (plain, scientific *node) {
 		d.places = fractionDigits(step)
 		units := new(big.Rat).Mul(step, d.scale()).Num()
 		if units.BitLen() > 32 {
-			return c.refuse(stepOwner, `"multipleOf" has too many digits`), nothing
+			return cost.refuse(stepOwner, `"multipleOf" has too many digits`), nothing
 		}
 		d.step = units.Int64()
 	}
 	low, negatedHigh := d.tightest(lower, 1), d.tightest(upper, -1)
 	plain = d.between(low, negatedHigh)
-	if c.err == errTooComplex && d.step > 1 { //nolint:errorlint // it is never wrapped
-		c.err = nil
-		return c.refuse(stepOwner, `"multipleOf" is too complex to enforce: narrow "minimum" and "maximum"`), nothing
+	if cost.err == errTooComplex && d.step > 1 { //nolint:errorlint // it is never wrapped
+		cost.err = nil
+		return cost.refuse(stepOwner, `"multipleOf" is too complex to enforce: narrow "minimum" and "maximum"`), nothing
 	}
 	if step != nil {
 		return plain, nothing

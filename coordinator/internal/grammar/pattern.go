@@ -17,18 +17,41 @@ var (
 
 var anyText = &syntax.Regexp{Op: syntax.OpStar, Sub: []*syntax.Regexp{{Op: syntax.OpAnyChar}}}
 
+// A patternCache compiles each of a document's patterns only once.
+type patternCache struct {
+	cost     *budget
+	compiled map[patternKey]automaton
+}
+
+type patternKey struct {
+	pattern  string
+	anywhere bool
+}
+
+func newPatternCache(cost *budget) *patternCache {
+	return &patternCache{cost: cost, compiled: map[patternKey]automaton{}}
+}
+
+func (c *patternCache) compile(pattern string, anywhere bool) (a automaton, err error) {
+	key := patternKey{pattern, anywhere}
+	if c.compiled[key] == nil {
+		c.compiled[key], err = parsePattern(c.cost, pattern, anywhere)
+	}
+	return c.compiled[key], err
+}
+
 // parsePattern compiles a regular expression. With anywhere, it may match any part of a string, as in JSON Schema.
-func (c *compiler) parsePattern(pattern string, anywhere bool) (automaton, error) {
+func parsePattern(cost *budget, pattern string, anywhere bool) (automaton, error) {
 	if len(pattern) > MaxPatternBytes {
 		return nil, fmt.Errorf("the pattern has %d bytes, over the limit of %d", len(pattern), MaxPatternBytes)
 	}
 	pattern = inGoSyntax(pattern)
-	cost := 20 + len(pattern) + 500*strings.Count(strings.ToLower(pattern), `\p`)
+	work := 20 + len(pattern) + 500*strings.Count(strings.ToLower(pattern), `\p`)
 	if ignoresCase.MatchString(pattern) { // the parser then folds a range one character at a time
-		cost += 20_000 * len(wideRange.FindAllStringIndex(pattern, -1))
+		work += 20_000 * len(wideRange.FindAllStringIndex(pattern, -1))
 	}
-	if !c.spend(cost) {
-		return nil, c.err
+	if !cost.spend(work) {
+		return nil, cost.err
 	}
 	re, err := syntax.Parse(pattern, syntax.Perl)
 	if bad, ok := errors.AsType[*syntax.Error](err); ok {
@@ -42,15 +65,15 @@ func (c *compiler) parsePattern(pattern string, anywhere bool) (automaton, error
 	if anywhere {
 		re = &syntax.Regexp{Op: syntax.OpConcat, Sub: []*syntax.Regexp{anyText, re, anyText}}
 	}
-	return c.fromSyntax(re, true)
+	return fromSyntax(cost, re, true)
 }
 
 // fromSyntax compiles an expression that is matched from the start of a text if atStart, and else from within one.
-func (c *compiler) fromSyntax(re *syntax.Regexp, atStart bool) (automaton, error) {
-	if !c.spend(2 * expandedSize(re)) {
-		return nil, c.err
+func fromSyntax(cost *budget, re *syntax.Regexp, atStart bool) (automaton, error) {
+	if !cost.spend(2 * expandedSize(re)) {
+		return nil, cost.err
 	}
-	ahead := lookAheads{compiler: c, checks: map[uint32]uint64{}}
+	ahead := lookAheads{budget: cost, checks: map[uint32]uint64{}}
 	re, err := ahead.extract(re)
 	if err != nil {
 		return nil, err
@@ -59,7 +82,7 @@ func (c *compiler) fromSyntax(re *syntax.Regexp, atStart bool) (automaton, error
 	if err != nil {
 		return nil, err
 	}
-	g, err := c.fromProgram(program, ahead.checks, atStart)
+	g, err := fromProgram(cost, program, ahead.checks, atStart)
 	switch {
 	case err != nil:
 		return nil, err
@@ -67,7 +90,7 @@ func (c *compiler) fromSyntax(re *syntax.Regexp, atStart bool) (automaton, error
 		return g.unguarded(), nil
 	}
 	a := ahead.apply(g, atStart)
-	return a, c.err
+	return a, cost.err
 }
 
 // expandedSize counts instructions with every repeat written out. The parser has bounded it.

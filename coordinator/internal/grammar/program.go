@@ -30,7 +30,7 @@ type place struct {
 
 // programReader makes a state of the start and of each place that follows a character, and removes the empty moves.
 type programReader struct {
-	*compiler
+	*budget
 	program *syntax.Prog
 	// checks has the bit of each capture that stands for a look-ahead.
 	checks map[uint32]uint64
@@ -42,9 +42,9 @@ type programReader struct {
 }
 
 // fromProgram reads a program that is matched from the start of a text if atStart, and else from within one.
-func (c *compiler) fromProgram(program *syntax.Prog, checks map[uint32]uint64, atStart bool) (guarded, error) {
+func fromProgram(cost *budget, program *syntax.Prog, checks map[uint32]uint64, atStart bool) (guarded, error) {
 	r := programReader{
-		compiler: c, program: program, checks: checks,
+		budget: cost, program: program, checks: checks,
 		starts: []uint32{uint32(program.Start)}, index: map[uint32]int32{}, classes: classCache{}, seen: map[place]bool{},
 	}
 	var g guarded
@@ -55,7 +55,7 @@ func (c *compiler) fromProgram(program *syntax.Prog, checks map[uint32]uint64, a
 		}
 		g = append(g, state)
 	}
-	return g, c.err
+	return g, cost.err
 }
 
 func (r *programReader) state(start uint32, atStart bool) (state guardedState, err error) {

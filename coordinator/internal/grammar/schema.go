@@ -68,10 +68,23 @@ type patternProperty struct {
 	schema *schema
 }
 
-func (c *compiler) newSchema(parent *schema, place string) *schema {
-	c.spend(5)
-	c.lastID++
-	return &schema{id: c.lastID, parent: parent, place: place, types: anyType, length: noBounds, items: noBounds, members: noBounds}
+// A schemaParser reads the schemas of one document, each of them once.
+type schemaParser struct {
+	*budget
+	patterns *patternCache
+	document *value
+	parsed   map[*value]*schema
+	lastID   int
+}
+
+func newSchemaParser(cost *budget, patterns *patternCache, document *value) *schemaParser {
+	return &schemaParser{budget: cost, patterns: patterns, document: document, parsed: map[*value]*schema{}}
+}
+
+func (p *schemaParser) newSchema(parent *schema, place string) *schema {
+	p.spend(5)
+	p.lastID++
+	return &schema{id: p.lastID, parent: parent, place: place, types: anyType, length: noBounds, items: noBounds, members: noBounds}
 }
 
 func (s *schema) path() string {
@@ -81,44 +94,44 @@ func (s *schema) path() string {
 	return s.parent.path() + "/" + s.place
 }
 
-func (c *compiler) parse(v *value, parent *schema, place string) *schema {
-	if s := c.parsed[v]; s != nil {
+func (p *schemaParser) parse(v *value, parent *schema, place string) *schema {
+	if s := p.parsed[v]; s != nil {
 		return s
 	}
-	s := c.newSchema(parent, place)
-	c.parsed[v] = s
+	s := p.newSchema(parent, place)
+	p.parsed[v] = s
 	switch {
-	case c.err != nil:
+	case p.err != nil:
 	case v.kind == booleanType && v.text == "false":
 		s.constrains, s.typed, s.types = true, true, 0
 	case v.kind == objectType:
 		for _, keyword := range v.names {
-			c.parseKeyword(field{c, s, keyword, v.members[keyword]}, v)
+			p.parseKeyword(field{p, s, keyword, v.members[keyword]}, v)
 		}
 	case v.kind != booleanType:
-		c.refuse(s, "a schema must be an object or a boolean")
+		p.refuse(s, "a schema must be an object or a boolean")
 	}
 	return s
 }
 
 // A field is a keyword of a schema with its value. Its methods refuse a value of the wrong form.
 type field struct {
-	c *compiler
-	s *schema
+	parser *schemaParser
+	s      *schema
 
 	keyword string
 	*value
 }
 
-func (c *compiler) parseKeyword(f field, object *value) {
+func (p *schemaParser) parseKeyword(f field, object *value) {
 	s := f.s
 	switch {
 	case f.keyword == "nullable" && f.text == "true":
-		s.orNull = c.schemaOfTypes(s, f.keyword, nullType)
+		s.orNull = p.schemaOfTypes(s, f.keyword, nullType)
 	case f.keyword == "not":
 		s.allOf = append(s.allOf, f.negation())
-	case f.keyword == "$id" && object != c.document && c.hasReferences(object):
-		c.refuse(s, `"$id" is not supported around a "$ref"`)
+	case f.keyword == "$id" && object != p.document && p.hasReferences(object):
+		p.refuse(s, `"$id" is not supported around a "$ref"`)
 	case f.keyword == "$ref":
 		s.allOf = append(s.allOf, f.reference()...)
 	case f.keyword == "allOf":
@@ -130,7 +143,7 @@ func (c *compiler) parseKeyword(f field, object *value) {
 	case f.parseGeneral(), f.parseString(), f.parseNumber(object), f.parseArray(object), f.parseObject():
 		s.constrains = true
 	case !isAnnotation(f.keyword):
-		c.refuse(s, "the keyword %.60q is not supported", f.keyword)
+		p.refuse(s, "the keyword %.60q is not supported", f.keyword)
 	}
 }
 
@@ -166,7 +179,7 @@ func (f field) addEnum(values []*value) {
 	e := enum{has: map[string]bool{}}
 	for _, v := range values {
 		f.need(v.kind&numberType == 0 || v.number != nil, "numbers of a usual size")
-		if !f.c.spend(2 + v.size/16) {
+		if !f.parser.spend(2 + v.size/16) {
 			return
 		}
 		if key := v.key(); !e.has[key] {
@@ -277,12 +290,12 @@ func (f field) parseObject() bool {
 		f.need(f.kind == objectType, "an object")
 		f.s.names, f.s.properties = f.names, map[string]*schema{}
 		for _, name := range f.names {
-			f.s.properties[name] = f.c.parse(f.members[name], f.s, "properties/"+name)
+			f.s.properties[name] = f.parser.parse(f.members[name], f.s, "properties/"+name)
 		}
 	case "patternProperties":
 		f.need(f.kind == objectType && len(f.names) <= 1, "an object with one pattern")
 		for _, pattern := range f.names {
-			f.s.patterned = &patternProperty{f.pattern(pattern), f.c.parse(f.members[pattern], f.s, "patternProperties/"+pattern)}
+			f.s.patterned = &patternProperty{f.pattern(pattern), f.parser.parse(f.members[pattern], f.s, "patternProperties/"+pattern)}
 		}
 	default:
 		return false
@@ -293,7 +306,7 @@ func (f field) parseObject() bool {
 
 func (f field) need(ok bool, what string) {
 	if !ok {
-		f.c.refuse(f.s, "%q must be %s", f.keyword, what)
+		f.parser.refuse(f.s, "%q must be %s", f.keyword, what)
 	}
 }
 
@@ -306,20 +319,20 @@ func (f field) count() int {
 	return int(min(n, Unbounded))
 }
 
-func (f field) schema() *schema { return f.c.parse(f.value, f.s, f.keyword) }
+func (f field) schema() *schema { return f.parser.parse(f.value, f.s, f.keyword) }
 
 func (f field) schemas() (list []*schema) {
 	f.need(len(f.items) > 0, "a list of schemas that is not empty")
 	for i, item := range f.items {
-		list = append(list, f.c.parse(item, f.s, f.keyword+"/"+strconv.Itoa(i)))
+		list = append(list, f.parser.parse(item, f.s, f.keyword+"/"+strconv.Itoa(i)))
 	}
 	return list
 }
 
 func (f field) pattern(pattern string) automaton {
-	a, err := f.c.cachedPattern(pattern, true)
+	a, err := f.parser.patterns.compile(pattern, true)
 	if err != nil {
-		f.c.refuse(f.s, "%q: %v", f.keyword, err)
+		f.parser.refuse(f.s, "%q: %v", f.keyword, err)
 	}
 	return a
 }
@@ -333,14 +346,14 @@ func (f field) reference() []*schema {
 		f.need(false, `a pointer into this schema, such as "#/$defs/name"`)
 		return nil
 	}
-	target := f.c.document
+	target := f.parser.document
 	for _, step := range strings.Split(pointer, "/")[1:] {
 		if i, err := strconv.Atoi(step); err == nil && i >= 0 && i < len(target.items) {
 			target = target.items[i]
 		} else if target = target.members[pointerEscapes.Replace(step)]; target == nil {
-			f.c.refuse(f.s, `"$ref" points to %.100q, which does not exist`, f.text)
+			f.parser.refuse(f.s, `"$ref" points to %.100q, which does not exist`, f.text)
 			return nil
 		}
 	}
-	return []*schema{f.c.parse(target, nil, pointer)}
+	return []*schema{f.parser.parse(target, nil, pointer)}
 }

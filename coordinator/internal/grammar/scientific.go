@@ -45,6 +45,6 @@ func powersOfTenWithin(n, limit *big.Int) int {
 
 // exponents matches the numbers from 0 to most, with one digit or two.
 func (d *decimals) exponents(most int) *node {
-	whole := decimals{compiler: d.compiler, step: 1, memo: map[digitsKey]*node{}}
+	whole := decimals{budget: d.budget, step: 1, memo: map[digitsKey]*node{}}
 	return either(whole.digits("0", fmt.Sprint(min(most, 9)), 0), whole.digits("00", fmt.Sprintf("%02d", most), 0))
 }

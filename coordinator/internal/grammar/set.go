@@ -10,9 +10,9 @@ func (c *compiler) set(b branch, owner *schema, count bounds, fixed int) *node {
 	if fixed > 0 {
 		return c.refuse(owner, `"uniqueItems" is not supported together with "prefixItems"`)
 	}
-	options := c.branches(b.item(0))
+	options := c.resolver.branches(b.item(0))
 	for i := range options {
-		options[i] = c.excludeRivals(options[i])
+		options[i] = c.resolver.excludeRivals(options[i])
 	}
 	if items, ok := c.enumeratedSet(options, count); ok {
 		return items.in(arrayBrackets)
@@ -29,7 +29,7 @@ func (c *compiler) set(b branch, owner *schema, count bounds, fixed int) *node {
 		}
 	}
 	item := either(scalars...)
-	values := c.countTexts(item, maxSetItems*spellings) / spellings
+	values := countTexts(c.budget, item, maxSetItems*spellings) / spellings
 	if spellings > 1 && values < maxSetItems {
 		return c.refuse(owner, `"uniqueItems" is not enforced for so few numbers: use an "enum"`)
 	}
@@ -76,11 +76,11 @@ func (c *compiler) scalar(b branch, owner *schema) *node {
 	} else if allowed := b.generatedTypes(); allowed&containers == 0 || allowed == anyType {
 		options := []*node{c.ofTypes(b, allowed&(booleanType|nullType))}
 		if allowed&stringType != 0 {
-			automata, length := c.stringRules(b)
-			options = append(options, sequence(quote, c.text(c.intersectAll(automata), asPlainJSON, length.least, length.most), quote))
+			automata, length := c.strings.rules(b)
+			options = append(options, sequence(quote, c.machines.text(intersectAll(c.budget, automata), asPlainJSON, length.least, length.most), quote))
 		}
 		if allowed&numberType != 0 {
-			plain, _ := c.number(b, allowed&fractionType == 0)
+			plain, _ := numberNodes(c.budget, b, allowed&fractionType == 0)
 			options = append(options, plain)
 		}
 		return either(options...)
@@ -89,7 +89,7 @@ func (c *compiler) scalar(b branch, owner *schema) *node {
 }
 
 // countTexts counts what a node matches, but stops at enough.
-func (c *compiler) countTexts(n *node, enough int) (count int) {
+func countTexts(cost *budget, n *node, enough int) (count int) {
 	if n.nullable || n != nothing && enough == 1 {
 		count = 1
 	}
@@ -98,7 +98,7 @@ func (c *compiler) countTexts(n *node, enough int) (count int) {
 		b := slices.Collect(left.all)[0]
 		d.work = 0
 		next := d.step(n, b)
-		if !c.spend(4 + d.work/8) {
+		if !cost.spend(4 + d.work/8) {
 			return enough
 		}
 		alike := 0
@@ -108,7 +108,7 @@ func (c *compiler) countTexts(n *node, enough int) (count int) {
 				alike++
 			}
 		}
-		count += alike * c.countTexts(next, (enough-count+alike-1)/alike)
+		count += alike * countTexts(cost, next, (enough-count+alike-1)/alike)
 	}
 	return min(count, enough)
 }
