@@ -109,14 +109,14 @@ func (f *fleet) tick(now time.Time) {
 
 func (f *fleet) found(e Found) {
 	if r := f.byEpoch[e.Epoch]; r != nil {
-		r.scheduler.Found(e.Lookup, e.Pages, e.DraftPages)
+		r.scheduler.Loader.Found(e.Lookup, e.Pages, e.DraftPages)
 		f.markChanged(r)
 	}
 }
 
 func (f *fleet) searched(e Searched) {
 	if r := f.byEpoch[e.Epoch]; r != nil {
-		r.scheduler.Searched(e.Search.Search, e.Reach, e.Depth)
+		r.scheduler.Finder.Searched(e.Search.Search, e.Reach, e.Depth)
 		f.markChanged(r)
 	}
 }
@@ -125,7 +125,7 @@ func (f *fleet) searched(e Searched) {
 func (f *fleet) transferred(e Transferred) *replica {
 	r := f.byEpoch[e.Epoch]
 	if r != nil {
-		r.scheduler.Transferred(e.ID, e.Err == nil)
+		r.scheduler.Finder.Transferred(e.ID, e.Err == nil)
 		f.markChanged(r)
 	}
 	return r

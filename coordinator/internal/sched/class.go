@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"github.com/lockstep/lockstep/coordinator/internal/pages"
 	"github.com/lockstep/lockstep/internal/wire"
 )
 
@@ -25,6 +26,37 @@ type class interface {
 	check(running []*Sequence) error
 }
 
+// classSet is the classes that a group's model has, which admit and grow a sequence together.
+type classSet struct {
+	cfg *Config
+	// classes has kv first, and then those of states and windows that the model has. The others are nil.
+	classes  []class
+	kv       *kvPages
+	states   *states
+	windows  *windows
+	promised promises
+	// Inventory names what the classes have cached.
+	Inventory Inventory
+}
+
+func newClassSet(cfg *Config) *classSet {
+	s := &classSet{cfg: cfg, kv: newKVPages(cfg), promised: promises{}}
+	s.classes = []class{s.kv}
+	s.Inventory.add(wire.KVPage, s.kv.pool, 0)
+	if cfg.States.Sequences > 0 {
+		s.states = newStates(cfg, s.promised)
+		s.classes = append(s.classes, s.states)
+		s.Inventory.add(wire.CheckpointSlot, s.states.checkpoints.pool, s.states.checkpoints.first)
+	}
+	if cfg.Windows.Pages > 0 {
+		s.windows = newWindows(cfg, s.promised)
+		s.classes = append(s.classes, s.windows)
+		s.Inventory.add(wire.WindowPage, s.windows.pool, 0)
+	}
+	s.Inventory.start(cfg)
+	return s
+}
+
 // hit is what the prefix cache has of a sequence, in pages.
 type hit struct {
 	// resume is the deepest position from which every class can go on.
@@ -34,7 +66,7 @@ type hit struct {
 }
 
 // findHit asks the classes in turn, until all of them can resume from one position.
-func (s *Scheduler) findHit(q *Sequence) hit {
+func (s *classSet) findHit(q *Sequence) hit {
 	if !s.cfg.PrefixCache {
 		return hit{}
 	}
@@ -53,7 +85,7 @@ func (s *Scheduler) findHit(q *Sequence) hit {
 }
 
 // estimateHit is findHit at a bounded cost.
-func (s *Scheduler) estimateHit(q *Sequence) hit {
+func (s *classSet) estimateHit(q *Sequence) hit {
 	reach := s.kv.estimate(q, q.reusablePages())
 	resume := reach
 	for _, c := range s.classes[1:] {
@@ -63,7 +95,7 @@ func (s *Scheduler) estimateHit(q *Sequence) hit {
 }
 
 // take admits a sequence to every class, or to none.
-func (s *Scheduler) take(q *Sequence, h hit, step *Step) bool {
+func (s *classSet) take(q *Sequence, h hit, step *Step) bool {
 	for i, c := range s.classes {
 		if c.admit(q, h, step) {
 			continue
@@ -78,11 +110,36 @@ func (s *Scheduler) take(q *Sequence, h hit, step *Step) bool {
 }
 
 // grow makes room in every class for a running sequence's first tokens.
-func (s *Scheduler) grow(q *Sequence, tokens int) bool {
+func (s *classSet) grow(q *Sequence, tokens int) bool {
 	for _, c := range s.classes {
 		if !c.grow(q, tokens) {
 			return false
 		}
 	}
 	return true
+}
+
+// isPrefixComing reports whether a waiting sequence's next page, or a place to resume from, is on its way.
+func (s *classSet) isPrefixComing(q *Sequence) bool {
+	next := s.kv.estimate(q, q.reusablePages())
+	if len(s.promised) > 0 {
+		if depth := s.promised.deepest(q, next); depth > 0 && s.estimateHit(q).resume < depth {
+			return true
+		}
+	}
+	if next == q.reusablePages() {
+		return false
+	}
+	_, isComing := s.kv.coming[q.key(next)]
+	return isComing
+}
+
+// IsSavingCheckpoints reports whether any is on its way to the stores.
+func (s *classSet) IsSavingCheckpoints() bool {
+	return s.states != nil && s.states.checkpoints.isSaving(func(pages.Key) bool { return true })
+}
+
+// IsSavingFor reports whether the checkpoint that a sequence needs after its HandOver is still on its way to the stores.
+func (s *classSet) IsSavingFor(q *Sequence) bool {
+	return s.states != nil && s.states.checkpoints.isSaving(func(key pages.Key) bool { return key == q.handedKey })
 }

@@ -81,6 +81,20 @@ func (s *Scheduler) Plan(budget Budget) *Step {
 	return p.step
 }
 
+// moveState starts a step with what moves to the stores and from them.
+func (s *Scheduler) moveState(step *Step, budget Budget) {
+	if s.states == nil {
+		s.Loader.movePages(step, budget)
+		return
+	}
+	s.Finder.moveCheckpoints(step)
+	s.Loader.movePages(step, budget)
+	for q := range s.Finder.finishRestores(step) {
+		s.release(q)
+		s.addWaiting(q)
+	}
+}
+
 // planSuspect gives an isolated sequence the step to itself, and reports whether all others must wait for it.
 func (p *planner) planSuspect() bool {
 	for _, q := range p.running {

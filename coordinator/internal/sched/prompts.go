@@ -157,21 +157,6 @@ func (p *planner) awaitsTwin(q *Sequence) bool {
 	return isComing
 }
 
-// isPrefixComing reports whether a waiting sequence's next page, or a place to resume from, is on its way.
-func (s *Scheduler) isPrefixComing(q *Sequence) bool {
-	next := s.kv.estimate(q, q.reusablePages())
-	if len(s.promised) > 0 {
-		if depth := s.promised.deepest(q, next); depth > 0 && s.estimateHit(q).resume < depth {
-			return true
-		}
-	}
-	if next == q.reusablePages() {
-		return false
-	}
-	_, isComing := s.kv.coming[q.key(next)]
-	return isComing
-}
-
 // admit gives a waiting sequence pages for all its known tokens, or none, so that a prompt is not preempted by its own growth.
 func (p *planner) admit(q *Sequence) bool {
 	if !p.mayOvertakeStarved(q) {
@@ -200,9 +185,9 @@ func (p *planner) admit(q *Sequence) bool {
 		p.step.Started = append(p.step.Started, q)
 	}
 	if p.states == nil {
-		p.considerRestore(q, p.step, p.left)
+		p.Loader.considerRestore(q, p.step, p.left)
 	} else {
-		p.considerSearch(q, h, p.step, p.left)
+		p.Finder.considerSearch(q, h, p.step, p.left)
 	}
 	return true
 }

@@ -39,16 +39,11 @@ type Config struct {
 
 // Scheduler holds one group's sequences for one epoch.
 type Scheduler struct {
-	cfg Config
-	// classes has kv first, and then those of states and windows that the model has. The others are nil.
-	classes  []class
-	kv       *kvPages
-	states   *states
-	windows  *windows
-	promised promises
-	// Inventory names what the classes have cached.
-	Inventory Inventory
+	*classSet
 	shares
+	// Loader and Finder restore running sequences from the stores, and take the stores' answers.
+	Loader *PageLoader
+	Finder *CheckpointFinder
 	// starved is the first request's sequence that found too few pages. Later ones must not take what it waits for.
 	starved *Sequence
 	plans   uint64
@@ -56,25 +51,15 @@ type Scheduler struct {
 
 // New makes an empty scheduler.
 func New(cfg Config) *Scheduler {
-	s := &Scheduler{cfg: cfg, promised: promises{}, shares: shares{byRequest: map[uint64]*share{}}}
-	s.kv = newKVPages(&s.cfg)
-	s.classes = []class{s.kv}
-	s.Inventory.add(wire.KVPage, s.kv.pool, 0)
 	if cfg.States.Sequences > 0 {
-		s.cfg.MaxSequences = min(cfg.MaxSequences, cfg.States.Sequences)
+		cfg.MaxSequences = min(cfg.MaxSequences, cfg.States.Sequences)
 		if !cfg.PrefixCache || cfg.States.PerSequence == 0 {
-			s.cfg.States.Checkpoints = 0
+			cfg.States.Checkpoints = 0
 		}
-		s.states = newStates(&s.cfg, s.promised)
-		s.classes = append(s.classes, s.states)
-		s.Inventory.add(wire.CheckpointSlot, s.states.checkpoints.pool, s.states.checkpoints.first)
 	}
-	if cfg.Windows.Pages > 0 {
-		s.windows = newWindows(&s.cfg, s.promised)
-		s.classes = append(s.classes, s.windows)
-		s.Inventory.add(wire.WindowPage, s.windows.pool, 0)
-	}
-	s.Inventory.start(&s.cfg)
+	s := &Scheduler{classSet: newClassSet(&cfg), shares: shares{byRequest: map[uint64]*share{}}}
+	s.Loader = &PageLoader{classSet: s.classSet, running: &s.running}
+	s.Finder = &CheckpointFinder{classSet: s.classSet, running: &s.running, loader: s.Loader}
 	return s
 }
 
@@ -106,7 +91,7 @@ func (s *Scheduler) HandOver(q *Sequence) {
 func (s *Scheduler) HasSaves() bool { return len(s.kv.saves) > 0 }
 
 func (s *Scheduler) release(q *Sequence) {
-	s.endRestore(q)
+	s.Loader.endRestore(q)
 	s.removeRunning(q)
 	for _, c := range s.classes {
 		c.release(q)
@@ -138,6 +123,28 @@ func (s *Scheduler) Commit(step *Step, rows []wire.Token) []Output {
 		s.computed(q, len(c.Tokens)-rejected, c)
 	}
 	return outputs
+}
+
+// commitLoads counts the step's restored tokens as computed, and as cached where they save a request's first computing.
+func (s *Scheduler) commitLoads(step *Step) {
+	for _, l := range step.loaded {
+		q := l.sequence
+		// With recurrent state they save nothing before the sequence has resumed.
+		if q.admissions == 1 && s.states == nil {
+			q.cached += l.tokens
+			step.CachedTokens += l.tokens
+		}
+		s.computed(q, l.tokens, nil)
+	}
+}
+
+// drafted notes that a draft model has computed a sequence up to a position.
+func (s *Scheduler) drafted(q *Sequence, position int) {
+	first := q.seen / arch.PageTokens
+	q.seen = position
+	for page := first; s.cfg.Saves && page < position/arch.PageTokens; page++ {
+		s.kv.saves = append(s.kv.saves, Save{wire.Page{Number: q.pages[page], Draft: true}, q.key(page), page})
+	}
 }
 
 // computed moves a sequence on, by tokens that a chunk has computed or, without one, that a step has loaded.

@@ -53,8 +53,15 @@ func (s *Search) Candidates(reach int) iter.Seq2[int, pages.Key] {
 	}
 }
 
+// CheckpointFinder takes running sequences with recurrent state through the stages of restoring.
+type CheckpointFinder struct {
+	*classSet
+	running *ordered
+	loader  *PageLoader
+}
+
 // considerSearch has a sequence that was just admitted look for a checkpoint in the stores, if one could be worth loading.
-func (s *Scheduler) considerSearch(q *Sequence, h hit, step *Step, budget Budget) {
+func (f *CheckpointFinder) considerSearch(q *Sequence, h hit, step *Step, budget Budget) {
 	r := &q.restore
 	r.resumed, r.reach = h.resume, h.reach
 	r.end = q.reusablePages()
@@ -67,15 +74,15 @@ func (s *Scheduler) considerSearch(q *Sequence, h hit, step *Step, budget Budget
 		r.least, r.end = max(again.From, h.resume+1), min(again.To, r.end)
 		q.searchAgain = nil
 	}
-	if budget.Loads > 0 && s.cfg.States.Checkpoints > 0 {
-		s.search(q, step)
+	if budget.Loads > 0 && f.cfg.States.Checkpoints > 0 {
+		f.search(q, step)
 	}
 }
 
-func (s *Scheduler) search(q *Sequence, step *Step) {
+func (f *CheckpointFinder) search(q *Sequence, step *Step) {
 	r := &q.restore
 	if r.end < r.least {
-		s.computeInstead(q)
+		f.computeInstead(q)
 		return
 	}
 	r.stage = searching
@@ -86,13 +93,13 @@ func (s *Scheduler) search(q *Sequence, step *Step) {
 }
 
 // computeInstead ends a restore that has found nothing. The sequence leaves a checkpoint where the stored pages end.
-func (s *Scheduler) computeInstead(q *Sequence) {
+func (f *CheckpointFinder) computeInstead(q *Sequence) {
 	q.restore.stage = notRestoring
-	s.states.mark(q, hit{q.restore.resumed, q.restore.reach})
+	f.states.mark(q, hit{q.restore.resumed, q.restore.reach})
 }
 
 // Searched answers a search with the number of leading pages that there are, and with the depth of a checkpoint, or zero.
-func (s *Scheduler) Searched(search Search, reach, depth int) {
+func (f *CheckpointFinder) Searched(search Search, reach, depth int) {
 	q := search.Sequence
 	r := &q.restore
 	if r.stage != searching || q.admissions != search.admission {
@@ -100,7 +107,7 @@ func (s *Scheduler) Searched(search Search, reach, depth int) {
 	}
 	r.reach = max(r.reach, reach)
 	if depth == 0 {
-		s.computeInstead(q)
+		f.computeInstead(q)
 		return
 	}
 	r.stage = fetching
@@ -108,16 +115,16 @@ func (s *Scheduler) Searched(search Search, reach, depth int) {
 }
 
 // Transferred takes the outcome of a transfer. After a load that has failed, sequences look for an earlier checkpoint.
-func (s *Scheduler) Transferred(id uint64, isDone bool) {
-	t, ok := s.states.checkpoints.end(id, isDone)
+func (f *CheckpointFinder) Transferred(id uint64, isDone bool) {
+	t, ok := f.states.checkpoints.end(id, isDone)
 	if !ok || !t.IsLoad {
 		return
 	}
-	for _, q := range s.running {
+	for _, q := range *f.running {
 		switch r := &q.restore; {
 		case r.stage != fetching || q.checkpointKey(r.end) != t.Key:
 		case isDone:
-			s.startPaging(q)
+			f.startPaging(q)
 		default:
 			r.stage = searchDue
 			r.end--
@@ -126,71 +133,64 @@ func (s *Scheduler) Transferred(id uint64, isDone bool) {
 }
 
 // startPaging holds the checkpoint that a sequence has waited for, until the pages before it are there too.
-func (s *Scheduler) startPaging(q *Sequence) {
+func (f *CheckpointFinder) startPaging(q *Sequence) {
 	r := &q.restore
 	r.stage = paging
-	r.source = s.states.checkpoints.share(q.checkpointKey(r.end))
-	s.kv.skipCached(q, r.end)
+	r.source = f.states.checkpoints.share(q.checkpointKey(r.end))
+	f.kv.skipCached(q, r.end)
 	if present := q.planned / arch.PageTokens; present < r.end {
-		s.awaitPage(q, present)
+		f.loader.awaitPage(q, present)
 	}
 }
 
 // moveCheckpoints starts a step with the transfers that are due.
-func (s *Scheduler) moveCheckpoints(step *Step) {
-	for _, q := range s.running {
+func (f *CheckpointFinder) moveCheckpoints(step *Step) {
+	for _, q := range *f.running {
 		switch r := &q.restore; {
 		case r.stage == searchDue:
-			s.search(q, step)
+			f.search(q, step)
 		case r.stage != fetching:
-		case s.states.has(q, r.end):
-			s.startPaging(q)
+		case f.states.has(q, r.end):
+			f.startPaging(q)
 		default:
 			t := Transfer{Key: q.checkpointKey(r.end), Saved: (r.end - r.resumed) * arch.PageTokens, IsHandedOver: q.isHandedOver}
 			t.Checkpoint.Position = r.end * arch.PageTokens
-			s.states.checkpoints.load(t, step)
+			f.states.checkpoints.load(t, step)
 		}
 	}
-	s.states.checkpoints.plan(step)
+	f.states.checkpoints.plan(step)
 }
 
 // finishRestores resumes the sequences that have their checkpoint and its pages. One whose pages fell short cannot go
-// back to its state, since others may share those pages by now, so it is admitted anew.
-func (s *Scheduler) finishRestores(step *Step) {
-	for _, q := range slices.Backward(s.running) {
-		r := &q.restore
-		if r.stage != paging || r.isLoadingPages() || q.isFinished {
-			continue
-		}
-		present := q.planned / arch.PageTokens
-		if present == r.end {
-			s.resumeRestored(q, step)
-		} else if !q.InFlight() {
-			q.searchAgain = &layout.Span{From: r.least, To: present}
-			q.falseStarts++
-			s.release(q)
-			s.addWaiting(q)
+// back to its state, since others may share those pages by now, so it is yielded to be admitted anew.
+func (f *CheckpointFinder) finishRestores(step *Step) iter.Seq[*Sequence] {
+	return func(yield func(*Sequence) bool) {
+		for _, q := range slices.Backward(*f.running) {
+			r := &q.restore
+			if r.stage != paging || r.isLoadingPages() || q.isFinished {
+				continue
+			}
+			present := q.planned / arch.PageTokens
+			if present == r.end {
+				f.resumeRestored(q, step)
+			} else if !q.InFlight() {
+				q.searchAgain = &layout.Span{From: r.least, To: present}
+				q.falseStarts++
+				if !yield(q) {
+					return
+				}
+			}
 		}
 	}
 }
 
-func (s *Scheduler) resumeRestored(q *Sequence, step *Step) {
+func (f *CheckpointFinder) resumeRestored(q *Sequence, step *Step) {
 	r := &q.restore
 	r.stage = notRestoring
-	s.states.resume(q, r.end, r.source, step)
-	s.states.mark(q, hit{r.end, r.reach})
+	f.states.resume(q, r.end, r.source, step)
+	f.states.mark(q, hit{r.end, r.reach})
 	if q.admissions-q.falseStarts == 1 && q.planned > q.cached {
 		step.CachedTokens += q.planned - q.cached
 		q.cached = q.planned
 	}
-}
-
-// IsSavingCheckpoints reports whether any is on its way to the stores.
-func (s *Scheduler) IsSavingCheckpoints() bool {
-	return s.states != nil && s.states.checkpoints.isSaving(func(pages.Key) bool { return true })
-}
-
-// IsSavingFor reports whether the checkpoint that a sequence needs after its HandOver is still on its way to the stores.
-func (s *Scheduler) IsSavingFor(q *Sequence) bool {
-	return s.states != nil && s.states.checkpoints.isSaving(func(key pages.Key) bool { return key == q.handedKey })
 }

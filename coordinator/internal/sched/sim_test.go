@@ -187,7 +187,7 @@ func (w *sim) restore() {
 		}
 		found = append(found, w.store[key])
 	}
-	w.sched.Found(r, found, make([][]byte, w.IntN(1+len(r.DraftKeys)-len(r.Keys)+len(found))))
+	w.sched.Loader.Found(r, found, make([][]byte, w.IntN(1+len(r.DraftKeys)-len(r.Keys)+len(found))))
 }
 
 func (w *sim) commit() error {

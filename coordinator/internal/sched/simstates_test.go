@@ -75,11 +75,11 @@ func (s *simStates) search(search Search) {
 	}
 	for depth, key := range search.Candidates(reach) {
 		if s.store[key] != nil {
-			s.sim.sched.Searched(search, reach, depth)
+			s.sim.sched.Finder.Searched(search, reach, depth)
 			return
 		}
 	}
-	s.sim.sched.Searched(search, reach, 0)
+	s.sim.sched.Finder.Searched(search, reach, 0)
 }
 
 func (s *simStates) transfer(t Transfer) {
@@ -94,5 +94,5 @@ func (s *simStates) transfer(t Transfer) {
 		s.store[t.Key] = s.slots.Get(t.Checkpoint.Slot)
 		s.counts.saved++
 	}
-	s.sim.sched.Transferred(t.ID, isDone)
+	s.sim.sched.Finder.Transferred(t.ID, isDone)
 }

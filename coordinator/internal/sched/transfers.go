@@ -68,43 +68,49 @@ type load struct {
 // CachedKeys are those of the pages that it found computed.
 func (q *Sequence) CachedKeys() []pages.Key { return q.keys(0, q.cached/arch.PageTokens) }
 
+// PageLoader has running sequences look for their pages in the stores, and puts those that are found into steps.
+type PageLoader struct {
+	*classSet
+	running *ordered
+}
+
 // considerRestore has a sequence that was just admitted look in the stores before it computes, if that is worth it.
-func (s *Scheduler) considerRestore(q *Sequence, step *Step, budget Budget) {
+func (l *PageLoader) considerRestore(q *Sequence, step *Step, budget Budget) {
 	present := q.planned / arch.PageTokens
 	q.restore.end = q.reusablePages()
 	missing := q.restore.end - present
 	if budget.Loads > 0 && missing > 0 && (q.isHandedOver || missing >= budget.MinRestore) {
-		s.awaitPage(q, present)
-		s.startLookups(step, budget)
+		l.awaitPage(q, present)
+		l.startLookups(step, budget)
 	}
 }
 
-func (s *Scheduler) awaitPage(q *Sequence, page int) {
+func (l *PageLoader) awaitPage(q *Sequence, page int) {
 	q.restore.isDue = true
 	q.restore.awaited = q.key(page)
-	s.kv.coming[q.restore.awaited] = struct{}{}
+	l.kv.coming[q.restore.awaited] = struct{}{}
 }
 
-func (s *Scheduler) endRestore(q *Sequence) {
+func (l *PageLoader) endRestore(q *Sequence) {
 	if q.restore.isDue {
 		q.restore.isDue = false
-		delete(s.kv.coming, q.restore.awaited)
+		delete(l.kv.coming, q.restore.awaited)
 	}
 }
 
-func (s *Scheduler) startLookups(step *Step, budget Budget) {
+func (l *PageLoader) startLookups(step *Step, budget Budget) {
 	room := maxOpenLookups * budget.LookupPages
-	for _, q := range s.running {
+	for _, q := range *l.running {
 		room -= q.restore.asked + len(q.restore.found)
 	}
-	for _, q := range s.running {
+	for _, q := range *l.running {
 		r := &q.restore
 		if !r.isDue || r.asked > 0 || len(r.found) > 0 || q.isFinished || room <= 0 {
 			continue
 		}
 		first := q.planned / arch.PageTokens
 		end := min(r.end, first+budget.LookupPages)
-		if s.cfg.HasMTP {
+		if l.cfg.HasMTP {
 			q.seen = q.planned
 		}
 		firstDraft := q.seen / arch.PageTokens
@@ -119,12 +125,12 @@ func (s *Scheduler) startLookups(step *Step, budget Budget) {
 }
 
 // Found answers a lookup with the leading pages of its Keys and of its DraftKeys that the stores had.
-func (s *Scheduler) Found(l Lookup, found, draft [][]byte) {
-	q := l.Sequence
-	if q.restore.asked == 0 || q.admissions != l.admission {
+func (l *PageLoader) Found(lookup Lookup, found, draft [][]byte) {
+	q := lookup.Sequence
+	if q.restore.asked == 0 || q.admissions != lookup.admission {
 		return
 	}
-	s.endRestore(q)
+	l.endRestore(q)
 	q.restore.asked = 0
 	for i, data := range draft {
 		q.restore.found = append(q.restore.found, wire.Page{Number: q.pages[q.seen/arch.PageTokens+i], Draft: true, Data: data})
@@ -132,55 +138,44 @@ func (s *Scheduler) Found(l Lookup, found, draft [][]byte) {
 	for _, data := range found {
 		q.restore.found = append(q.restore.found, wire.Page{Data: data})
 	}
-	if next := l.First + len(found); len(found) == len(l.Keys) && next < q.restore.end {
-		s.awaitPage(q, next)
+	if next := lookup.First + len(found); len(found) == len(lookup.Keys) && next < q.restore.end {
+		l.awaitPage(q, next)
 	}
-}
-
-// moveState starts a step with what moves to the stores and from them.
-func (s *Scheduler) moveState(step *Step, budget Budget) {
-	if s.states == nil {
-		s.movePages(step, budget)
-		return
-	}
-	s.moveCheckpoints(step)
-	s.movePages(step, budget)
-	s.finishRestores(step)
 }
 
 // movePages starts a step with all the saves that are due, and as many loads as its budget has room for.
-func (s *Scheduler) movePages(step *Step, budget Budget) {
-	step.Saves = s.kv.saves
-	s.kv.saves = nil
+func (l *PageLoader) movePages(step *Step, budget Budget) {
+	step.Saves = l.kv.saves
+	l.kv.saves = nil
 	if budget.Loads == 0 {
 		return
 	}
-	for _, q := range s.running {
+	for _, q := range *l.running {
 		start := q.planned
 		for len(q.restore.found) > 0 && len(step.Loads) < budget.Loads && !q.isFinished && !q.isYielding {
-			if !q.restore.found[0].Draft && !s.grow(q, q.planned+arch.PageTokens) {
-				s.pauseRestore(q)
+			if !q.restore.found[0].Draft && !l.grow(q, q.planned+arch.PageTokens) {
+				l.pauseRestore(q)
 				break
 			}
-			s.loadNext(q, step)
+			l.loadNext(q, step)
 		}
 		if q.planned > start {
 			step.loaded = append(step.loaded, load{q, q.planned - start})
 		}
 	}
-	s.startLookups(step, budget)
+	l.startLookups(step, budget)
 }
 
 // pauseRestore follows a load that found no windowed page. If no step will free one, the sequence computes the rest,
 // for which it may preempt others.
-func (s *Scheduler) pauseRestore(q *Sequence) {
+func (l *PageLoader) pauseRestore(q *Sequence) {
 	if !q.InFlight() {
-		s.endRestore(q)
+		l.endRestore(q)
 		q.restore.found = nil
 	}
 }
 
-func (s *Scheduler) loadNext(q *Sequence, step *Step) {
+func (l *PageLoader) loadNext(q *Sequence, step *Step) {
 	page := q.restore.found[0]
 	// Clearing the slot lets the page's bytes be collected once the step is sent.
 	q.restore.found[0] = wire.Page{}
@@ -193,28 +188,6 @@ func (s *Scheduler) loadNext(q *Sequence, step *Step) {
 	named := q.page(q.planned / arch.PageTokens)
 	named.Data = page.Data
 	step.Loads = append(step.Loads, named)
-	s.kv.coming[q.key(q.planned/arch.PageTokens)] = struct{}{}
+	l.kv.coming[q.key(q.planned/arch.PageTokens)] = struct{}{}
 	q.planned += arch.PageTokens
-}
-
-// commitLoads counts the step's restored tokens as computed, and as cached where they save a request's first computing.
-func (s *Scheduler) commitLoads(step *Step) {
-	for _, l := range step.loaded {
-		q := l.sequence
-		// With recurrent state they save nothing before the sequence has resumed.
-		if q.admissions == 1 && s.states == nil {
-			q.cached += l.tokens
-			step.CachedTokens += l.tokens
-		}
-		s.computed(q, l.tokens, nil)
-	}
-}
-
-// drafted notes that a draft model has computed a sequence up to a position.
-func (s *Scheduler) drafted(q *Sequence, position int) {
-	first := q.seen / arch.PageTokens
-	q.seen = position
-	for page := first; s.cfg.Saves && page < position/arch.PageTokens; page++ {
-		s.kv.saves = append(s.kv.saves, Save{wire.Page{Number: q.pages[page], Draft: true}, q.key(page), page})
-	}
 }
