@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/lockstep/lockstep/e2e/internal/rig"
+	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/engine/cpu"
 	"github.com/lockstep/lockstep/internal/modeltest"
 	"github.com/lockstep/lockstep/internal/testsize"
@@ -13,7 +14,9 @@ import (
 
 func TestOneAnswerOnARealModel(t *testing.T) {
 	model := modeltest.SmolLM(t)
-	requests := mix(10, 40, 37, 21, 33, 1, 2, 5, 16, 17, 9, 3, 12, 7, 15, 4, 6, 8)
+	const maxTokens = 10
+	lengths := []int{40, 37, 21, 33, 1, 2, 5, 16, 17, 9, 3, 12, 7, 15, 4, 6, 8}
+	requests := mix(maxTokens, lengths...)
 	want := reference(t, model, "-q q8_0 --threads 2", requests...)
 
 	t.Run("among 16 others, and again from the prefix cache", func(t *testing.T) {
@@ -33,8 +36,18 @@ func TestOneAnswerOnARealModel(t *testing.T) {
 		})
 	}
 	t.Run("after preemption", func(t *testing.T) {
-		s := rig.Serve(t, model, "-q q8_0 --num-gpu-blocks-override 6")
-		if rig.Same(t, s.Together(requests...), want); s.Status().Totals.Preemptions == 0 {
+		// Each of these starts in one page and grows into a second. So two that run at once collide, whichever came first.
+		var growing []rig.Request
+		var wanted []rig.Answer
+		for i, length := range lengths {
+			if length <= arch.PageTokens && length+maxTokens-1 > arch.PageTokens {
+				growing = append(growing, requests[i], requests[i])
+				wanted = append(wanted, want[i], want[i])
+			}
+		}
+		s := rig.Serve(t, model, "-q q8_0 --num-gpu-blocks-override 2")
+		rig.Same(t, s.Together(growing...), wanted)
+		if s.Status().Totals.Preemptions == 0 {
 			t.Error("nothing was preempted")
 		}
 	})
