@@ -7001,8 +7001,8 @@ GLOBL x00010001<>(SB), RODATA|NOPTR, $64
 TEXT ·passQ8AVX2(SB), NOSPLIT, $0-8
 	MOVQ       p+0(FP), AX
 	MOVQ       201600(AX), CX
-	MOVQ       201624(AX), DX
-	MOVQ       201672(AX), BX
+	MOVQ       201608(AX), DX
+	MOVQ       201624(AX), BX
 	PREFETCHT0 (BX)
 	PREFETCHT0 64(BX)
 	PREFETCHT0 128(BX)
@@ -7321,13 +7321,13 @@ TEXT ·passQ8AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS    Y0, 64(BX)
 	VCVTPH2PS  48(DX), Y0
 	VMOVUPS    Y0, 96(BX)
-	MOVQ       201648(AX), CX
-	MOVQ       201696(AX), DX
-	MOVQ       201720(AX), SI
-	MOVQ       201760(AX), DI
-	MOVQ       201744(AX), R8
-	MOVQ       201752(AX), R9
-	MOVQ       201680(AX), R10
+	MOVQ       201616(AX), CX
+	MOVQ       201648(AX), DX
+	MOVQ       201672(AX), SI
+	MOVQ       201712(AX), DI
+	MOVQ       201696(AX), R8
+	MOVQ       201704(AX), R9
+	MOVQ       201632(AX), R10
 
 tokens1:
 	CMPQ         R10, $0x00000001
@@ -7482,7 +7482,7 @@ tokens1:
 	VMULPS       Y7, Y8, Y9
 	VFMADD213PS  96(DX), Y9, Y3
 	MOVQ         DI, R11
-	MOVQ         201688(AX), R12
+	MOVQ         201640(AX), R12
 	TESTQ        R12, R12
 	JZ           done3
 
@@ -9901,8 +9901,8 @@ GLOBL x0f0f0f0f<>(SB), RODATA|NOPTR, $64
 TEXT ·passQ4AVX2(SB), NOSPLIT, $0-8
 	MOVQ       p+0(FP), AX
 	MOVQ       201600(AX), CX
-	MOVQ       201624(AX), DX
-	MOVQ       201672(AX), BX
+	MOVQ       201608(AX), DX
+	MOVQ       201624(AX), BX
 	PREFETCHT0 (BX)
 	PREFETCHT0 64(BX)
 	PREFETCHT0 128(BX)
@@ -10018,13 +10018,13 @@ TEXT ·passQ4AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS    Y0, 64(BX)
 	VCVTPH2PS  48(DX), Y0
 	VMOVUPS    Y0, 96(BX)
-	MOVQ       201648(AX), CX
-	MOVQ       201696(AX), DX
-	MOVQ       201720(AX), SI
-	MOVQ       201760(AX), DI
-	MOVQ       201744(AX), R8
-	MOVQ       201752(AX), R9
-	MOVQ       201680(AX), R10
+	MOVQ       201616(AX), CX
+	MOVQ       201648(AX), DX
+	MOVQ       201672(AX), SI
+	MOVQ       201712(AX), DI
+	MOVQ       201696(AX), R8
+	MOVQ       201704(AX), R9
+	MOVQ       201632(AX), R10
 
 tokens1:
 	CMPQ         R10, $0x00000002
@@ -10247,7 +10247,7 @@ tokens1:
 	VMULPS       Y11, Y12, Y13
 	VFMADD213PS  96(DX)(R8*4), Y13, Y7
 	MOVQ         DI, R11
-	MOVQ         201688(AX), R12
+	MOVQ         201640(AX), R12
 	TESTQ        R12, R12
 	JZ           done3
 
@@ -10414,7 +10414,7 @@ tokens5:
 	VMULPS       Y7, Y8, Y9
 	VFMADD213PS  96(DX), Y9, Y3
 	MOVQ         DI, R11
-	MOVQ         201688(AX), R12
+	MOVQ         201640(AX), R12
 	TESTQ        R12, R12
 	JZ           done7
 
@@ -13284,8 +13284,8 @@ GLOBL x10101010<>(SB), RODATA|NOPTR, $64
 TEXT ·passQ5AVX2(SB), NOSPLIT, $0-8
 	MOVQ       p+0(FP), AX
 	MOVQ       201600(AX), CX
-	MOVQ       201624(AX), DX
-	MOVQ       201672(AX), BX
+	MOVQ       201608(AX), DX
+	MOVQ       201624(AX), BX
 	PREFETCHT0 (BX)
 	PREFETCHT0 64(BX)
 	PREFETCHT0 128(BX)
@@ -13524,13 +13524,13 @@ TEXT ·passQ5AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS    Y0, 64(BX)
 	VCVTPH2PS  48(DX), Y0
 	VMOVUPS    Y0, 96(BX)
-	MOVQ       201648(AX), CX
-	MOVQ       201696(AX), DX
-	MOVQ       201720(AX), SI
-	MOVQ       201760(AX), DI
-	MOVQ       201744(AX), R8
-	MOVQ       201752(AX), R9
-	MOVQ       201680(AX), R10
+	MOVQ       201616(AX), CX
+	MOVQ       201648(AX), DX
+	MOVQ       201672(AX), SI
+	MOVQ       201712(AX), DI
+	MOVQ       201696(AX), R8
+	MOVQ       201704(AX), R9
+	MOVQ       201632(AX), R10
 
 tokens1:
 	CMPQ         R10, $0x00000002
@@ -13753,7 +13753,7 @@ tokens1:
 	VMULPS       Y11, Y12, Y13
 	VFMADD213PS  96(DX)(R8*4), Y13, Y7
 	MOVQ         DI, R11
-	MOVQ         201688(AX), R12
+	MOVQ         201640(AX), R12
 	TESTQ        R12, R12
 	JZ           done3
 
@@ -13920,7 +13920,7 @@ tokens5:
 	VMULPS       Y7, Y8, Y9
 	VFMADD213PS  96(DX), Y9, Y3
 	MOVQ         DI, R11
-	MOVQ         201688(AX), R12
+	MOVQ         201640(AX), R12
 	TESTQ        R12, R12
 	JZ           done7
 
@@ -16898,8 +16898,8 @@ root54:
 TEXT ·passQ5MAVX2(SB), NOSPLIT, $0-8
 	MOVQ       p+0(FP), AX
 	MOVQ       201600(AX), CX
-	MOVQ       201624(AX), DX
-	MOVQ       201672(AX), BX
+	MOVQ       201608(AX), DX
+	MOVQ       201624(AX), BX
 	PREFETCHT0 (BX)
 	PREFETCHT0 64(BX)
 	PREFETCHT0 128(BX)
@@ -17147,13 +17147,13 @@ TEXT ·passQ5MAVX2(SB), NOSPLIT, $0-8
 	VMOVUPS    Y0, 192(BX)
 	VCVTPH2PS  112(DX), Y0
 	VMOVUPS    Y0, 224(BX)
-	MOVQ       201648(AX), CX
-	MOVQ       201696(AX), DX
-	MOVQ       201720(AX), SI
-	MOVQ       201760(AX), DI
-	MOVQ       201744(AX), R8
-	MOVQ       201752(AX), R9
-	MOVQ       201680(AX), R10
+	MOVQ       201616(AX), CX
+	MOVQ       201648(AX), DX
+	MOVQ       201672(AX), SI
+	MOVQ       201712(AX), DI
+	MOVQ       201696(AX), R8
+	MOVQ       201704(AX), R9
+	MOVQ       201632(AX), R10
 
 tokens1:
 	CMPQ         R10, $0x00000002
@@ -17397,7 +17397,7 @@ tokens1:
 	VFMADD231PS  Y10, Y12, Y6
 	VFMADD231PS  Y11, Y12, Y7
 	MOVQ         DI, R11
-	MOVQ         201688(AX), R12
+	MOVQ         201640(AX), R12
 	TESTQ        R12, R12
 	JZ           done3
 
@@ -17577,7 +17577,7 @@ tokens5:
 	VFMADD231PS  Y6, Y8, Y2
 	VFMADD231PS  Y7, Y8, Y3
 	MOVQ         DI, R11
-	MOVQ         201688(AX), R12
+	MOVQ         201640(AX), R12
 	TESTQ        R12, R12
 	JZ           done7
 
@@ -20106,8 +20106,8 @@ root54:
 TEXT ·passQ4KAVX2(SB), NOSPLIT, $0-8
 	MOVQ       p+0(FP), AX
 	MOVQ       201600(AX), CX
-	MOVQ       201624(AX), DX
-	MOVQ       201672(AX), BX
+	MOVQ       201608(AX), DX
+	MOVQ       201624(AX), BX
 	PREFETCHT0 (BX)
 	PREFETCHT0 64(BX)
 	PREFETCHT0 128(BX)
@@ -20255,13 +20255,13 @@ TEXT ·passQ4KAVX2(SB), NOSPLIT, $0-8
 	VCVTDQ2PS  Y1, Y1
 	VMULPS     Y1, Y0, Y0
 	VMOVUPS    Y0, 224(BX)
-	MOVQ       201648(AX), CX
-	MOVQ       201696(AX), DX
-	MOVQ       201720(AX), SI
-	MOVQ       201760(AX), DI
-	MOVQ       201744(AX), R8
-	MOVQ       201752(AX), R9
-	MOVQ       201680(AX), R10
+	MOVQ       201616(AX), CX
+	MOVQ       201648(AX), DX
+	MOVQ       201672(AX), SI
+	MOVQ       201712(AX), DI
+	MOVQ       201696(AX), R8
+	MOVQ       201704(AX), R9
+	MOVQ       201632(AX), R10
 
 tokens1:
 	CMPQ         R10, $0x00000002
@@ -20488,7 +20488,7 @@ tokens1:
 	VFMADD231PS  Y10, Y12, Y6
 	VFMADD231PS  Y11, Y12, Y7
 	MOVQ         DI, R11
-	MOVQ         201688(AX), R12
+	MOVQ         201640(AX), R12
 	TESTQ        R12, R12
 	JZ           done3
 
@@ -20659,7 +20659,7 @@ tokens5:
 	VFMADD231PS  Y6, Y8, Y2
 	VFMADD231PS  Y7, Y8, Y3
 	MOVQ         DI, R11
-	MOVQ         201688(AX), R12
+	MOVQ         201640(AX), R12
 	TESTQ        R12, R12
 	JZ           done7
 
@@ -23781,8 +23781,8 @@ root54:
 TEXT ·passQ5KAVX2(SB), NOSPLIT, $0-8
 	MOVQ       p+0(FP), AX
 	MOVQ       201600(AX), CX
-	MOVQ       201624(AX), DX
-	MOVQ       201672(AX), BX
+	MOVQ       201608(AX), DX
+	MOVQ       201624(AX), BX
 	PREFETCHT0 (BX)
 	PREFETCHT0 64(BX)
 	PREFETCHT0 128(BX)
@@ -24053,13 +24053,13 @@ TEXT ·passQ5KAVX2(SB), NOSPLIT, $0-8
 	VCVTDQ2PS  Y1, Y1
 	VMULPS     Y1, Y0, Y0
 	VMOVUPS    Y0, 224(BX)
-	MOVQ       201648(AX), CX
-	MOVQ       201696(AX), DX
-	MOVQ       201720(AX), SI
-	MOVQ       201760(AX), DI
-	MOVQ       201744(AX), R8
-	MOVQ       201752(AX), R9
-	MOVQ       201680(AX), R10
+	MOVQ       201616(AX), CX
+	MOVQ       201648(AX), DX
+	MOVQ       201672(AX), SI
+	MOVQ       201712(AX), DI
+	MOVQ       201696(AX), R8
+	MOVQ       201704(AX), R9
+	MOVQ       201632(AX), R10
 
 tokens1:
 	CMPQ         R10, $0x00000002
@@ -24303,7 +24303,7 @@ tokens1:
 	VFMADD231PS  Y10, Y12, Y6
 	VFMADD231PS  Y11, Y12, Y7
 	MOVQ         DI, R11
-	MOVQ         201688(AX), R12
+	MOVQ         201640(AX), R12
 	TESTQ        R12, R12
 	JZ           done3
 
@@ -24483,7 +24483,7 @@ tokens5:
 	VFMADD231PS  Y6, Y8, Y2
 	VFMADD231PS  Y7, Y8, Y3
 	MOVQ         DI, R11
-	MOVQ         201688(AX), R12
+	MOVQ         201640(AX), R12
 	TESTQ        R12, R12
 	JZ           done7
 
@@ -27604,8 +27604,8 @@ GLOBL lowWordTwice<>(SB), RODATA|NOPTR, $64
 TEXT ·passQ6KAVX2(SB), NOSPLIT, $0-8
 	MOVQ       p+0(FP), AX
 	MOVQ       201600(AX), CX
-	MOVQ       201624(AX), DX
-	MOVQ       201672(AX), BX
+	MOVQ       201608(AX), DX
+	MOVQ       201624(AX), BX
 	PREFETCHT0 (BX)
 	PREFETCHT0 64(BX)
 	PREFETCHT0 128(BX)
@@ -27862,13 +27862,13 @@ TEXT ·passQ6KAVX2(SB), NOSPLIT, $0-8
 	VPMOVSXBD  56(CX), Y0
 	VPSHUFB    lowWordTwice<>+0(SB), Y0, Y0
 	VMOVUPS    Y0, 480(BX)
-	MOVQ       201648(AX), CX
-	MOVQ       201696(AX), DX
-	MOVQ       201720(AX), SI
-	MOVQ       201760(AX), DI
-	MOVQ       201744(AX), R8
-	MOVQ       201752(AX), R9
-	MOVQ       201680(AX), R10
+	MOVQ       201616(AX), CX
+	MOVQ       201648(AX), DX
+	MOVQ       201672(AX), SI
+	MOVQ       201712(AX), DI
+	MOVQ       201696(AX), R8
+	MOVQ       201704(AX), R9
+	MOVQ       201632(AX), R10
 
 tokens1:
 	CMPQ         R10, $0x00000002
@@ -28124,7 +28124,7 @@ tokens1:
 	VMULPS       Y11, Y12, Y13
 	VFMADD213PS  96(DX)(R8*4), Y13, Y7
 	MOVQ         DI, R11
-	MOVQ         201688(AX), R12
+	MOVQ         201640(AX), R12
 	TESTQ        R12, R12
 	JZ           done3
 
@@ -28311,7 +28311,7 @@ tokens5:
 	VMULPS       Y7, Y8, Y9
 	VFMADD213PS  96(DX), Y9, Y3
 	MOVQ         DI, R11
-	MOVQ         201688(AX), R12
+	MOVQ         201640(AX), R12
 	TESTQ        R12, R12
 	JZ           done7
 
@@ -31056,8 +31056,8 @@ GLOBL levels<>(SB), RODATA|NOPTR, $64
 TEXT ·passIQ4AVX2(SB), NOSPLIT, $0-8
 	MOVQ       p+0(FP), AX
 	MOVQ       201600(AX), CX
-	MOVQ       201624(AX), DX
-	MOVQ       201672(AX), BX
+	MOVQ       201608(AX), DX
+	MOVQ       201624(AX), BX
 	PREFETCHT0 (BX)
 	PREFETCHT0 64(BX)
 	PREFETCHT0 128(BX)
@@ -31206,13 +31206,13 @@ TEXT ·passIQ4AVX2(SB), NOSPLIT, $0-8
 	VMOVUPS    Y0, 64(BX)
 	VCVTPH2PS  48(DX), Y0
 	VMOVUPS    Y0, 96(BX)
-	MOVQ       201648(AX), CX
-	MOVQ       201696(AX), DX
-	MOVQ       201720(AX), SI
-	MOVQ       201760(AX), DI
-	MOVQ       201744(AX), R8
-	MOVQ       201752(AX), R9
-	MOVQ       201680(AX), R10
+	MOVQ       201616(AX), CX
+	MOVQ       201648(AX), DX
+	MOVQ       201672(AX), SI
+	MOVQ       201712(AX), DI
+	MOVQ       201696(AX), R8
+	MOVQ       201704(AX), R9
+	MOVQ       201632(AX), R10
 
 tokens1:
 	CMPQ         R10, $0x00000002
@@ -31462,7 +31462,7 @@ tokens1:
 	VMULPS       Y11, Y12, Y13
 	VFMADD213PS  96(DX)(R8*4), Y13, Y7
 	MOVQ         DI, R11
-	MOVQ         201688(AX), R12
+	MOVQ         201640(AX), R12
 	TESTQ        R12, R12
 	JZ           done3
 
@@ -31643,7 +31643,7 @@ tokens5:
 	VMULPS       Y7, Y8, Y9
 	VFMADD213PS  96(DX), Y9, Y3
 	MOVQ         DI, R11
-	MOVQ         201688(AX), R12
+	MOVQ         201640(AX), R12
 	TESTQ        R12, R12
 	JZ           done7
 
@@ -34468,8 +34468,8 @@ root54:
 TEXT ·passIQ4XSAVX2(SB), NOSPLIT, $0-8
 	MOVQ       p+0(FP), AX
 	MOVQ       201600(AX), CX
-	MOVQ       201624(AX), DX
-	MOVQ       201672(AX), BX
+	MOVQ       201608(AX), DX
+	MOVQ       201624(AX), BX
 	PREFETCHT0 (BX)
 	PREFETCHT0 64(BX)
 	PREFETCHT0 128(BX)
@@ -34630,13 +34630,13 @@ TEXT ·passIQ4XSAVX2(SB), NOSPLIT, $0-8
 	VCVTDQ2PS  Y1, Y1
 	VMULPS     Y1, Y0, Y0
 	VMOVUPS    Y0, 96(BX)
-	MOVQ       201648(AX), CX
-	MOVQ       201696(AX), DX
-	MOVQ       201720(AX), SI
-	MOVQ       201760(AX), DI
-	MOVQ       201744(AX), R8
-	MOVQ       201752(AX), R9
-	MOVQ       201680(AX), R10
+	MOVQ       201616(AX), CX
+	MOVQ       201648(AX), DX
+	MOVQ       201672(AX), SI
+	MOVQ       201712(AX), DI
+	MOVQ       201696(AX), R8
+	MOVQ       201704(AX), R9
+	MOVQ       201632(AX), R10
 
 tokens1:
 	CMPQ         R10, $0x00000002
@@ -34886,7 +34886,7 @@ tokens1:
 	VMULPS       Y11, Y12, Y13
 	VFMADD213PS  96(DX)(R8*4), Y13, Y7
 	MOVQ         DI, R11
-	MOVQ         201688(AX), R12
+	MOVQ         201640(AX), R12
 	TESTQ        R12, R12
 	JZ           done3
 
@@ -35067,7 +35067,7 @@ tokens5:
 	VMULPS       Y7, Y8, Y9
 	VFMADD213PS  96(DX), Y9, Y3
 	MOVQ         DI, R11
-	MOVQ         201688(AX), R12
+	MOVQ         201640(AX), R12
 	TESTQ        R12, R12
 	JZ           done7
 
