@@ -93,7 +93,7 @@ func TestRecoveryAndPreemptionUseStoredPages(t *testing.T) {
 	want := reference(t, model, "-q q8_0", requests...)
 	for name, flags := range map[string]string{"recovery": "--inject step=30,action=crash", "preemption": "--num-gpu-blocks-override 40"} {
 		s := rig.Serve(t, model, "-q q8_0 --kv-store memory:// "+rig.NoSpeculation+" "+flags)
-		rig.Same(t, s.Together(requests...), want)
+		rig.Same(t, s.ThroughFault(requests...), want)
 		if totals := s.Status().Totals; totals.Stalls+totals.Preemptions == 0 || s.Status().Tiers[0].Hits == 0 || computedTokens(s, 0) > 720+64 {
 			t.Errorf("%s: %d tokens computed for 720, with %+v and %+v", name, computedTokens(s, 0), totals, s.Status().Tiers)
 		}

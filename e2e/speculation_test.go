@@ -148,7 +148,7 @@ func TestB3GrammarDropsTheDraftsThatItForbids(t *testing.T) {
 	want := reference(t, model, "", requests...)
 	for _, flags := range []string{"", "-pp 2 -tp 2", "--inject step=4,action=crash"} {
 		s := rig.Serve(t, model, flags)
-		rig.Same(t, s.Together(requests...), want)
+		rig.Same(t, s.ThroughFault(requests...), want)
 		if d := drafter(t, s, "grammar"); d.Accepted == 0 {
 			t.Errorf("%q: forced text was not drafted: %+v", flags, d)
 		}

@@ -82,7 +82,7 @@ func TestConstrainedAnswersAreTheSameInEveryLayoutAndThroughARecovery(t *testing
 	for _, layout := range []string{"-tp 2", "-pp 2", "--ulysses-sequence-parallel-size 2"} {
 		t.Run(layout, func(t *testing.T) {
 			s := rig.Serve(t, model, layout+" --inject rank=1,step=12,phase=mlp,action=crash")
-			got := s.Together(requests...)
+			got := s.ThroughFault(requests...)
 			rig.Same(t, got, want)
 			if stalls := s.Stalls(); len(stalls) != 1 || got[0].Accepted == 0 {
 				t.Errorf("%d stalls and %d accepted drafts, want one stall and forced text drafted", len(stalls), got[0].Accepted)

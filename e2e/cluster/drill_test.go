@@ -61,7 +61,7 @@ func TestDrillIsReportedAtItsPlace(t *testing.T) {
 			t.Parallel()
 			s := rig.Serve(t, tiny(t), c.layout+quick+"--inject "+drill)
 			pids := rankPIDs(s)
-			stall, _ := provoke(s, func() { answersRight(t, s) })
+			stall, _ := provoke(s, func() { rig.Same(t, s.ThroughFault(tinyRequests...), tinyReference(t)) })
 			blames(t, stall, c.rank, pids[c.rank], c.cause)
 			want := fault.Site{Step: step, Layer: c.layer, Phase: max(c.phase, c.reported)}
 			if stall.Site != want || stall.PositionAge != 0 {

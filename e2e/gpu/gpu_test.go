@@ -168,7 +168,7 @@ func TestStreamsOutliveTheirGPUOnACPUSpare(t *testing.T) {
 			s := rig.Serve(t, model, "-q q8_0 --local-workers 2 --device "+name+",cpu --stall-timeout 5s --num-gpu-blocks-override 64 "+
 				`-sc {"method":"none"} --inject step=10,layer=2,phase=mlp,action=`+action)
 			expectDevices(t, s, name)
-			rig.Same(t, s.Together(requests(30)...), want)
+			rig.Same(t, s.ThroughFault(requests(30)...), want)
 			stalls := s.Stalls()
 			if len(stalls) != 1 || stalls[0].Cause != cause || stalls[0].Site != (fault.Site{Step: 10, Layer: 2, Phase: fault.MLP}) {
 				t.Errorf("want one stall with the cause %s in layer 2, and got %v", cause, verdicts(stalls))

@@ -183,6 +183,26 @@ func (s *Server) Together(requests ...Request) []Answer {
 	return answers()
 }
 
+// ThroughFault is Together for a server with a drill, which may fire before every request has arrived. A request that
+// arrives during the recovery is told to come back, and is sent again. One that had been taken must not be.
+func (s *Server) ThroughFault(requests ...Request) []Answer {
+	s.T.Helper()
+	refusedBefore := s.Status().Totals.Refused
+	answers := s.Together(requests...)
+	var late int64
+	for i, a := range answers {
+		if a.Status == http.StatusServiceUnavailable && a.RetryAfter != "" {
+			late++
+			s.AwaitReady()
+			answers[i] = s.Stream(s.T.Context(), requests[i], nil)
+		}
+	}
+	if refused := s.Status().Totals.Refused - refusedBefore; refused != late {
+		s.T.Errorf("%d requests were told to come back, but %d were refused as they arrived", late, refused)
+	}
+	return answers
+}
+
 // Background sends the requests at once and returns. Calling flowing waits until each has had an event or has ended.
 func (s *Server) Background(requests ...Request) (flowing func(), answers func() []Answer) {
 	var started, ended sync.WaitGroup
