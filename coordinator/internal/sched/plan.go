@@ -98,10 +98,15 @@ func (s *Scheduler) moveState(step *Step, budget Budget) {
 // planSuspect gives an isolated sequence the step to itself, and reports whether all others must wait for it.
 func (p *planner) planSuspect() bool {
 	for _, q := range p.running {
-		if q.IsIsolated() && (q.gap() > 0 || q.InFlight()) {
-			p.addChunk(q, min(q.gap(), p.left.Tokens))
-			return len(p.step.Chunks) > 0 || q.InFlight()
+		if !q.IsIsolated() || q.gap() == 0 && !q.InFlight() {
+			continue
 		}
+		// A failure strikes the sequences of every step in flight, so the steps of others must end first.
+		if slices.ContainsFunc(p.running, func(other *Sequence) bool { return other != q && other.InFlight() }) {
+			return true
+		}
+		p.addChunk(q, min(q.gap(), p.left.Tokens))
+		return len(p.step.Chunks) > 0 || q.InFlight()
 	}
 	return false
 }

@@ -183,6 +183,28 @@ func TestATokenThatStopsTheGroupIsFound(t *testing.T) {
 	}
 }
 
+// In a pipeline, a failure strikes the sequences of every step in flight.
+func TestASuspectWaitsForTheStepsOfOthers(t *testing.T) {
+	s := New(Config{MaxSequences: 8, Pages: 64})
+	budget := Budget{Tokens: 64, Streams: 64, StreamWork: 64, Work: 64}
+	innocent, poison := add(s, 1, 1, 10, 0), add(s, 2, 2, 1, 0)
+	innocent.suspicion = suspicion{from: 9, to: 10, strikes: 3}
+	poison.suspicion = suspicion{from: 0, to: 1, strikes: 3}
+
+	replay := s.Plan(budget)
+	if !slices.Equal(replay.Sequences, []*Sequence{innocent}) || !s.Plan(budget).IsEmpty() {
+		t.Fatal("want the innocent sequence's replay, and no step beside it")
+	}
+	s.Commit(replay, nil)
+	for _, suspect := range []*Sequence{innocent, poison} {
+		step := s.Plan(budget)
+		if !slices.Equal(step.Sequences, []*Sequence{suspect}) || !s.Plan(budget).IsEmpty() {
+			t.Fatalf("want a step of request %d, and none beside it", suspect.rank.Request)
+		}
+		s.Commit(step, make([]wire.Token, step.Rows))
+	}
+}
+
 func TestS10FourKillsAtOnePlaceOfALongPromptProveNothing(t *testing.T) {
 	if guilty, _ := failAt(t, 8000, func(_, to, failures int) bool { return to > 3000 && failures < 4 }); guilty {
 		t.Error("the sequence is blamed")

@@ -2,6 +2,7 @@ package sched
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -153,7 +154,20 @@ func (w *sim) plan() error {
 		w.inFlight = append(w.inFlight, flight{step, w.rank.run(step.FullChunks(), inState...)})
 		err = w.windowed.Forward(step.Chunks, func(page int32) *statetest.Page { return w.rank[page] })
 	}
-	return err
+	return errors.Join(err, w.checkIsolation())
+}
+
+// checkIsolation verifies that a failure would cast suspicion on an isolated sequence alone.
+func (w *sim) checkIsolation() error {
+	var inFlight []*Sequence
+	for _, f := range w.inFlight {
+		inFlight = append(inFlight, f.step.Sequences...)
+	}
+	suspect := slices.IndexFunc(inFlight, (*Sequence).IsIsolated)
+	if suspect >= 0 && len(slices.Compact(slices.Clone(inFlight))) > 1 {
+		return fmt.Errorf("sequence %v is isolated, but others are in flight too", inFlight[suspect].rank)
+	}
+	return nil
 }
 
 func (w *sim) movePages(step *Step) error {
