@@ -36,6 +36,10 @@ type query struct {
 
 // post gives the loop a cluster.Event, a dispatch.Event, a submission or a query, unless the server ends first.
 func (in inbox) post(event any) {
+	// Helpers fail when the server stops, which is no news. A select that has both cases ready would pick either.
+	if in.life.Err() != nil {
+		return
+	}
 	select {
 	case in.events <- event:
 	case <-in.life.Done():
