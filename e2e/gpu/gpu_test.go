@@ -61,7 +61,10 @@ func expectDevices(t *testing.T, s *rig.Server, want ...string) {
 
 func TestDevicesShowsTheSelfTest(t *testing.T) {
 	name := theGPU(t)
-	output, code := rig.Run(t, "devices")
+	devices := rig.Start(t, rig.Binary, "devices")
+	// A software driver takes over a minute to compile the shaders of every mode, on one core.
+	rig.Eventually(t, 6*rig.Patience, "the self-tests end", devices.Ended)
+	output, code := devices.Output(), devices.Wait()
 	_, section, _ := strings.Cut(output, name+": ")
 	if code != 0 || !strings.HasPrefix(output, "cpu: ") || !strings.Contains(section, "memory: ") || !strings.Contains(section, ": passed") {
 		t.Fatal(output)
