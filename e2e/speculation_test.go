@@ -227,8 +227,10 @@ func TestRemoteWorkerIsSentTheDrafter(t *testing.T) {
 			t.Fatal(err)
 		}
 		join(s)
-		rig.Same(t, s.InTurn(requests...), want)
+		// Nothing is drafted for an answer of one token, and the failure is told all the same.
+		s.InTurn(requests[0].With(rig.Request{"max_tokens": 1}))
 		s.Await("the drafter failed and is switched off.*did not load")
+		rig.Same(t, s.InTurn(requests...), want)
 		s.NoStall()
 	})
 }

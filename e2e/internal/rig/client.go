@@ -113,6 +113,8 @@ func (s *Server) Stream(ctx context.Context, r Request, onEvent func(), headers 
 		if err != nil {
 			a.Err = fmt.Errorf("the stream broke off: %w", err)
 		} else if data, isData := bytes.CutPrefix(bytes.TrimSpace(line), []byte("data: ")); string(data) == "[DONE]" {
+			// The body ends only when the server has also counted the request and closed its ledger.
+			_, _ = io.Copy(io.Discard, lines)
 			break
 		} else if isData {
 			a.LongestGap, last = max(a.LongestGap, time.Since(last)), time.Now()

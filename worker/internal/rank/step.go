@@ -150,6 +150,10 @@ func (x *executor) execute() error {
 
 // guess runs the drafter, if the step asks for that.
 func (x *executor) guess() (*wire.Guesses, error) {
+	// This is said unasked, because a coordinator that expects no gain from drafts may not ask for a long time.
+	if failure := x.share.drafterFailure; failure != "" {
+		return &wire.Guesses{Failure: failure}, nil
+	}
 	follows := x.step.Follow && len(x.step.Chunks) > 0
 	if !follows && !slices.ContainsFunc(x.step.Chunks, func(c wire.Chunk) bool { return c.Ahead > 0 }) {
 		return nil, nil
@@ -158,7 +162,7 @@ func (x *executor) guess() (*wire.Guesses, error) {
 		return nil, err
 	}
 	if x.share.drafter == nil {
-		return &wire.Guesses{Failure: x.share.drafterFailure}, nil
+		return nil, nil
 	}
 	return x.share.drafter.Guess(x.ctx, x.step.Chunks, x.tokens), x.ctx.Err()
 }
