@@ -6,9 +6,6 @@ import (
 	"github.com/lockstep/lockstep/internal/wire"
 )
 
-// Past this many steps' pages that NATS has not taken yet, a step's are not saved.
-const savedBacklog = 4
-
 // Saving reuses its memory, since fresh pages cost more than the copies do. An idle worker lets it go.
 var spareParts, spareFrames sync.Pool
 
@@ -22,24 +19,25 @@ func spare(pool *sync.Pool) []byte {
 // pageMover copies pages between a rank's KV and the frames that carry them to and from the stores.
 type pageMover struct {
 	epoch   *epoch
-	saved   chan *wire.Saved
+	unsent  *backlog
 	sending sync.WaitGroup
 }
 
 func startPageMover(e *epoch) *pageMover {
-	p := &pageMover{epoch: e, saved: make(chan *wire.Saved, savedBacklog)}
+	p := &pageMover{epoch: e, unsent: newBacklog()}
 	p.sending.Go(p.send)
 	return p
 }
 
 func (p *pageMover) stop() {
-	close(p.saved)
+	p.unsent.close()
 	p.sending.Wait()
 }
 
 // move copies out the pages that the step saves, and then copies in those that it loads.
+// While NATS is behind, pages are not saved, so that steps never wait for it.
 func (p *pageMover) move(step *wire.Step) error {
-	if len(step.Save) > 0 && len(p.saved) < cap(p.saved) {
+	if len(step.Save) > 0 && p.unsent.hasRoom() {
 		if err := p.save(step); err != nil {
 			return err
 		}
@@ -70,13 +68,13 @@ func (p *pageMover) save(step *wire.Step) error {
 		}
 		frame.Parts[i] = part
 	}
-	p.saved <- frame
+	p.unsent.add(frame)
 	return nil
 }
 
 // send runs behind the steps.
 func (p *pageMover) send() {
-	for frame := range p.saved {
+	for frame := range p.unsent.take {
 		encoded := wire.EncodeOver(spare(&spareFrames), frame)
 		// Pages that are lost here are misses later.
 		_ = p.epoch.Data.Publish(wire.SavedSubject, encoded)
