@@ -30,6 +30,9 @@ func (c *Costs) ObserveRound(tokens int, took time.Duration) {
 	c.round.observe(float64(tokens), took.Seconds())
 }
 
+// flatCosts are those of a machine on which all steps last equally long, and the neural drafter takes no time.
+func flatCosts() *Costs { return &Costs{step: curve{points: []point{{0, 1}, {1, 1}}}} }
+
 // offer is one token of a sequence's guess.
 type offer struct {
 	q      *Stream
@@ -65,7 +68,7 @@ func (p *Policy) Choose(costs *Costs, turns []Turn) {
 		q.room, q.unseen, q.allow = turn.Room, turn.Unseen, turn.Allow
 		p.streams = append(p.streams, q)
 	}
-	p.choose(costs, p.streams)
+	p.choose(cmp.Or(p.assumed, costs), p.streams)
 	for i, q := range p.streams {
 		turns[i].Draft, turns[i].Ahead, turns[i].LeastProb = q.draft, q.ahead, q.leastProb
 	}

@@ -273,3 +273,15 @@ func TestManyLongPromptsCostOneStepBoundedWorkAndMemory(t *testing.T) {
 		t.Errorf("%d tokens are indexed", total)
 	}
 }
+
+func TestPolicyThatIgnoresCostDraftsAlikeOnEveryMachine(t *testing.T) {
+	totalOn := func(perToken, round time.Duration) Total {
+		w := newWorld(t, PolicyConfig{NeuralTokens: 5, IgnoresCost: true}, 1)
+		w.perToken, w.round, w.right = perToken, round, 0.7
+		w.speedUp(300)
+		return w.policy.totals[neuralDrafter]
+	}
+	if fast, slow := totalOn(time.Microsecond, time.Microsecond), totalOn(time.Second, time.Minute); fast != slow || slow.Accepted < 300 {
+		t.Errorf("%+v where drafts are cheap, and %+v where they never pay", fast, slow)
+	}
+}

@@ -25,6 +25,8 @@ type PolicyConfig struct {
 
 	// MaxStreams is the most streams in a step for which anything is drafted. Default: any number. Negative: none.
 	MaxStreams int
+	// IgnoresCost has Choose take every step to last equally long, whatever was measured, so that its choices can be repeated.
+	IgnoresCost bool
 	// PerPosition is what attending to one earlier position adds to the cost of a token, which is otherwise 1.
 	PerPosition float64
 	// Vocabulary is the number of the model's tokens. Learn skips a record with any other. Default: no check.
@@ -46,6 +48,8 @@ const (
 // the drafter and the length that give the most tokens a second, by measured acceptance and measured cost.
 type Policy struct {
 	cfg PolicyConfig
+	// assumed takes the place of the measured costs, unless it is nil.
+	assumed *Costs
 	// lookups is nil without suffix decoding.
 	lookups *lookups
 	// Greedy and sampled requests are accepted at very different rates.
@@ -71,6 +75,9 @@ func NewPolicy(cfg PolicyConfig) (*Policy, error) {
 	cfg.MaxStreams = cmp.Or(cfg.MaxStreams, math.MaxInt)
 	cfg.Vocabulary = cmp.Or(cfg.Vocabulary, math.MaxInt)
 	p := &Policy{cfg: cfg}
+	if cfg.IgnoresCost {
+		p.assumed = flatCosts()
+	}
 	p.totals[grammarDrafter].Name = "grammar"
 	if cfg.NeuralTokens > 0 {
 		p.totals[neuralDrafter].Name = cmp.Or(cfg.NeuralName, "neural")

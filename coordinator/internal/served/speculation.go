@@ -50,6 +50,7 @@ type Speculation struct {
 	NeuralContext     int
 	NeuralDigest      string // of its weights
 	MaxStreams        int    // with more, nothing is drafted
+	IgnoresCost       bool
 	Suffix            spec.Config
 
 	Ignored []string // keys that have nothing to act on here
@@ -119,6 +120,7 @@ func readSpeculation(text string) (Speculation, error) {
 	suffixSaid := k.read(&withSuffix, "true or false", nil, "enable_suffix_decoding")
 	number(&k, &c.MaxStreams, 1, 1<<30, "disable_by_batch_size")
 	number(&k, &hardLimit, 1, 1<<30, "hard_disable_by_batch_size")
+	k.read(&c.IgnoresCost, "true or false", nil, "ignore_cost")
 	suffixKeys := c.readSuffix(&k)
 	for _, name := range []string{"draft_tensor_parallel_size", "enforce_eager", "prompt_lookup_min", "prompt_lookup_max"} {
 		if k.read(new(any), "", nil, name) {
@@ -144,7 +146,7 @@ func readSpeculation(text string) (Speculation, error) {
 		return c, errors.New(`"revision" needs a "model": leave it out to use the head in the served model's files`)
 	case !neural && (c.Model != "" || neuralKeys):
 		return c, fmt.Errorf("the method %s has no model: leave out model, revision, quantization and max_model_len", c.Method)
-	case c.Method == NoSpeculation && (withSuffix || suffixKeys || tokensGiven):
+	case c.Method == NoSpeculation && (withSuffix || suffixKeys || tokensGiven || c.IgnoresCost):
 		return c, errors.New("the method none drafts nothing: leave out the other keys")
 	case c.Method == SuffixDecoding && suffixSaid && !withSuffix:
 		return c, errors.New(`"enable_suffix_decoding":false leaves no drafter: use {"method":"none"}`)
@@ -193,6 +195,7 @@ func (m *Model) NewPolicy(requestBytes int64) (*spec.Policy, error) {
 		NeuralTokens: s.NeuralTokens, NeuralContext: s.NeuralContext, NeuralName: string(s.Method), NeuralDigest: s.NeuralDigest,
 		// A limit of zero streams means none here, and the default there.
 		MaxStreams: cmp.Or(s.MaxStreams, -1), PerPosition: m.AttentionCost(), Vocabulary: m.Config.Vocab,
+		IgnoresCost: s.IgnoresCost,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("--speculative-config: %w", err)

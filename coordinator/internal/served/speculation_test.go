@@ -11,8 +11,9 @@ import (
 
 func TestParse(t *testing.T) {
 	for text, want := range map[string]Speculation{
-		``:                  {Method: SuffixDecoding, SuffixTokens: defaultSuffixTokens},
-		`{"method":"none"}`: {Method: NoSpeculation},
+		``:                     {Method: SuffixDecoding, SuffixTokens: defaultSuffixTokens},
+		`{"method":"none"}`:    {Method: NoSpeculation},
+		`{"ignore_cost":true}`: {Method: SuffixDecoding, SuffixTokens: defaultSuffixTokens, IgnoresCost: true},
 		`{"method":"ngram","num_speculative_tokens":5,"prompt_lookup_max":4}`:                                 {Method: SuffixDecoding, SuffixTokens: 5, Ignored: []string{"prompt_lookup_max"}},
 		`{"model":"a/b","max_model_len":null}`:                                                                {Method: fromModel, Model: "a/b", NeuralTokens: defaultNeuralTokens},
 		`{"suffix_cache_max_requests":0,"suffix_min_token_prob":0}`:                                           {Method: SuffixDecoding, SuffixTokens: defaultSuffixTokens, Suffix: spec.Config{MaxCachedRequests: -1, MinTokenProb: -1}},
