@@ -149,11 +149,9 @@ func restartAndFreezeNATS(t testing.TB) {
 
 func TestWorkerStartsFirstAndOutlivesItsCoordinators(t *testing.T) {
 	t.Parallel()
-	// The address of a server that has been stopped is a free one.
-	free := startNATS(t, onLoopback)
-	free.Kill()
+	free := fmt.Sprint("127.0.0.1:", rig.FreePort(t))
 	for name, c := range map[string]struct{ url, flags, waiting string }{
-		"embedded NATS": {free.url(), "--nats-listen " + free.address, "waiting for NATS"},
+		"embedded NATS": {"nats://" + free, "--nats-listen " + free, "waiting for NATS"},
 		"existing NATS": {startNATS(t, onLoopback+withToken).url(), "", "waiting for a coordinator"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"fmt"
-	"net"
 	"net/http"
 	"strings"
 	"syscall"
@@ -141,11 +140,8 @@ func TestCoordinatorsThatCannotShareAreRefusedWithTheReason(t *testing.T) {
 
 func freePorts(t testing.TB, n int) (ports []int) {
 	for range n {
-		listener := must(net.Listen("tcp", "127.0.0.1:0"))
-		defer listener.Close()
-		ports = append(ports, listener.Addr().(*net.TCPAddr).Port)
+		ports = append(ports, rig.FreePort(t))
 	}
-	t.Helper()
 	return ports
 }
 

@@ -103,7 +103,7 @@ func TestO6NKeySeed(t *testing.T) {
 
 func TestO6JetStreamDomainFromALeafNode(t *testing.T) {
 	t.Parallel()
-	port := freePorts(t, 1)[0]
+	port := rig.FreePort(t)
 	startNATS(t, onLoopback+fmt.Sprintf("jetstream { store_dir: %q, domain: hub }\nleafnodes { listen: \"127.0.0.1:%d\" }", t.TempDir(), port))
 	leaf := startNATS(t, onLoopback+fmt.Sprintf("leafnodes { remotes: [{ url: \"nats://127.0.0.1:%d\" }] }", port))
 	leaf.Await("Leafnode connection created")
@@ -119,7 +119,7 @@ func TestO6JetStreamDomainFromALeafNode(t *testing.T) {
 func TestO7WorkerIsReadyOnceItHasJoinedAndLoaded(t *testing.T) {
 	t.Parallel()
 	flags := "--nats " + startNATS(t, onLoopback+withToken).url()
-	address := fmt.Sprint("127.0.0.1:", freePorts(t, 1)[0])
+	address := fmt.Sprint("127.0.0.1:", rig.FreePort(t))
 	worker := startWorker(t, flags+" --health-listen "+address)
 	worker.Await("waiting for a coordinator")
 	probes := &rig.Server{Process: worker, URL: "http://" + address, Client: http.DefaultClient}

@@ -57,7 +57,7 @@ func longReference(t testing.TB) []rig.Answer {
 
 // startProxy runs the HAProxy of deploy/, in front of coordinators on some ports.
 func startProxy(t testing.TB, ports []int) *rig.Server {
-	address := fmt.Sprint("127.0.0.1:", freePorts(t, 1)[0])
+	address := fmt.Sprint("127.0.0.1:", rig.FreePort(t))
 	config := strings.Replace(string(must(os.ReadFile("../../deploy/haproxy.cfg"))), "bind :8000", "bind "+address, 1)
 	config, _, _ = strings.Cut(config, "    server ")
 	for _, port := range ports {

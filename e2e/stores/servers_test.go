@@ -65,12 +65,7 @@ func each(t *testing.T, kinds string, test func(*testing.T, *backend)) {
 	}
 }
 
-func freePort(t testing.TB) string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
-	defer listener.Close()
-	return fmt.Sprint(listener.Addr().(*net.TCPAddr).Port)
-}
+func freePort(t testing.TB) string { return fmt.Sprint(rig.FreePort(t)) }
 
 func writeFile(t testing.TB, name, text string) string {
 	path := filepath.Join(t.TempDir(), name)
