@@ -95,7 +95,7 @@ func TestC2PromptsThatEndOnAPage(t *testing.T) {
 }
 
 func TestCacheSaltKeepsTenantsApart(t *testing.T) {
-	s, request := rig.Serve(t, tiny(t), ""), mix(60, 40)[0].With(rig.Request{"temperature": 1, "cache_salt": "a"})
+	s, request := rig.Serve(t, tiny(t), rig.SteadyDrafts), mix(60, 40)[0].With(rig.Request{"temperature": 1, "cache_salt": "a"})
 	got := s.InTurn(request, request, request.With(rig.Request{"cache_salt": "b"}))
 	if same := got[1]; same.Cached != 32 || same.Accepted < 30 {
 		t.Errorf("the same salt had %d cached and %d drafted tokens, want 32 and most", same.Cached, same.Accepted)

@@ -155,7 +155,7 @@ func TestTwoCoordinatorsLoseNoneOfEachOthersCorpus(t *testing.T) {
 	want = append(fromA(), want...)
 	stop(a)
 	stop(b)
-	got := rig.Serve(t, model, store).InTurn(requests...)
+	got := rig.Serve(t, model, store+rig.SteadyDrafts).InTurn(requests...)
 	rig.Same(t, got, want)
 	for i, answer := range got {
 		if answer.Accepted < 40 {

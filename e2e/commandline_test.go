@@ -182,7 +182,7 @@ func TestDummyWeightsCoverASpeculator(t *testing.T) {
 	if err := os.Remove(filepath.Join(speculator, checkpoint.WeightsFile)); err != nil {
 		t.Fatal(err)
 	}
-	s := rig.Serve(t, model, "--load-format dummy -sc.model "+speculator)
+	s := rig.Serve(t, model, "--load-format dummy -sc.model "+speculator+rig.SteadyDrafts)
 	rig.Same(t, s.InTurn(mix(40, 5)...), reference(t, model, "--load-format dummy", mix(40, 5)...))
 	if s.Metric("vllm:spec_decode_num_draft_tokens_total") == 0 {
 		t.Error("nothing was drafted")

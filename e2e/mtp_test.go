@@ -9,7 +9,7 @@ import (
 	"github.com/lockstep/lockstep/internal/modeltest"
 )
 
-const onlyMTP = ` -sc {"method":"mtp","enable_suffix_decoding":false} `
+const onlyMTP = ` -sc {"method":"mtp","enable_suffix_decoding":false}` + rig.SteadyDrafts
 
 // inLearnedText asks for more of the sentences that the model knows, after prompts that span several pages.
 func inLearnedText() []rig.Request {
@@ -31,7 +31,7 @@ func TestMTPHeadHasDraftsAcceptedAndChangesNoBit(t *testing.T) {
 		"shift":           onlyMTP + shift,
 		"pp 2":            onlyMTP + "-pp 2",
 		"preempted":       onlyMTP + "--num-gpu-blocks-override 24",
-		"llama-server's":  "--spec-type draft-mtp",
+		"llama-server's":  "--spec-type draft-mtp" + rig.SteadyDrafts,
 		"in another file": speculate(`{"method":"mtp","model":%q,"enable_suffix_decoding":false}`, model),
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -23,7 +23,7 @@ var (
 )
 
 func speculate(format string, args ...any) string {
-	return " -sc " + fmt.Sprintf(format, args...) + " "
+	return " -sc " + fmt.Sprintf(format, args...) + rig.SteadyDrafts
 }
 
 func draftModel(t *testing.T, more string) string {
@@ -60,7 +60,7 @@ func drafter(t *testing.T, s *rig.Server, name string) report.Drafter {
 func TestNoDrafterChangesAnAnswerInAnyLayout(t *testing.T) {
 	model, requests := modeltest.Tiny(t, targetShape), guessable()
 	want := reference(t, model, "", requests...)
-	configs := map[string]string{"suffix": "", "draft_model": draftModel(t, ""), "arctic": arctic(t, "")}
+	configs := map[string]string{"suffix": rig.SteadyDrafts, "draft_model": draftModel(t, ""), "arctic": arctic(t, "")}
 	layouts := map[string]string{"one worker": "", "tp 2": "-tp 2", "shift": shift, "pp 2": "-pp 2", "preempted": "--num-gpu-blocks-override 9"}
 	for i, name := range slices.Sorted(maps.Keys(configs)) {
 		for j, layout := range slices.Sorted(maps.Keys(layouts)) {
@@ -102,10 +102,14 @@ func TestDraftsAreCountedAlikeEverywhere(t *testing.T) {
 func TestRepeatedAnswerOfARealModelIsDrafted(t *testing.T) {
 	model := modeltest.SmolLM(t)
 	request := rig.Request{"prompt": "Three rules of good bread:", "max_tokens": 40, "temperature": 0.8, "seed": 3, "ignore_eos": true}
-	got := rig.Serve(t, model, "-q q8_0").InTurn(request, request)
-	if rig.Same(t, got, slices.Repeat(reference(t, model, "-q q8_0", request), 2)); got[1].Accepted < 20 {
-		t.Errorf("only %d of 40 tokens were drafted", got[1].Accepted)
-	}
+	want, s := reference(t, model, "-q q8_0", request), rig.Serve(t, model, "-q q8_0")
+	rig.Same(t, s.InTurn(request), want)
+	// This server goes by what steps cost, so a busy machine may take more than one repeat.
+	rig.Eventually(t, rig.Patience, "half of the tokens are drafted", func() bool {
+		got := s.InTurn(request)
+		rig.Same(t, got, want)
+		return got[0].Accepted >= 20
+	})
 }
 
 func TestB1DraftModelAtEveryLength(t *testing.T) {
@@ -131,7 +135,7 @@ func TestB2PenaltiesCountTheDraftsBeforeThem(t *testing.T) {
 	for _, penalty := range []float64{-2, 0.3, 2} {
 		requests = append(requests, rig.Request{"prompt": strings.Repeat("red blue ", 20), "temperature": 0, "max_tokens": 24, "frequency_penalty": penalty})
 	}
-	s := rig.Serve(t, model, "-q q8_0")
+	s := rig.Serve(t, model, "-q q8_0"+rig.SteadyDrafts)
 	if rig.Same(t, s.InTurn(requests...), reference(t, model, "-q q8_0", requests...)); drafter(t, s, "suffix").Accepted == 0 {
 		t.Error("no draft was accepted")
 	}
@@ -147,7 +151,7 @@ func TestB3GrammarDropsTheDraftsThatItForbids(t *testing.T) {
 	}
 	want := reference(t, model, "", requests...)
 	for _, flags := range []string{"", "-pp 2 -tp 2", "--inject step=4,action=crash"} {
-		s := rig.Serve(t, model, flags)
+		s := rig.Serve(t, model, flags+rig.SteadyDrafts)
 		rig.Same(t, s.ThroughFault(requests...), want)
 		if d := drafter(t, s, "grammar"); d.Accepted == 0 {
 			t.Errorf("%q: forced text was not drafted: %+v", flags, d)

@@ -81,7 +81,7 @@ func TestConstrainedAnswersAreTheSameInEveryLayoutAndThroughARecovery(t *testing
 	want := rig.Serve(t, model, rig.Reference).Together(requests...)
 	for _, layout := range []string{"-tp 2", "-pp 2", "--ulysses-sequence-parallel-size 2"} {
 		t.Run(layout, func(t *testing.T) {
-			s := rig.Serve(t, model, layout+" --inject rank=1,step=12,phase=mlp,action=crash")
+			s := rig.Serve(t, model, layout+" --inject rank=1,step=12,phase=mlp,action=crash"+rig.SteadyDrafts)
 			got := s.ThroughFault(requests...)
 			rig.Same(t, got, want)
 			if stalls := s.Stalls(); len(stalls) != 1 || got[0].Accepted == 0 {

@@ -36,7 +36,7 @@ func repeat(t *testing.T, s *rig.Server, fields object) thoughtfulReply {
 
 // Speculation is on, and by the second request it drafts the whole thought, which the budget must cut.
 func TestARealModelThinksWithinItsBudgetAndThenAnswers(t *testing.T) {
-	s := rig.Serve(t, modeltest.SmolLM(t), "-q q8_0 --reasoning-parser qwen3")
+	s := rig.Serve(t, modeltest.SmolLM(t), "-q q8_0 --reasoning-parser qwen3"+rig.SteadyDrafts)
 	free := repeat(t, s, nil)
 	if free.Message.Reasoning != thought {
 		t.Fatalf("the model says %+v", free.Message)

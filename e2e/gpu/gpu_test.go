@@ -153,7 +153,7 @@ func TestNeuralDraftersRunOnTheGPU(t *testing.T) {
 	for method, drafter := range map[string]string{
 		"draft_model": modeltest.Tiny(t, modeltest.Shape{Layers: 1}), "arctic": modeltest.EchoSpeculator(t, 96, 512),
 	} {
-		s := rig.Serve(t, model, fmt.Sprintf(`-q q8_0 --device %s -sc {"method":%q,"model":%q,"enable_suffix_decoding":false}`, name, method, drafter)+patient)
+		s := rig.Serve(t, model, fmt.Sprintf(`-q q8_0 --device %s -sc {"method":%q,"model":%q,"enable_suffix_decoding":false}`, name, method, drafter)+rig.SteadyDrafts+patient)
 		got := s.InTurn(asked)
 		rig.Same(t, got, want)
 		if got[0].Accepted == 0 {

@@ -59,7 +59,7 @@ func TestAWorkerFrozenInMidSweepIsANamedStall(t *testing.T) {
 }
 
 func TestTheDashboardAsksOnlyForMetricsAndLabelsThatExist(t *testing.T) {
-	s := rig.Serve(t, tiny(t), "--inject rank=0,step=2,action=crash")
+	s := rig.Serve(t, tiny(t), "--inject rank=0,step=2,action=crash"+rig.SteadyDrafts)
 	s.InTurn(pastTheDrill.With(rig.Request{"ignore_eos": false, "structured_outputs": rig.Request{"choice": []string{"forced text is a draft"}}}))
 	_, metrics := s.Get("/metrics")
 	var dashboard struct {

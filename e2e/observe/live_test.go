@@ -92,7 +92,7 @@ func TestThePageAtDesktopAndPhoneWidth(t *testing.T) {
 	})
 
 	fillWithReports(t, s, 10)
-	next := rig.Serve(t, model, "--stall-dir "+s.StallDir)
+	next := rig.Serve(t, model, "--stall-dir "+s.StallDir+rig.SteadyDrafts)
 	front.pointAt(t, next)
 	page.each(func(b *browser, name string) {
 		b.await(".group", strconv.Itoa(next.Status().Groups[0].Ranks[0].PID))

@@ -46,7 +46,7 @@ func randomFlags(seed uint64, store string) string {
 	return strings.Join([]string{
 		"LOCKSTEP_ISA=" + pick(isas...), layout, limit, pick("", fault), pick("", "--threads 1", "--threads 2"),
 		pick("", "--max-num-batched-tokens 7", "--max-num-batched-tokens 45"), pick("", "--num-gpu-blocks-override 24"),
-		pick("", "--max-num-seqs 3"), pick("", `-sc {"method":"suffix"}`, rig.NoSpeculation), pick("", "--kv-store "+store, "--kv-store memory:// --kv-store "+store),
+		pick("", "--max-num-seqs 3"), pick("", `-sc {"method":"suffix"}`+rig.SteadyDrafts, rig.NoSpeculation), pick("", "--kv-store "+store, "--kv-store memory:// --kv-store "+store),
 	}, " ")
 }
 

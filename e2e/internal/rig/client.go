@@ -243,3 +243,7 @@ const Reference = `--no-enable-prefix-caching ` + NoSpeculation
 
 // NoSpeculation is the flag that turns speculation off.
 const NoSpeculation = `--speculative-config {"method":"none"}`
+
+// SteadyDrafts follows any other flag of speculation in a test that counts drafts. Without it, a busy moment of the
+// machine can make the server draft nothing, and rightly so.
+const SteadyDrafts = " -sc.ignore_cost true "
