@@ -9,6 +9,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/lockstep/lockstep/internal/report"
 	"github.com/lockstep/lockstep/internal/wire"
 )
 
@@ -48,8 +49,9 @@ func (s State) inEpoch() bool { return s >= Loading && s <= Failed }
 type Machine struct {
 	state State
 	// welcome is that of the coordinator that admitted the worker.
-	welcome wire.Welcome
-	terms   terms
+	welcome    wire.Welcome
+	admittedAt report.Micros
+	terms      terms
 	// lastEpoch is the highest epoch that this coordinator has assigned or fenced. No epoch up to it may start.
 	lastEpoch uint64
 	// status is what heartbeats say about the worker and its epoch.
@@ -154,6 +156,7 @@ func (m *Machine) welcomed(now time.Time, welcome wire.Welcome) State {
 		return m.exit(errors.New("refused by the coordinator: " + welcome.Refusal))
 	}
 	m.welcome = welcome
+	m.admittedAt = report.At(now)
 	m.lastEpoch = 0
 	m.loggedWaiting = false
 	m.heart.hear(now, wire.Pulse{})
@@ -193,6 +196,8 @@ func (m *Machine) ordered(now time.Time, order wire.Order) State {
 		return m.state
 	case order.Term > m.welcome.Term:
 		return m.leave(now, LogNewLeader{order.Term})
+	case order.Rejoin && m.hasRejoinedSince(now, order):
+		return m.state
 	case order.Rejoin:
 		// This order comes from a coordinator that has replaced ours, so it carries another session.
 		return m.leave(now, LogLeft{"the coordinator does not know this worker"})
@@ -206,6 +211,13 @@ func (m *Machine) ordered(now time.Time, order wire.Order) State {
 	default:
 		return m.fenced(order.Fence)
 	}
+}
+
+// hasRejoinedSince reports that an order to rejoin is late or repeated. Obeying it would end a healthy epoch.
+func (m *Machine) hasRejoinedSince(now time.Time, order wire.Order) bool {
+	// After the clock was set back, new heartbeats also look older than the admission.
+	canCompare := order.Answers != 0 && m.admittedAt <= report.At(now)
+	return canCompare && order.Answers < m.admittedAt
 }
 
 // assigned ignores an assignment that comes while a rank still runs, because the coordinator repeats it.

@@ -27,6 +27,11 @@ func assign(epoch uint64) Event {
 
 func fence(epoch uint64) Event { return Ordered{wire.Order{Session: "ours", Fence: epoch}} }
 
+// rejoinAfter answers a heartbeat of that second. The worker was admitted in second 1000.
+func rejoinAfter(second int64) Event {
+	return Ordered{wire.Order{Rejoin: true, Answers: report.At(time.Unix(second, 0))}}
+}
+
 // paths lists the events that lead to each state. The epoch, where there is one, is 5.
 var paths = map[State][]Event{
 	Greeting: {Tick{}},
@@ -141,6 +146,9 @@ func TestTransitions(t *testing.T) {
 		{"a dump changes nothing", Failed, events{dump}, "dump 5 ready trouble", Failed},
 		{"a spare rejoins at the next tick", Spare, events{rejoin, Tick{}}, "LogLeft, SendHello", Greeting},
 		{"a rank stops before it rejoins", Serving, events{rejoin, Tick{}, rejoin}, "LogLeft, end 5", Leaving},
+		{"an order to rejoin from before it joined is ignored", Serving, events{rejoinAfter(999), rejoinAfter(1)}, "", Serving},
+		{"one that answers a later heartbeat is obeyed", Serving, events{rejoinAfter(1000)}, "LogLeft, end 5", Leaving},
+		{"so is one of the first release", Serving, events{rejoinAfter(0)}, "LogLeft, end 5", Leaving},
 		{"a fenced rank is not ended twice", Ending, events{rejoin}, "LogLeft", Leaving},
 		{
 			"a new coordinator may use lower epochs", Leaving, events{EpochEnded{5}, Tick{}, welcome, assign(2)},

@@ -113,7 +113,12 @@ type Order struct {
 	Fence   uint64      `json:"fence,omitempty"`  // leave this epoch and all before it
 	Dump    bool        `json:"dump,omitempty"`   // reply with a Dump
 	Rejoin  bool        `json:"rejoin,omitempty"` // the coordinator does not know this worker
+	// Answers is the SentAt of the heartbeat that led to Rejoin, or BeforeAnyBeat. The first release leaves it zero.
+	Answers report.Micros `json:"answers,omitempty"`
 }
+
+// BeforeAnyBeat marks a Rejoin that is only for a worker which has not joined in this term yet.
+const BeforeAnyBeat report.Micros = 1
 
 // Assignment makes a worker a rank of a group for one epoch.
 type Assignment struct {

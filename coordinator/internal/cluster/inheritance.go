@@ -90,7 +90,7 @@ func (h *inheritance) summon() {
 	}
 	h.hasCalled = true
 	for _, absent := range h.absent {
-		h.order(absent.Worker, wire.Order{Rejoin: true})
+		h.order(absent.Worker, wire.Order{Rejoin: true, Answers: wire.BeforeAnyBeat})
 	}
 }
 

@@ -72,7 +72,7 @@ func (c *Cluster) hear(beat *wire.Beat) {
 	if m == nil {
 		if wire.ValidWorkerID(beat.Worker) {
 			c.heirs.hear(beat.Worker)
-			c.order(beat.Worker, wire.Order{Rejoin: true})
+			c.order(beat.Worker, wire.Order{Rejoin: true, Answers: beat.SentAt})
 		}
 		return
 	}
@@ -115,7 +115,7 @@ func (c *Cluster) callIfAstray(m *member, beat *wire.Beat) {
 	hasHadTime := min(c.now.Since(m.calledAt.Awake), c.now.Since(c.link.brokeAt)) > 3*wire.PulseInterval && !c.link.isSilent(c.now)
 	if c.Term > 0 && !hasHeard && hasHadTime {
 		m.calledAt = c.now
-		c.order(m.hello.Worker, wire.Order{Rejoin: true})
+		c.order(m.hello.Worker, wire.Order{Rejoin: true, Answers: beat.SentAt})
 	}
 }
 
