@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/lockstep/lockstep/coordinator/internal/pages"
 	"github.com/lockstep/lockstep/internal/arch"
 	"github.com/lockstep/lockstep/internal/files/checkpoint"
 	"github.com/lockstep/lockstep/internal/text/tokenizer"
@@ -19,32 +18,58 @@ type Drafter struct {
 	files checkpoint.Weights // It is nil for dummy weights.
 }
 
-// openDrafter checks that the drafter fits the model, and completes the speculation's limits from its files.
-func (m *Model) openDrafter(ctx context.Context, s *Settings) error {
-	limits := &m.Speculation
-	if limits.Model == "" {
-		return m.openOwnMTP()
+func (d *Drafter) close() {
+	if d != nil && d.files != nil {
+		_ = d.files.Close()
 	}
-	dir, err := s.resolve(ctx, limits.Model, limits.Revision)
-	if err != nil {
+}
+
+// drafterOpener checks that a drafter fits its target, and completes the speculation's limits from the drafter's files.
+type drafterOpener struct {
+	target   *Model
+	settings *Settings
+	limits   *Speculation
+	drafter  Drafter
+}
+
+// openDrafter returns nil if the model is to have no neural drafter.
+func openDrafter(ctx context.Context, target *Model, s *Settings) (*Drafter, error) {
+	o := &drafterOpener{target: target, settings: s, limits: &target.Speculation}
+	o.preferMTP()
+	if o.limits.NeuralTokens == 0 {
+		return nil, nil
+	}
+	if err := o.open(ctx); err != nil {
+		o.drafter.close()
+		return nil, fmt.Errorf("--speculative-config: %w", err)
+	}
+	o.limits.NeuralDigest = o.drafter.Digest
+	return &o.drafter, nil
+}
+
+func (o *drafterOpener) open(ctx context.Context) (err error) {
+	d, limits := &o.drafter, o.limits
+	if limits.Model == "" {
+		return o.openOwnMTP()
+	}
+	d.Digest = wire.DummyDigest
+	if d.Dir, err = o.settings.resolve(ctx, limits.Model, limits.Revision); err != nil {
 		return err
 	}
 	if limits.Method == fromModel {
-		limits.Method = methodOf(dir)
+		limits.Method = methodOf(d.Dir)
 	}
-	m.Drafter = &Drafter{Drafter: wire.Drafter{Dir: dir, Digest: wire.DummyDigest}}
 	switch limits.Method {
 	case Speculator:
-		err = m.openSpeculator(s.DummyWeights)
+		err = o.openSpeculator()
 	case MTP:
-		err = m.openSeparateMTP(s.DummyWeights)
+		err = o.openSeparateMTP()
 	default:
-		err = m.openDraftModel(s.DummyWeights)
+		err = o.openDraftModel()
 	}
-	if err == nil && m.Drafter.files != nil {
-		m.Drafter.Digest, m.Drafter.Stamp, err = identify(ctx, m.Drafter.files.Files(), s.Private)
+	if err == nil && d.files != nil {
+		d.Digest, d.Stamp, err = identify(ctx, d.files.Files(), o.settings.Private)
 	}
-	limits.NeuralDigest = m.Drafter.Digest
 	return err
 }
 
@@ -59,13 +84,13 @@ func methodOf(path string) Method {
 	return DraftModel
 }
 
-func (m *Model) openSpeculator(dummy bool) error {
-	d, limits := m.Drafter, &m.Speculation
+func (o *drafterOpener) openSpeculator() error {
+	d, limits := &o.drafter, o.limits
 	config, err := checkpoint.ReadSpeculatorConfig(d.Dir)
 	if err != nil {
 		return err
 	}
-	if d.Speculator = &config; !dummy {
+	if d.Speculator = &config; !o.settings.DummyWeights {
 		files, err := checkpoint.OpenSpeculator(d.Dir)
 		if err != nil {
 			return err
@@ -80,12 +105,12 @@ func (m *Model) openSpeculator(dummy bool) error {
 	case limits.NeuralTokens > d.Speculator.Predict:
 		return fmt.Errorf("num_speculative_tokens is %d, but the speculator predicts at most %d: lower it", limits.NeuralTokens, d.Speculator.Predict)
 	}
-	return d.Speculator.Check(m.Config)
+	return d.Speculator.Check(o.target.Config)
 }
 
-func (m *Model) openDraftModel(dummy bool) error {
-	d, limits := m.Drafter, &m.Speculation
-	files, config, err := openCheckpoint(d.Dir, dummy)
+func (o *drafterOpener) openDraftModel() error {
+	d, limits := &o.drafter, o.limits
+	files, config, err := openCheckpoint(d.Dir, o.settings.DummyWeights)
 	if err != nil {
 		return err
 	} else if files != nil {
@@ -94,28 +119,23 @@ func (m *Model) openDraftModel(dummy bool) error {
 	if config.IsRecurrent() {
 		return errors.New("the draft model has recurrent state, which only the served model can have: choose one with attention in every layer")
 	}
-	if config.Vocab != m.Config.Vocab {
-		return fmt.Errorf("the draft model has a vocabulary of %d and the model one of %d: choose one with the same vocab_size, padding included", config.Vocab, m.Config.Vocab)
+	if config.Vocab != o.target.Config.Vocab {
+		return fmt.Errorf("the draft model has a vocabulary of %d and the model one of %d: choose one with the same vocab_size, padding included", config.Vocab, o.target.Config.Vocab)
 	}
-	return cmp.Or(m.describeDraftModel(config, limits.Quantization), sameTokens(d.Dir, m.Path))
+	return cmp.Or(o.describeDraftModel(config, limits.Quantization), sameTokens(d.Dir, o.target.Path))
 }
 
-func (m *Model) describeDraftModel(config arch.Config, quantization string) (err error) {
-	d, limits := m.Drafter, &m.Speculation
+func (o *drafterOpener) describeDraftModel(config arch.Config, quantization string) (err error) {
+	d, limits := &o.drafter, o.limits
 	if quantization == "" && !isQuantized(config) {
 		quantization = "q8_0" // Its precision cannot change an answer, so by default it is the fast one.
 	}
 	d.Model = &config
-	if d.Quantization, err = quantizationAtLoad(quantization, cmp.Or(d.Dir, m.Path), config); err != nil {
+	if d.Quantization, err = quantizationAtLoad(quantization, cmp.Or(d.Dir, o.target.Path), config); err != nil {
 		return err
 	}
 	limits.NeuralContext = min(limits.NeuralContext, config.Context)
 	return d.Spec(1).Check()
-}
-
-// DraftKey is that of the draft model's page for the same tokens as a page of the model.
-func (m *Model) DraftKey(page pages.Key) pages.Key {
-	return pages.Salted(page, arch.DraftIdentityV1(m.Drafter.Digest, *m.Drafter.Model, m.Drafter.Quantization))
 }
 
 // sameTokens refuses a draft model whose ids mean other text than the model's.

@@ -91,11 +91,8 @@ func Open(ctx context.Context, settings Settings) (*Model, error) {
 	if err == nil && m.files != nil {
 		m.Digest, m.Stamp, err = identify(ctx, m.files.Files(), s.Private)
 	}
-	m.preferMTP()
-	if err == nil && m.Speculation.NeuralTokens > 0 {
-		if err = m.openDrafter(ctx, s); err != nil {
-			err = fmt.Errorf("--speculative-config: %w", err)
-		}
+	if err == nil {
+		m.Drafter, err = openDrafter(ctx, m, s)
 	}
 	if err != nil {
 		m.Close()
@@ -149,13 +146,14 @@ func (m *Model) Close() {
 	if m.files != nil {
 		_ = m.files.Close()
 	}
-	if m.Drafter != nil && m.Drafter.files != nil {
-		_ = m.Drafter.files.Close()
-	}
+	m.Drafter.close()
 }
 
 // HasDraftModel reports whether the drafter is a model with pages of its own.
 func (m *Model) HasDraftModel() bool { return m.Drafter != nil && m.Drafter.Model != nil }
+
+// HasMTP reports whether the drafter is an MTP head, which follows every token that the model computes.
+func (m *Model) HasMTP() bool { return m.HasDraftModel() && m.Drafter.Model.MTP }
 
 // DrafterFor is what a rank is told of the drafter.
 func (m *Model) DrafterFor(l layout.Layout, rank int, local bool) *wire.Drafter {
@@ -170,29 +168,30 @@ func (m *Model) DrafterFor(l layout.Layout, rank int, local bool) *wire.Drafter 
 	return &d
 }
 
-// Bytes is the memory of a rank's weights and of its part of one page, the drafter's included.
-func (m *Model) Bytes(l layout.Layout, rank int) (weights, page int64) {
-	if d := m.DrafterFor(l, rank, false); d != nil {
-		weights, page = d.Bytes()
-	}
-	spec := m.Spec(l, rank)
-	return weights + spec.WeightBytes(), page + spec.PageBytes()
-}
-
 // IsOutsideVocabulary reports an id outside the vocabulary.
 func (m *Model) IsOutsideVocabulary(id int32) bool { return id < 0 || int(id) >= m.Config.Vocab }
-
-// Spec describes one rank's share of the model, with one page.
-func (m *Model) Spec(l layout.Layout, rank int) arch.Spec {
-	return arch.Spec{
-		Config: m.Config, Quantization: m.Quantization, KVFormat: m.KVFormat,
-		Layout: l, Rank: rank, Pages: 1, StateDrafts: m.StateDrafts(),
-	}
-}
 
 // MissingTypes is what a worker must compute with, and does not.
 func (m *Model) MissingTypes(known []string) []string {
 	return slices.DeleteFunc(m.Spec(layout.Single(), 0).TensorTypes(), func(name string) bool { return slices.Contains(known, name) })
+}
+
+// MissingCapabilities is what a worker must be able to do, and is not.
+func (m *Model) MissingCapabilities(known []string) (missing []string) {
+	c := m.Config
+	if c.IsRecurrent() || c.GatedAttention || c.RotaryDim != 0 || c.SharedMLP != 0 {
+		missing = append(missing, wire.RecurrentState)
+	}
+	if c.HasVariants() {
+		missing = append(missing, wire.LayerVariants)
+	}
+	if c.Pools() {
+		missing = append(missing, wire.Pooling)
+	}
+	if m.KVFormat != arch.Float16KV {
+		missing = append(missing, wire.QuantizedKV)
+	}
+	return slices.DeleteFunc(missing, func(name string) bool { return slices.Contains(known, name) })
 }
 
 // RootKey starts every page key. It covers all that decides a page's contents, and never the layout.
@@ -202,5 +201,7 @@ func (m *Model) RootKey() pages.Key {
 	return m.KVFormat.IdentityV1(arch.IdentityV1(m.Digest, config, m.Quantization))
 }
 
-// AttentionCost is the cost of attending to one position, as a fraction of the cost of a token's matrices.
-func (m *Model) AttentionCost() float64 { return m.Spec(layout.Single(), 0).AttentionCost() }
+// DraftKey is that of the draft model's page for the same tokens as a page of the model.
+func (m *Model) DraftKey(page pages.Key) pages.Key {
+	return pages.Salted(page, arch.DraftIdentityV1(m.Drafter.Digest, *m.Drafter.Model, m.Drafter.Quantization))
+}
