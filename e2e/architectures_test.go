@@ -34,7 +34,7 @@ func TestExpertsAndSwiftKVKeepTheirAnswerWithDraftsAndStoredPages(t *testing.T) 
 				if s.AwaitIdle(); drafter(t, s, run.drafter).Accepted == 0 {
 					t.Errorf("%s: no draft was accepted", run.flags)
 				}
-				stop(s)
+				s.Stop()
 			}
 		})
 	}

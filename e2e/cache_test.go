@@ -19,15 +19,6 @@ var update = flag.Bool("update", false, "write the golden store if it is missing
 
 func fileStore(t *testing.T) string { return " --kv-store file://" + t.TempDir() + " " }
 
-// stop ends a server as its operator would, once the pages of its last step have left the ranks.
-func stop(s *rig.Server) {
-	s.T.Helper()
-	rig.Signal(s.T, s.PID, syscall.SIGTERM)
-	if code := s.Wait(); code != 0 {
-		s.T.Errorf("exit code %d", code)
-	}
-}
-
 func wantCached(t *testing.T, what string, a rig.Answer, tokens int) {
 	t.Helper()
 	if a.Cached != tokens {
@@ -39,7 +30,7 @@ func TestStoredPagesServeEveryLayoutAndNoOtherModel(t *testing.T) {
 	model, store, request := tiny(t), fileStore(t), mix(8, 200)[0]
 	want, writer := reference(t, model, "", request), rig.Serve(t, model, "-tp 2"+store)
 	wantCached(t, "cold", writer.InTurn(request)[0], 0)
-	stop(writer)
+	writer.Stop()
 	for _, flags := range []string{"", "-tp 3", "-pp 2 " + shift, "LOCKSTEP_ISA=generic"} {
 		s := rig.Serve(t, model, flags+store)
 		got := s.InTurn(request)
@@ -65,7 +56,7 @@ func TestStoreOfVersion1StillHits(t *testing.T) {
 		dir, _ := filepath.Abs(golden)
 		s := rig.Serve(t, model, "--kv-store file://"+dir+" "+rig.NoSpeculation)
 		s.InTurn(request)
-		stop(s)
+		s.Stop()
 	}
 	dir := t.TempDir()
 	if err := os.CopyFS(dir, os.DirFS(golden)); err != nil {
@@ -134,7 +125,7 @@ func TestSpeculationSurvivesARestartAndAKill(t *testing.T) {
 			return repeated >= 250
 		})
 		if signal == syscall.SIGTERM {
-			stop(s)
+			s.Stop()
 		} else {
 			awaitSaved(t, model, dir, request, repeated)
 			s.Kill()
@@ -153,8 +144,8 @@ func TestTwoCoordinatorsLoseNoneOfEachOthersCorpus(t *testing.T) {
 	_, fromA := a.Background(requests[:6]...)
 	want := b.Together(requests[6:]...)
 	want = append(fromA(), want...)
-	stop(a)
-	stop(b)
+	a.Stop()
+	b.Stop()
 	got := rig.Serve(t, model, store+rig.SteadyDrafts).InTurn(requests...)
 	rig.Same(t, got, want)
 	for i, answer := range got {
@@ -169,7 +160,7 @@ func TestDraftModelsPagesAreStoredToo(t *testing.T) {
 	request := mix(8, 100)[0].With(rig.Request{"logit_bias": rig.Request{"97": 50}})
 	s := rig.Serve(t, model, flags)
 	want := s.InTurn(request)
-	stop(s)
+	s.Stop()
 	s = rig.Serve(t, model, flags)
 	before := s.Status().Tiers[0].Hits
 	got := s.InTurn(request)

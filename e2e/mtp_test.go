@@ -53,7 +53,7 @@ func TestMTPHeadsPagesComeBackFromAStore(t *testing.T) {
 	flags := onlyMTP + fileStore(t)
 	first := rig.Serve(t, model, flags)
 	want := first.InTurn(request)
-	stop(first)
+	first.Stop()
 
 	second := rig.Serve(t, model, flags)
 	got := second.InTurn(request)

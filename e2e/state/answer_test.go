@@ -126,7 +126,7 @@ func tryServers(t *testing.T, shape modeltest.Shape, kvFlags string, count int) 
 			}
 			s.AwaitIdle()
 			countEvents(s, seen)
-			stop(s)
+			s.Stop()
 		})
 	}
 	return seen

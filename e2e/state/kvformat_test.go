@@ -18,7 +18,7 @@ func TestStoredInt8PagesHitInEveryLayoutAndInNoOtherFormat(t *testing.T) {
 		dir, _ := filepath.Abs(golden)
 		s := rig.Serve(t, model, "--kv-cache-dtype int8 --kv-store file://"+dir+" "+rig.NoSpeculation)
 		s.InTurn(r)
-		stop(s)
+		s.Stop()
 	}
 	serve := func(flags string) *rig.Server {
 		dir := t.TempDir()

@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"regexp"
 	"strconv"
-	"syscall"
 	"testing"
 
 	"github.com/lockstep/lockstep/e2e/internal/rig"
@@ -59,15 +58,6 @@ func reference(t testing.TB, model, flags string, requests ...rig.Request) []rig
 	s := rig.Serve(t, model, flags+" "+rig.Reference)
 	defer s.Kill()
 	return s.InTurn(requests...)
-}
-
-// stop ends a server as its operator would, which lets its checkpoints reach the stores.
-func stop(s *rig.Server) {
-	s.T.Helper()
-	rig.Signal(s.T, s.PID, syscall.SIGTERM)
-	if code := s.Wait(); code != 0 {
-		s.T.Errorf("exit code %d", code)
-	}
 }
 
 func checkpoints(s *rig.Server, event string) (count int) {

@@ -51,7 +51,7 @@ func TestCheckpointOfVersion1StillHitsInEveryLayout(t *testing.T) {
 		dir, _ := filepath.Abs(golden)
 		s := rig.Serve(t, model, "--kv-store file://"+dir+" "+rig.NoSpeculation)
 		s.InTurn(r)
-		stop(s)
+		s.Stop()
 	}
 	want := reference(t, model, "", r)
 	for _, layout := range []string{"", "-tp 2", "-pp 2 --ulysses-sequence-parallel-size 2"} {
@@ -68,12 +68,12 @@ func TestDamagedCheckpointIsAMissAndIsStoredAgain(t *testing.T) {
 	want := reference(t, model, "", long)
 	s := rig.Serve(t, model, "--kv-store file://"+original)
 	s.InTurn(short)
-	stop(s)
+	s.Stop()
 	earlier := len(original)
 	older := append(entries(t, original, "c1-"), entries(t, original, "p1-")...)
 	s = rig.Serve(t, model, "--kv-store file://"+original)
 	wantHit(s, long, want, 192)
-	stop(s)
+	s.Stop()
 	newest := func(prefix string) string {
 		return slices.DeleteFunc(entries(t, original, prefix), func(path string) bool { return slices.Contains(older, path) })[0][earlier:]
 	}
@@ -88,7 +88,7 @@ func TestDamagedCheckpointIsAMissAndIsStoredAgain(t *testing.T) {
 			check(t, harm(dir))
 			s := rig.Serve(t, model, "-tp 2 --kv-store file://"+dir)
 			wantHit(s, long, want, 192)
-			stop(s)
+			s.Stop()
 			wantHit(rig.Serve(t, model, "--kv-store file://"+dir), long, want, 592)
 		})
 	}
@@ -142,7 +142,7 @@ func TestCheckpointOf186MiBMovesWhileAStreamGoesOn(t *testing.T) {
 	flags := " --load-format dummy -q q8_0 --ctx-checkpoints 2 --stall-timeout 20s --kv-store file://" + t.TempDir() + " " + rig.NoSpeculation
 	s := rig.Serve(t, model, "-tp 2"+flags)
 	want := s.InTurn(r)
-	stop(s)
+	s.Stop()
 
 	s = rig.Serve(t, model, flags)
 	ctx, cancel := context.WithCancel(t.Context())
@@ -166,7 +166,7 @@ func BenchmarkLargeCheckpoint(b *testing.B) {
 	flags := "--load-format dummy -q q8_0 --ctx-checkpoints 2 --kv-store file://" + b.TempDir() + " " + rig.NoSpeculation
 	s := rig.Serve(b, model, flags)
 	s.InTurn(r)
-	stop(s)
+	s.Stop()
 	for b.Loop() {
 		s = rig.Serve(b, model, flags)
 		// This touches the memory of two live states.

@@ -131,7 +131,7 @@ func TestTurnRecomputesAtMostTwoPagesOfWhatItShares(t *testing.T) {
 		for turn := 0; slices.ContainsFunc(all, func(c *conversation) bool { return turn < len(c.turns) }); turn++ {
 			s := rig.Serve(t, model, flags+store)
 			sendTurn(t, s, all, turn, &total)
-			stop(s)
+			s.Stop()
 		}
 		t.Logf("%+v", total)
 	})

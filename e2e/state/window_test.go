@@ -71,12 +71,12 @@ func TestWindowedModelSharesAnswersPagesAndAGroupWithTheRelease(t *testing.T) {
 			store, first, second := " --kv-store file://"+t.TempDir(), request(1, 300), request(1, 500)
 			s := serveReleased(t, model, store)
 			wantFirst := s.InTurn(first)
-			stop(s)
+			s.Stop()
 
 			s = rig.Serve(t, model, "-tp 2"+store)
 			wantHit(s, first, wantFirst, 288)
 			wantSecond := s.InTurn(second)
-			stop(s)
+			s.Stop()
 			wantHit(serveReleased(t, model, store), second, wantSecond, 496)
 
 			s = rig.Launch(t, model, "-pp 2 --local-workers 1 --token secret --nats-listen 127.0.0.1:0")

@@ -14,7 +14,7 @@ func TestStatsVerifyAndClear(t *testing.T) {
 	each(t, "file jetstream valkey", func(t *testing.T, b *backend) {
 		s := rig.Serve(t, model(t), b.flags()+rig.NoSpeculation)
 		s.InTurn(request(1, 100))
-		stop(s)
+		s.Stop()
 		store, args := b.open(t), " "+b.natsFlag()+b.url
 		for depth, damage := range []func([]byte) []byte{
 			func(entry []byte) []byte { return entry[:len(entry)/2] },
@@ -45,7 +45,7 @@ func TestCommandsOnTheEmbeddedJetStream(t *testing.T) {
 	awaitWritten(s, 6)
 	run(t, b.env, "cache stats "+b.url, 1, "another server has JetStream's folder", "--nats")
 	run(t, "", "cache stats --token secret --nats "+strings.Fields(s.Status().JoinCommand)[3]+" "+b.url, 0, ": 6 pages")
-	stop(s)
+	s.Stop()
 	run(t, b.env, "cache clear --kv-store "+b.url, 0, "deleted 6 pages")
 }
 

@@ -124,7 +124,7 @@ func TestAFullOrReadOnlyDiskIsStillRead(t *testing.T) {
 			awaitHits(s)
 			end()
 			s.NoStall()
-			stop(s)
+			s.Stop()
 			mount("-o", "remount,bind,ro")
 		}
 	})

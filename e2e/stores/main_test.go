@@ -8,7 +8,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -96,14 +95,6 @@ func reference(t testing.TB, model string, requests ...rig.Request) []rig.Answer
 	s := rig.Serve(t, model, rig.Reference)
 	defer s.Kill()
 	return s.InTurn(requests...)
-}
-
-func stop(s *rig.Server) {
-	s.T.Helper()
-	rig.Signal(s.T, s.PID, syscall.SIGTERM)
-	if code := s.Wait(); code != 0 {
-		s.T.Errorf("exit code %d", code)
-	}
 }
 
 func tier(s *rig.Server) report.Tier { return s.Status().Tiers[0] }

@@ -35,7 +35,7 @@ func TestConformance(t *testing.T) {
 // restart makes a server forget the pages that its ranks hold. Memory outlives only the workers.
 func restart(s *rig.Server, model string, b *backend, flags string) *rig.Server {
 	if b.url != "memory://" {
-		stop(s)
+		s.Stop()
 		return rig.Serve(s.T, model, b.flags()+flags)
 	}
 	before := s.Status().Groups[0]
@@ -82,7 +82,7 @@ func TestASlowTierRefillsAFastOne(t *testing.T) {
 	model, slow, fast, r := model(t), backends["file"](t), backends["file"](t), request(1, 200)
 	s := rig.Serve(t, model, slow.flags())
 	want := s.InTurn(r)
-	stop(s)
+	s.Stop()
 	for _, flags := range []string{fast.flags() + slow.flags(), fast.flags()} {
 		s = rig.Serve(t, model, flags)
 		got := s.InTurn(r)
@@ -90,7 +90,7 @@ func TestASlowTierRefillsAFastOne(t *testing.T) {
 			t.Errorf("%s: %d cached tokens", flags, got[0].Cached)
 		}
 		run(t, "", "status --url "+s.URL, 0, fast.url, "12 of 12 (100%)")
-		stop(s)
+		s.Stop()
 	}
 }
 
@@ -154,7 +154,7 @@ func TestC3ALostPageEndsThePrefix(t *testing.T) {
 	b, model, r := backends["valkey"](t), model(t), request(1, 200)
 	s := rig.Serve(t, model, b.flags()+"-tp 2")
 	s.InTurn(r)
-	stop(s)
+	s.Stop()
 	valkey := b.open(t)
 	key, _ := pageAt(t, b, 5)
 	check(t, valkey.Delete(t.Context(), key))
@@ -175,7 +175,7 @@ func TestC5AFolderKeepsToItsSize(t *testing.T) {
 			s.InTurn(request(100*run+i, 480))
 		}
 		awaitWritten(s, 480)
-		stop(s)
+		s.Stop()
 		files, err := os.ReadDir(dir)
 		check(t, err)
 		var held int64
@@ -231,7 +231,7 @@ func TestValkeyWithTLSPasswordAndDatabase(t *testing.T) {
 	awaitWritten(s, 2)
 	_, status := s.Get("/debug/status")
 	_, metrics := s.Get("/metrics")
-	if stop(s); strings.Contains(status+metrics+s.Output(), "cret") {
+	if s.Stop(); strings.Contains(status+metrics+s.Output(), "cret") {
 		t.Error("the password is shown")
 	}
 	run(t, "", "cache stats redis://default:se%2Fcret@127.0.0.1:"+plain+"/3?timeout=30s", 0, " 2 pages")

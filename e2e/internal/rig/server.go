@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/lockstep/lockstep/internal/report"
@@ -59,6 +60,15 @@ func (s *Server) AwaitIdle() {
 		status := s.Status()
 		return status.Running+status.Waiting == 0 && !slices.ContainsFunc(status.Groups, func(g report.Group) bool { return g.PagesInUse > 0 })
 	})
+}
+
+// Stop ends the server as its operator would, which lets its pages and checkpoints reach the stores.
+func (s *Server) Stop() {
+	s.T.Helper()
+	Signal(s.T, s.PID, syscall.SIGTERM)
+	if code := s.Wait(); code != 0 {
+		s.T.Errorf("exit code %d", code)
+	}
 }
 
 // Get reads a route.
