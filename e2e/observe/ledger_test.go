@@ -224,7 +224,7 @@ func TestWorkBesideTheSteps(t *testing.T) {
 	for i := range 200 {
 		patterns = append(patterns, fmt.Sprintf(".*%c.{0,30}%c", 'a'+i%26, 'a'+i/26))
 	}
-	hardGrammar := rig.Request{"prompt": "a", "max_tokens": 3, "seed": 1, "guided_regex": "(" + strings.Join(patterns, "|") + ")~"}
+	hardGrammar := rig.Request{"prompt": "a", "max_tokens": 20, "seed": 1, "guided_regex": "(" + strings.Join(patterns, "|") + ")~"}
 	stream(t, s, "grammar", hardGrammar).blames(report.Grammar, "")
 
 	hugeReply := generating(1, 128, 1).With(rig.Request{"echo": true, "logprobs": 20, "n": 96})
