@@ -17,6 +17,7 @@ import (
 
 	"github.com/lockstep/lockstep/coordinator"
 	"github.com/lockstep/lockstep/e2e/internal/rig"
+	"github.com/lockstep/lockstep/internal/modeltest"
 	"github.com/lockstep/lockstep/internal/report"
 	"github.com/lockstep/lockstep/kvcache"
 )
@@ -220,13 +221,6 @@ func TestWorkBesideTheSteps(t *testing.T) {
 	hugeText := rig.Request{"prompt": strings.Repeat("so many words ", 200_000), "truncate_prompt_tokens": 4, "max_tokens": 1}
 	post(t, s, "text", encoded(t, hugeText), atOnce).blames(report.Reading, "")
 
-	var patterns []string
-	for i := range 200 {
-		patterns = append(patterns, fmt.Sprintf(".*%c.{0,30}%c", 'a'+i%26, 'a'+i/26))
-	}
-	hardGrammar := rig.Request{"prompt": "a", "max_tokens": 20, "seed": 1, "guided_regex": "(" + strings.Join(patterns, "|") + ")~"}
-	stream(t, s, "grammar", hardGrammar).blames(report.Grammar, "")
-
 	hugeReply := generating(1, 128, 1).With(rig.Request{"echo": true, "logprobs": 20, "n": 96})
 	post(t, s, "reply", encoded(t, hugeReply), atOnce).blames(report.Replying, "")
 	mayRead := make(chan struct{})
@@ -248,6 +242,14 @@ func TestWorkBesideTheSteps(t *testing.T) {
 	s.Together(generating(2, 2000, 1), generating(3, 2000, 1), generating(4, 2000, 1))
 	neighbour.leave()
 	neighbour.blames(report.OtherRequests, "--max-num-seqs")
+}
+
+// Each mask of this pattern takes long, since it has so many readings and the vocabulary is a real one.
+func TestASlowGrammar(t *testing.T) {
+	model := modeltest.Tiny(t, modeltest.Shape{Layers: 1, Vocab: 49152})
+	s := rig.Serve(t, model, "--tokenizer "+modeltest.SmolLM(t)+" "+rig.NoSpeculation)
+	slow := rig.Request{"prompt": "a", "max_tokens": 12, "seed": 1, "guided_regex": `(.{0,20}[a-m]?){1,30}.{300}`}
+	stream(t, s, "grammar", slow).blames(report.Grammar, "")
 }
 
 func TestPausesAndAStraggler(t *testing.T) {
