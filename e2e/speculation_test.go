@@ -102,14 +102,10 @@ func TestDraftsAreCountedAlikeEverywhere(t *testing.T) {
 func TestRepeatedAnswerOfARealModelIsDrafted(t *testing.T) {
 	model := modeltest.SmolLM(t)
 	request := rig.Request{"prompt": "Three rules of good bread:", "max_tokens": 40, "temperature": 0.8, "seed": 3, "ignore_eos": true}
-	want, s := reference(t, model, "-q q8_0", request), rig.Serve(t, model, "-q q8_0")
-	rig.Same(t, s.InTurn(request), want)
-	// This server goes by what steps cost, so a busy machine may take more than one repeat.
-	rig.Eventually(t, rig.Patience, "half of the tokens are drafted", func() bool {
-		got := s.InTurn(request)
-		rig.Same(t, got, want)
-		return got[0].Accepted >= 20
-	})
+	got := rig.Serve(t, model, "-q q8_0"+rig.SteadyDrafts).InTurn(request, request)
+	if rig.Same(t, got, slices.Repeat(reference(t, model, "-q q8_0", request), 2)); got[1].Accepted < 20 {
+		t.Errorf("only %d of 40 tokens were drafted", got[1].Accepted)
+	}
 }
 
 func TestB1DraftModelAtEveryLength(t *testing.T) {
