@@ -12,7 +12,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -168,9 +167,7 @@ func TestASampledRequestHasItsStepsThoughTheServerStopsAtOnce(t *testing.T) {
 	s := rig.Serve(t, tiny(t), "OTEL_BSP_SCHEDULE_DELAY=60000 OTEL_TRACES_SAMPLER=parentbased_traceidratio OTEL_TRACES_SAMPLER_ARG=0.01 "+
 		c.serveGRPC(t)+" -tp 2 "+rig.NoSpeculation)
 	check(t, s.Stream(t.Context(), generating(1, 8, 5), nil, "traceparent", "00-"+callersTrace+"-"+callersSpan+"-01").Err)
-	if rig.Signal(t, s.PID, syscall.SIGTERM); s.Wait() != 0 {
-		t.Error("the server did not stop cleanly")
-	}
+	s.Stop()
 	counts := map[string]int{}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -196,9 +193,7 @@ func TestADeadCollectorHoldsNothingUp(t *testing.T) {
 				"-tp 2 --otlp-traces-endpoint "+address.String())
 			rig.Same(t, s.InTurn(long), want)
 			s.NoStall()
-			if rig.Signal(t, s.PID, syscall.SIGTERM); s.Wait() != 0 {
-				t.Error("the server did not stop cleanly")
-			}
+			s.Stop()
 		})
 	}
 }
